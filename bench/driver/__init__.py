@@ -1,0 +1,1 @@
+"""The driver of polld's benchmark. Start it through bench/run."""

@@ -1,0 +1,120 @@
+"""The command line: picks cases, runs them, prints and saves their figures."""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import psutil
+
+from . import chart, limits, million, politeness, soak, speed
+from .processes import LOGS, ROOT, TARGET, Broken
+from .report import Figure, Figures, Settings, save_result
+from .servers import POLLD
+
+CASES: dict[str, Callable[[Settings], Figures]] = {
+    "churn": speed.churn,
+    "punctual": speed.punctual,
+    "register": speed.register,
+    "million": million.million,
+    "million-postgres": million.million_postgres,
+    "learned-rate": politeness.learned_rate,
+    "set-rate": politeness.set_rate,
+    "crowd": politeness.crowd,
+    "hanging-receiver": politeness.hanging_receiver,
+    "overdue-restart": limits.overdue_restart,
+    "large-part": limits.large_part,
+    "large-replies": limits.large_replies,
+    "soak": soak.soak,
+}
+GROUPS = {
+    "politeness": ["learned-rate", "set-rate", "crowd", "hanging-receiver"],
+    "limits": ["overdue-restart", "large-part", "large-replies"],
+    "all": list(CASES),
+}
+DEFAULT = [name for name in CASES if name not in ("million-postgres", "soak")]
+
+
+def parse_arguments() -> tuple[list[str], Settings]:
+    listing = {name: case.__doc__ for name, case in CASES.items()}
+    listing |= {name: ", ".join(GROUPS[name]) for name in ("politeness", "limits")}
+    listing |= {"all": "Every case.", "chart": "Draws docs/performance.svg from the saved churn figures."}
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description="Measures POLLD_BIN (target/release/polld). Exits 1 if a target is missed, 2 if a case breaks.",
+        epilog="cases:\n" + "\n".join(f"  {name:<18}{text}" for name, text in listing.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all but million-postgres and soak")
+    parser.add_argument("--repeat", type=int, metavar="N", help="runs behind each median (3)")
+    parser.add_argument("--seconds", type=int, metavar="S", help="length of the soak (600)")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness; a miss is no failure")
+    args = parser.parse_intermixed_args()
+    for name in args.cases:
+        if name not in listing:
+            parser.error(f"no case is named {name!r}: choose from {', '.join(listing)}")
+    for flag in ("repeat", "seconds"):
+        if vars(args)[flag] is not None and vars(args)[flag] < 1:
+            parser.error(f"--{flag} must be at least 1")
+    names = [member for name in args.cases or DEFAULT for member in GROUPS.get(name, [name])]
+    repeat, seconds = (1, 6) if args.quick else (3, 600)
+    return list(dict.fromkeys(names)), Settings(args.repeat or repeat, args.seconds or seconds, args.quick)
+
+
+def run_case(name: str, settings: Settings) -> list[Figure]:
+    print(f"{name}: {CASES[name].__doc__}", flush=True)
+    os.sync()  # So that no case pays for the writes of the one before.
+    figures, start = [], time.monotonic()
+    for figure in CASES[name](settings):
+        print(figure, flush=True)
+        figures.append(figure)
+    seconds = round(time.monotonic() - start)
+    conditions = {
+        "measured_at": datetime.now(UTC).isoformat(timespec="seconds"),
+        "seconds": seconds,
+        "binary": str(POLLD),
+        "cores": len(os.sched_getaffinity(0)),
+    }
+    save_result(settings.results, name, conditions, figures)
+    print(f"  ({seconds} s)\n", flush=True)
+    return figures
+
+
+def main() -> int:
+    names, settings = parse_arguments()
+    # Unwinds as Ctrl-C does, which stops the children and deletes their databases.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if names != ["chart"]:
+        shutil.rmtree(LOGS, ignore_errors=True)
+        LOGS.mkdir()
+    missed, broken = [], []
+    for name in names:
+        try:
+            if name == "chart":
+                picture = (TARGET if settings.quick else ROOT / "docs") / "performance.svg"
+                chart.draw(settings.results, picture)
+                print(f"Drew {picture}")
+            else:
+                missed += [f"{name}: {figure.name}" for figure in run_case(name, settings) if figure.passed is False]
+        except (Broken, OSError, subprocess.SubprocessError, psutil.Error) as error:
+            print(f"  BROKEN: {error}\n", flush=True)
+            broken.append(name)
+    for miss in missed:
+        print(f"Missed: {miss}")
+    if broken:
+        print(f"Broken: {', '.join(broken)}. The programs' output is in {LOGS}")
+        return 2
+    print(f"Figures are in {settings.results}")
+    return 1 if missed and not settings.quick else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

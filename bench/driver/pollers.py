@@ -1,0 +1,98 @@
+"""The pollers that are compared, and the one workload that they all run."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from .processes import PROGRAMS, Child, cpu_seconds, machine_cpu_seconds, process
+from .servers import Engine, Mock, Polld, start_database, start_polld
+
+BARE, SQLITE, POSTGRES, PROCRASTINATE = "bare loop", "polld on SQLite", "polld on Postgres", "Procrastinate"
+POLLD_ENGINES: dict[str, Engine] = {SQLITE: "SQLite", POSTGRES: "Postgres"}
+POLLS_A_JOB = 10
+
+
+@dataclass
+class Poller:
+    processes: list[Child]
+    # Takes a prefix for the jobs' names, how many jobs, the polls that each needs, and their interval.
+    register: Callable[[str, int, int, float], object]
+
+
+def polld_poller(polld: Polld, mock: Mock) -> Poller:
+    def register(prefix: str, jobs: int, polls: int, interval: float) -> None:
+        polld.register(mock.job(f"{prefix}{n}", polls, interval) for n in range(jobs))
+
+    return Poller(polld.processes(), register)
+
+
+def piped_poller(child: Child, *others: Child | None) -> Poller:
+    def register(*batch: object) -> None:
+        assert child.stdin
+        child.stdin.write(" ".join(map(str, batch)).encode() + b"\n")
+        child.stdin.flush()
+
+    return Poller([child, *filter(None, others)], register)
+
+
+@contextmanager
+def start_poller(name: str, mock: Mock) -> Iterator[Poller]:
+    with ExitStack() as stack:
+        if name == BARE:
+            yield piped_poller(stack.enter_context(process("bare", PROGRAMS / "bare", mock.url)))
+        elif name == PROCRASTINATE:
+            database = stack.enter_context(start_database("Postgres"))
+
+            def start(*role: str) -> Child:
+                argv = [sys.executable, "-m", "driver.procrastinate_peer", database.url, *role]
+                return stack.enter_context(process("procrastinate", *argv))
+
+            start("migrate").wait(60)
+            yield piped_poller(start("register", mock.url), start("work"), start("work"), database.server)
+        else:
+            yield polld_poller(stack.enter_context(start_polld(POLLD_ENGINES[name])), mock)
+
+
+@dataclass
+class Run:
+    polls_per_second: float
+    cpu_us_per_poll: float
+    late_p50_ms: float
+    late_p99_ms: float
+    hook_p99_ms: float
+    repeats: int
+    other_cores: float
+
+
+def run_workload(poller: Poller, mock: Mock, jobs: int, interval: float) -> Run:
+    """After a warm-up, registers the jobs in one burst, and measures from then to the last webhook."""
+
+    def clocks() -> tuple[float, float, float]:
+        harness = cpu_seconds([mock.child]) + time.process_time()
+        return cpu_seconds(poller.processes), harness, machine_cpu_seconds()
+
+    mock.reset()
+    poller.register("warm", 20, 3, 0.1)
+    mock.wait_for("hooks", 20, seconds=60)
+    time.sleep(0.3)
+
+    before = clocks()
+    mock.reset()
+    poller.register("job", jobs, POLLS_A_JOB, interval)
+    mock.wait_for("hooks", jobs)
+    poller_cpu, harness_cpu, machine_cpu = (end - start for start, end in zip(before, clocks(), strict=True))
+    time.sleep(interval + 0.2)  # Lets stray polls and second webhooks show.
+
+    counts, timings = mock.counts(), mock.timings()
+    seconds = timings["seconds_to_last_hook"]
+    return Run(
+        polls_per_second=counts["polls"] / seconds,
+        cpu_us_per_poll=poller_cpu / counts["polls"] * 1e6,
+        late_p50_ms=timings["gap_ms"]["p50"] - interval * 1e3,
+        late_p99_ms=timings["gap_ms"]["p99"] - interval * 1e3,
+        hook_p99_ms=timings["hook_ms"]["p99"],
+        repeats=counts["repeats"],
+        other_cores=max(0, machine_cpu - poller_cpu - harness_cpu) / seconds,
+    )
