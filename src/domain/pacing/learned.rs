@@ -1,0 +1,149 @@
+//! The rate that an upstream accepts, learned from its refusals.
+//!
+//! Every refusal costs a pause, so the controller makes the most of each instead of sawing up and down. A *run* lasts
+//! from the end of one pause to the next refusal. The first run searches, with a rate that grows quickly. Each run
+//! gives an estimate of the limit; the next holds just under that for a while, and then climbs ever faster.
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::time::Time;
+
+/// A search starts no lower than this, which is as fast as one job can poll.
+pub(super) const LEAST_SEARCH_RATE: f64 = 10.0;
+const LEAST_RATE: f64 = 0.01;
+const GREATEST_RATE: f64 = 1e6;
+/// The share of the estimate that a run starts at.
+const MARGIN: f64 = 0.93;
+/// A run takes this many times the last pause to reach the estimate, so that pauses take a small share of the time.
+const HOLD_PER_PAUSE: f64 = 12.0;
+const SHORTEST_HOLD: f64 = 5.0;
+const LONGEST_HOLD: f64 = 30.0;
+/// Seconds for which a rate is kept after it last held a request back.
+const MEMORY: f64 = 30.0;
+/// Fewer requests than this, sent at their own pace, say nothing about a limit.
+const TELLING_RUN: f64 = 20.0;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Learned {
+    /// The rate that this run started at. Zero until the first pause is over.
+    base: f64,
+    /// Seconds that this run takes to reach the estimate. None in a search.
+    hold: Option<f64>,
+    /// Seconds' worth of slots handed out in this run: a rate climbs only as far as it is used.
+    used: f64,
+    /// What the upstream took in the second before its first refusal, which is taken for the burst that it allows.
+    burst: f64,
+    /// Runs in a row that were refused well before they reached the estimate.
+    misses: u8,
+    accepted: f64,
+    started_at: Time,
+    /// The refusal before this run.
+    previous_refusal: Time,
+    /// The refusal that ended this run. It is judged after the pause, when every node has reported.
+    refusal: Option<Time>,
+    /// The latest slot that a request had to wait for.
+    binding_until: Time,
+}
+
+impl Learned {
+    /// A search from the bottom, for the way back from an outage.
+    pub fn searching(now: Time) -> Learned {
+        Learned { base: LEAST_SEARCH_RATE, ..Learned::default() }.starting(now, now)
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.rate_after(self.used)
+    }
+
+    fn rate_after(&self, seconds: f64) -> f64 {
+        let growth = match self.hold {
+            None => seconds,
+            Some(hold) => {
+                let held = seconds / hold;
+                -MARGIN.ln() * (held + (held - 1.0).max(0.0).powi(3) * 8.0)
+            }
+        };
+        (self.base.max(LEAST_RATE) * growth.exp()).min(GREATEST_RATE)
+    }
+
+    pub fn forgotten_at(&self, paused_until: Time) -> Time {
+        self.binding_until.max(self.started_at).max(paused_until).plus(MEMORY)
+    }
+
+    pub fn count_accepted(&mut self, requests: f64) {
+        self.accepted += requests;
+    }
+
+    pub fn refused(&mut self, sent_at: Time) {
+        // A straggler from before the pause has been learned from already.
+        if sent_at >= self.started_at {
+            self.refusal = self.refusal.max(Some(sent_at));
+        }
+    }
+
+    /// Notes that `count` slots were handed out, and the last of them if it kept a request waiting.
+    pub fn spend(&mut self, count: usize, kept_waiting: Option<Time>) {
+        // At a very low rate one slot would otherwise leap over the whole hold.
+        let longest_step = self.hold.map_or(1.0, |hold| hold / 10.0);
+        self.used += (count as f64 / self.rate()).min(longest_step);
+        self.binding_until = self.binding_until.max(kept_waiting.unwrap_or_default());
+    }
+
+    /// The state to go on with when the pause ends: the next run, if this one was refused.
+    pub fn resumed(&self, paused_until: Time, now: Time) -> Learned {
+        let Some(refusal) = self.refusal else { return self.clone() };
+        let was_binding = self.binding_until > self.started_at;
+        let next = if self.base == 0.0 || (!was_binding && self.accepted < TELLING_RUN) {
+            let burst = self.accepted.max(0.0);
+            Learned { base: (burst / 2.0).max(LEAST_SEARCH_RATE), burst, ..Learned::default() }
+        } else if self.accepted < 1.0 {
+            // Refused from the first request on: the pause was too short, whatever the rate.
+            Learned { used: 0.0, ..self.clone() }
+        } else {
+            let missed = self.hold.is_some_and(|hold| self.used < hold / 2.0);
+            Learned {
+                base: (self.estimate(refusal) * MARGIN).max(LEAST_RATE),
+                hold: Some((paused_until.since(refusal) * HOLD_PER_PAUSE).clamp(SHORTEST_HOLD, LONGEST_HOLD)),
+                burst: self.burst,
+                misses: if missed { self.misses.saturating_add(1) } else { 0 },
+                ..Learned::default()
+            }
+        };
+        next.starting(refusal, now)
+    }
+
+    fn starting(self, previous_refusal: Time, now: Time) -> Learned {
+        Learned { accepted: 0.0, refusal: None, started_at: now, previous_refusal, ..self }
+    }
+
+    /// The upstream's limit, as far as the run that ended at `refusal` shows it.
+    fn estimate(&self, refusal: Time) -> f64 {
+        let length = refusal.since(self.started_at).max(0.001);
+        let refused_rate = self.rate_after(length.min(self.used));
+        // The allowance was spent at both refusals, so all that was accepted between them was earned between them.
+        let proven = self.accepted / refusal.since(self.previous_refusal).max(length);
+        let mut likely = self.steepest_stretch(length);
+        if self.hold.is_none() {
+            // Most limits are so many a second, with a burst of the same size.
+            likely = likely.max(self.burst.min(self.accepted));
+        }
+        // The burst is a guess. Each miss puts less trust in what follows from it.
+        let ceiling = refused_rate * 0.7_f64.powi(self.misses.into());
+        likely.min(ceiling).max(proven).min(refused_rate)
+    }
+
+    /// In any stretch of time an upstream accepts at most its burst plus its rate times the stretch. This is the
+    /// highest rate that follows from that, over the stretches that end with the run.
+    fn steepest_stretch(&self, length: f64) -> f64 {
+        const STEPS: u8 = 32;
+        let step = length / f64::from(STEPS);
+        let mut beyond_burst = self.accepted - self.burst;
+        let mut steepest = 0.0_f64;
+        for from in (0..STEPS).map(|index| f64::from(index) * step) {
+            steepest = steepest.max(beyond_burst / (length - from));
+            beyond_burst -= self.rate_after(from + step / 2.0) * step;
+        }
+        steepest
+    }
+}

@@ -1,0 +1,12 @@
+//! Tests of the pace and the gate together.
+
+mod simulation;
+mod world;
+
+use crate::domain::time::Time;
+
+const START: Time = Time(1_700_000_000_000_000);
+
+fn at(seconds: f64) -> Time {
+    START.plus(seconds)
+}
