@@ -1,0 +1,233 @@
+//! Walks a compiled expression.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+
+use super::access::reply_field;
+use super::budget::{Budget, ITEM};
+use super::builtins::Args;
+use super::capture::Patterns;
+use super::compile::{Call, Node, Selection};
+use super::data::{Data, utf8};
+use super::number::Number;
+use super::operators::{Comparison, calculate, concatenate};
+use super::{Name, Scope, Value};
+use crate::domain::json::{Json, MAX_DEPTH};
+use crate::domain::reply::Reply;
+
+/// Longer messages of `give_up` are cut to this many bytes.
+const LONGEST_MESSAGE: usize = 4096;
+
+pub enum Fault {
+    GaveUp(String),
+    /// The cause. It names kinds of value, never values.
+    Failed(Cow<'static, str>),
+}
+
+pub type Outcome<T> = Result<T, Fault>;
+
+pub fn fail<T>(cause: impl Into<Cow<'static, str>>) -> Outcome<T> {
+    Err(Fault::Failed(cause.into()))
+}
+
+/// One evaluation of an expression, or of all those in a template.
+pub struct Evaluator<'a> {
+    scope: &'a Scope,
+    pub budget: Budget,
+    patterns: Patterns,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(scope: &'a Scope) -> Evaluator<'a> {
+        Evaluator { scope, budget: Budget::new(), patterns: Patterns::default() }
+    }
+
+    /// Evaluates, and does now whatever printing the result could fail at.
+    pub fn value(&self, node: &Node) -> Outcome<Value> {
+        Ok(Value(match self.eval(node)? {
+            built @ (Data::List(_) | Data::Map(_) | Data::Headers(_) | Data::Exchange(..)) => {
+                match Json::parse(built.json_text(&self.budget)?) {
+                    Some(json) => Data::Json(json),
+                    None => return fail(format!("the result is nested more than {MAX_DEPTH} deep")),
+                }
+            }
+            Data::Number(number, None) if number.as_f64().is_infinite() => return fail("a number is too large"),
+            other => other,
+        }))
+    }
+
+    // Each arm is a call, which keeps the frames of this recursion small.
+    pub fn eval(&self, node: &Node) -> Outcome<Data> {
+        self.budget.spend(ITEM / 4)?;
+        let budget = &self.budget;
+        match node {
+            Node::Constant(value) => Ok(value.clone()),
+            Node::Name(name) => self.name(*name),
+            Node::List(items) => self.all(items).map(Data::from),
+            Node::Map(members) => self.map(members),
+            Node::Attribute(value, key) => self.eval(value).and_then(|value| value.member(key, budget)),
+            Node::Index(pair) => self.both(pair, |value, key| value.get(key, budget)),
+            Node::Slice(parts) => self.slice(parts),
+            Node::Not(value) => self.eval(value).map(|value| Data::Bool(!value.is_true())),
+            Node::Negate(value) => self.eval(value).and_then(negate),
+            Node::And(pair) => self.first_that_is(false, pair),
+            Node::Or(pair) => self.first_that_is(true, pair),
+            Node::If(parts) => {
+                self.eval(&parts[0]).and_then(|test| self.eval(&parts[if test.is_true() { 1 } else { 2 }]))
+            }
+            Node::Arithmetic(operation, pair) => self.both(pair, |a, b| calculate(*operation, a, b, budget)),
+            Node::Concatenate(pair) => self.both(pair, |a, b| concatenate(a, b, budget)),
+            Node::Compare(first, rest) => self.compare(first, rest),
+            Node::Apply(value, call) => self.apply(value, call),
+            Node::Each(list, call) => self.each(list, call),
+            Node::Select(selection) => self.select(selection),
+            Node::Range(bounds) => self.all(bounds).and_then(|bounds| range(&bounds, budget)),
+            Node::GiveUp(message) => self.give_up(message),
+        }
+    }
+
+    fn name(&self, name: Name) -> Outcome<Data> {
+        let (scope, budget) = (self.scope, &self.budget);
+        let copy = |text: &str| budget.spend(text.len()).map(|()| Bytes::copy_from_slice(text.as_bytes()));
+        let text = |text: Option<&str>| text.map_or(Ok(Data::Undefined), |text| copy(text).map(Data::Text));
+        let json = |json: &Option<Json>| json.clone().map_or(Ok(Data::Undefined), |json| Data::from_json(json, budget));
+        let seconds = |seconds: Option<f64>| {
+            Ok(seconds
+                .filter(|seconds| !seconds.is_nan())
+                .map_or(Data::Undefined, |seconds| Number::Float(seconds).into()))
+        };
+        let exchange = |reply: &Option<Arc<Reply>>, url: Option<&str>| match url
+            .or(reply.as_ref().map(|reply| reply.url.as_str()))
+        {
+            Some(url) => Ok(Data::Exchange(reply.clone(), copy(url)?)),
+            None => Ok(Data::Undefined),
+        };
+        match name {
+            Name::Code | Name::Headers | Name::Body | Name::Text => {
+                scope.reply.as_ref().map_or(Ok(Data::Undefined), |reply| reply_field(reply, name.as_str(), budget))
+            }
+            Name::Status => text(scope.status.as_deref()),
+            Name::Attempt => Ok(Data::int(scope.attempt)),
+            Name::Elapsed => seconds(Some(scope.elapsed)),
+            Name::Submit => exchange(&scope.submit, None),
+            Name::Poll => exchange(&scope.poll, scope.poll_url.as_deref()),
+            Name::RemoteId => text(scope.remote_id.as_deref()),
+            Name::Vars => json(&scope.vars),
+            Name::JobId => text(Some(&scope.job_id)),
+            Name::Item => json(&scope.item),
+            Name::Cursor => json(&scope.cursor),
+            Name::Outcome => text(scope.outcome),
+            Name::Interval => seconds(scope.interval),
+            Name::GiveUp => Ok(Data::Undefined),
+        }
+    }
+
+    fn all(&self, nodes: &[Node]) -> Outcome<Vec<Data>> {
+        self.budget.spend(nodes.len() * ITEM)?;
+        let mut values = Vec::with_capacity(nodes.len());
+        for node in nodes {
+            values.push(self.eval(node)?);
+        }
+        Ok(values)
+    }
+
+    fn both(&self, [a, b]: &[Node; 2], combine: impl Fn(&Data, &Data) -> Outcome<Data>) -> Outcome<Data> {
+        combine(&self.eval(a)?, &self.eval(b)?)
+    }
+
+    fn first_that_is(&self, wanted: bool, [a, b]: &[Node; 2]) -> Outcome<Data> {
+        let a = self.eval(a)?;
+        if a.is_true() == wanted { Ok(a) } else { self.eval(b) }
+    }
+
+    fn map(&self, nodes: &[[Node; 2]]) -> Outcome<Data> {
+        let mut members = IndexMap::new();
+        for [key, value] in nodes {
+            let key = self.eval(key)?.printed(&self.budget)?;
+            self.budget.spend(ITEM + key.len())?;
+            members.insert(key, self.eval(value)?);
+        }
+        Ok(Data::Map(Arc::new(members.into_iter().collect())))
+    }
+
+    fn slice(&self, [value, start, stop, step]: &[Node; 4]) -> Outcome<Data> {
+        let bound = |node| self.eval(node)?.optional_integer();
+        self.eval(value)?.slice(bound(start)?, bound(stop)?, bound(step)?.unwrap_or(1), &self.budget)
+    }
+
+    fn compare(&self, first: &Node, rest: &[(Comparison, Node)]) -> Outcome<Data> {
+        let mut left = self.eval(first)?;
+        for (comparison, node) in rest {
+            let right = self.eval(node)?;
+            if !comparison.holds(&left, &right, &self.budget)? {
+                return Ok(Data::Bool(false));
+            }
+            left = right;
+        }
+        Ok(Data::Bool(true))
+    }
+
+    fn run(&self, call: &Call, value: Data, arguments: &[Data]) -> Outcome<Data> {
+        let args = Args { values: arguments, budget: &self.budget, patterns: &self.patterns };
+        (call.builtin.run)(value, &args).map_err(|fault| match fault {
+            Fault::Failed(cause) => Fault::Failed(format!("in `{}`, {cause}", call.builtin.names[0]).into()),
+            gave_up => gave_up,
+        })
+    }
+
+    fn apply(&self, value: &Node, call: &Call) -> Outcome<Data> {
+        self.run(call, self.eval(value)?, &self.all(&call.arguments)?)
+    }
+
+    fn each(&self, list: &Node, call: &Call) -> Outcome<Data> {
+        let (list, arguments) = (self.eval(list)?, self.all(&call.arguments)?);
+        let results = list.items(&self.budget)?.map(|item| self.run(call, item?, &arguments));
+        results.collect::<Outcome<Vec<_>>>().map(Data::from)
+    }
+
+    fn select(&self, selection: &Selection) -> Outcome<Data> {
+        let (list, path) = (self.eval(&selection.list)?, self.eval(&selection.attribute)?);
+        let arguments = self.all(&selection.test.arguments)?;
+        let mut kept = Vec::new();
+        for item in list.items(&self.budget)? {
+            let item = item?;
+            let tested = item.clone().follow(&path, &self.budget)?;
+            if self.run(&selection.test, tested, &arguments)?.is_true() == selection.keep {
+                kept.push(item);
+            }
+        }
+        Ok(kept.into())
+    }
+
+    fn give_up(&self, message: &Node) -> Outcome<Data> {
+        let message = self.eval(message)?.printed(&self.budget)?;
+        let message = utf8(&message);
+        Err(Fault::GaveUp(message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()))
+    }
+}
+
+fn negate(value: Data) -> Outcome<Data> {
+    match value.as_number() {
+        Some(number) => Ok(number.negated().into()),
+        None => fail(format!("cannot negate {}", value.kind())),
+    }
+}
+
+fn range(bounds: &[Data], budget: &Budget) -> Outcome<Data> {
+    let integer = |bound: &Data| match bound.optional_integer()? {
+        Some(bound) => Ok(i128::from(bound)),
+        None => fail(format!("`range` needs integers, not {}", bound.kind())),
+    };
+    let (start, stop, step) = match bounds.iter().map(integer).collect::<Outcome<Vec<_>>>()?[..] {
+        [stop] => (0, stop, 1),
+        [start, stop] => (start, stop, 1),
+        [start, stop, step] if step != 0 => (start, stop, step),
+        _ => return fail("the step of `range` cannot be 0"),
+    };
+    let count = ((stop - start + step - step.signum()) / step).max(0);
+    budget.spend(usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(ITEM))?;
+    Ok((0..count).map(|index| Data::int(start + index * step)).collect::<Vec<_>>().into())
+}

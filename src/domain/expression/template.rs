@@ -1,0 +1,159 @@
+//! Text with `{{ … }}` in it. Nothing else is special.
+
+use std::ops::Range;
+
+use super::budget::Budget;
+use super::compile::{Compiler, Node, Reads};
+use super::data::{Data, utf8};
+use super::eval::{Evaluator, Outcome, fail};
+use super::text_filters::{RESERVED, RESERVED_BUT_SLASH, push_encoded};
+use super::{EvalError, Name, Scope, SyntaxError, Value, syntax};
+
+const MOST_EXPRESSIONS: usize = 256;
+
+#[derive(Clone)]
+pub struct Template {
+    source: Box<str>,
+    /// Where the text before the first expression ends.
+    prefix_end: usize,
+    slots: Vec<Slot>,
+    reads: Reads,
+}
+
+/// An expression and the text that follows it.
+#[derive(Clone)]
+struct Slot {
+    root: Node,
+    expression: Range<usize>,
+    text_after: Range<usize>,
+}
+
+/// Shows no text, which may be secret.
+impl std::fmt::Debug for Template {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Template").field("expressions", &self.slots.len()).finish_non_exhaustive()
+    }
+}
+
+impl Template {
+    pub fn compile(source: &str) -> Result<Template, SyntaxError> {
+        let next_open = |from: usize| source[from..].find("{{").map_or(source.len(), |at| from + at);
+        // As in Jinja, `{{-` and `-}}` drop the whitespace beside them.
+        let text_between = |from: usize, open: usize| {
+            let text = &source[from..open];
+            let start = if source[..from].ends_with("-}}") { open - text.trim_start().len() } else { from };
+            start..if source[open..].starts_with("{{-") { start + source[start..open].trim_end().len() } else { open }
+        };
+        let mut open = if source.contains('{') { next_open(0) } else { source.len() };
+        let prefix_end = text_between(0, open).end;
+        let (mut compiler, mut slots) = (Compiler::new(source), Vec::new());
+        while open < source.len() {
+            if slots.len() == MOST_EXPRESSIONS {
+                let mend = format!("use at most {MOST_EXPRESSIONS} in one template");
+                return Err(SyntaxError::new(source, open, "too many expressions", mend));
+            }
+            let Some(length) = syntax::find_close(&source[open + 2..]) else {
+                let mend = "close it with `}}`, or write `{{ '{{' }}` for the braces themselves";
+                return Err(SyntaxError::new(source, open, "an unclosed `{{`", mend));
+            };
+            let close = open + 2 + length;
+            let inner = &source[open + 2..close];
+            let inner = inner.strip_prefix('-').unwrap_or(inner);
+            let expression = close - inner.len()..close - usize::from(inner.ends_with('-'));
+            let root = compiler.compile(expression.clone())?;
+            open = next_open(close + 2);
+            slots.push(Slot { root, expression, text_after: text_between(close + 2, open) });
+        }
+        let mut reads = compiler.reads;
+        reads.vars.sort_unstable();
+        reads.vars.dedup();
+        Ok(Template { source: source.into(), prefix_end, slots, reads })
+    }
+
+    /// The whole text, if it holds no expression.
+    pub fn literal(&self) -> Option<&str> {
+        self.slots.is_empty().then_some(&self.source)
+    }
+
+    /// The text before the first `{{`.
+    pub fn literal_prefix(&self) -> &str {
+        &self.source[..self.prefix_end]
+    }
+
+    /// Whether it starts with `{{`.
+    pub fn is_link(&self) -> bool {
+        self.prefix_end == 0 && !self.slots.is_empty()
+    }
+
+    pub fn reads(&self, name: Name) -> bool {
+        self.reads.has(name)
+    }
+
+    /// The `X` of each `vars.X` and `vars['X']`, sorted, once each.
+    pub fn var_names(&self) -> Vec<String> {
+        self.reads.vars.clone()
+    }
+
+    /// An undefined or null value is an error.
+    pub fn render(&self, scope: &Scope) -> Result<String, EvalError> {
+        self.fill(scope, |out, value, budget| push_plain(out, &value, budget))
+    }
+
+    /// The typed value if the template is exactly one `{{ … }}`, and `None` if that is undefined or null. Otherwise text.
+    pub fn render_value(&self, scope: &Scope) -> Result<Option<Value>, EvalError> {
+        match &self.slots[..] {
+            [only] if self.is_link() && only.text_after.is_empty() => {
+                let value = Evaluator::new(scope).value(&only.root);
+                let value = value.map_err(|fault| fault.in_expression(&self.source[only.expression.clone()]))?;
+                Ok((!value.is_absent()).then_some(value))
+            }
+            _ => Ok(Some(Value(self.render(scope)?.into()))),
+        }
+    }
+
+    /// Percent-encodes every value but a leading one, which is a link.
+    pub fn render_url(&self, scope: &Scope) -> Result<String, EvalError> {
+        let (mut in_path, mut seen) = (true, 0);
+        self.fill(scope, |out, value, budget| {
+            if out.is_empty() {
+                push_plain(out, &value, budget)?;
+                return if out.trim().is_empty() { fail("the link is empty") } else { Ok(()) };
+            }
+            in_path &= !out[std::mem::replace(&mut seen, out.len())..].contains(['?', '#']);
+            let text = value.printed(budget)?;
+            let is_safe = matches!(value, Data::Safe(_));
+            push_encoded(out, &text, if is_safe { RESERVED_BUT_SLASH } else { RESERVED }, budget)?;
+            let mut segments = text.split(|byte| is_safe && *byte == b'/');
+            if in_path && segments.any(|segment| matches!(segment, b"" | b"." | b"..")) {
+                return fail("a segment of a URL's path cannot be empty, `.` or `..`");
+            }
+            Ok(())
+        })
+    }
+
+    fn fill(
+        &self,
+        scope: &Scope,
+        mut push: impl FnMut(&mut String, Data, &Budget) -> Outcome<()>,
+    ) -> Result<String, EvalError> {
+        let mut out = String::with_capacity(self.source.len() + 32 * self.slots.len());
+        out.push_str(self.literal_prefix());
+        let evaluator = Evaluator::new(scope);
+        for slot in &self.slots {
+            let pushed = evaluator.eval(&slot.root).and_then(|value| match value {
+                Data::Undefined | Data::Null => fail(format!("its value is {}", value.kind())),
+                value => push(&mut out, value, &evaluator.budget),
+            });
+            pushed.map_err(|fault| fault.in_expression(&self.source[slot.expression.clone()]))?;
+            out.push_str(&self.source[slot.text_after.clone()]);
+        }
+        Ok(out)
+    }
+}
+
+fn push_plain(out: &mut String, value: &Data, budget: &Budget) -> Outcome<()> {
+    let text = value.printed(budget)?;
+    budget.spend(text.len())?;
+    out.push_str(utf8(&text));
+    Ok(())
+}

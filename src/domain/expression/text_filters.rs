@@ -1,0 +1,153 @@
+//! Filters and tests on text.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use bytes::Bytes;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use super::budget::{Budget, ITEM};
+use super::builtins::Args;
+use super::data::{Data, append, utf8};
+use super::eval::{Outcome, fail};
+
+/// All but RFC 3986's unreserved characters.
+pub const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+pub const RESERVED_BUT_SLASH: &AsciiSet = &RESERVED.remove(b'/');
+
+/// Runs `change` on a value's text. Undefined and null pass through, so that a missing value never turns into "".
+pub fn on_text(value: Data, args: &Args<'_>, change: impl FnOnce(&Bytes, &str) -> Outcome<Data>) -> Outcome<Data> {
+    if value.is_absent() {
+        return Ok(value);
+    }
+    let bytes = value.printed(args.budget)?;
+    args.budget.spend(bytes.len() / 8)?;
+    change(&bytes, utf8(&bytes))
+}
+
+pub fn string(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    if value.is_undefined() { Ok(value) } else { value.printed(args.budget).map(Data::Text) }
+}
+
+pub fn tojson(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    if value.is_undefined() { Ok(value) } else { value.json_text(args.budget).map(Data::Text) }
+}
+
+pub fn safe(value: Data, _: &Args<'_>) -> Outcome<Data> {
+    Ok(if let Data::Text(text) = value { Data::Safe(text) } else { value })
+}
+
+pub fn lower(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    change_case(value, args, str::to_lowercase)
+}
+
+pub fn upper(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    change_case(value, args, str::to_uppercase)
+}
+
+fn change_case(value: Data, args: &Args<'_>, change: fn(&str) -> String) -> Outcome<Data> {
+    on_text(value, args, |_, text| {
+        // Outside ASCII each character is looked up in a table, and may grow.
+        args.budget.spend(text.len() + 12 * text.bytes().filter(|byte| !byte.is_ascii()).count())?;
+        Ok(change(text).into())
+    })
+}
+
+pub fn trim(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, text| {
+        let listed = args.text(0)?;
+        let listed = (!args.values[0].is_absent()).then(|| utf8(&listed));
+        let price = listed.map_or(2, |listed| 8 + listed.len());
+        let trimmed = text.trim_matches(|found: char| {
+            args.budget.spend(price).is_ok() && listed.map_or(found.is_whitespace(), |listed| listed.contains(found))
+        });
+        // Fails if it was the budget that stopped the trimming.
+        args.budget.spend(price)?;
+        Ok(Data::Text(bytes.slice_ref(trimmed.as_bytes())))
+    })
+}
+
+/// A count where absent or negative means no limit.
+fn limit(count: &Data) -> Outcome<usize> {
+    Ok(count.optional_integer()?.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX))
+}
+
+pub fn split(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, text| {
+        args.budget.spend(text.len())?;
+        let (separator, most) = (args.text(0)?, limit(&args.values[1])?);
+        let piece = |piece: &str| args.budget.spend(ITEM).map(|()| Data::Text(bytes.slice_ref(piece.as_bytes())));
+        if args.values[0].is_absent() {
+            let (mut rest, mut words) = (text.trim_start(), Vec::new());
+            while !rest.is_empty() {
+                let cut = if words.len() < most { rest.split_once(char::is_whitespace) } else { None };
+                let (word, after) = cut.unwrap_or((rest, ""));
+                words.push(piece(word)?);
+                rest = after.trim_start();
+            }
+            return Ok(words.into());
+        }
+        if separator.is_empty() {
+            return fail("the separator is empty");
+        }
+        text.splitn(most.saturating_add(1), utf8(&separator)).map(piece).collect::<Outcome<Vec<_>>>().map(Data::from)
+    })
+}
+
+pub fn replace(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, text| {
+        let (old, new, most) = (args.text(0)?, args.text(1)?, limit(&args.values[2])?);
+        args.budget.search(text.len())?;
+        let (mut out, mut copied) = (Vec::new(), 0);
+        for (at, _) in text.match_indices(utf8(&old)).take(most) {
+            args.budget.spend(ITEM / 8)?;
+            append(&mut out, &bytes[copied..at], args.budget)?;
+            append(&mut out, &new, args.budget)?;
+            copied = at + old.len();
+        }
+        append(&mut out, &bytes[copied..], args.budget)?;
+        Ok(Data::Text(out.into()))
+    })
+}
+
+pub fn b64encode(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, _| {
+        args.budget.spend(bytes.len().div_ceil(3) * 4).map(|()| STANDARD.encode(bytes).into())
+    })
+}
+
+pub fn urlencode(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, _| {
+        let mut out = String::new();
+        push_encoded(&mut out, bytes, RESERVED_BUT_SLASH, args.budget)?;
+        Ok(out.into())
+    })
+}
+
+pub fn push_encoded(out: &mut String, text: &[u8], encoded: &'static AsciiSet, budget: &Budget) -> Outcome<()> {
+    budget.spend(text.len() * 6)?;
+    out.extend(percent_encode(text, encoded));
+    Ok(())
+}
+
+pub fn starts_with(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    has_affix(&value, args, <[u8]>::starts_with)
+}
+
+pub fn ends_with(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    has_affix(&value, args, <[u8]>::ends_with)
+}
+
+/// The argument is one affix, or a list of which any will do.
+fn has_affix(value: &Data, args: &Args<'_>, has: fn(&[u8], &[u8]) -> bool) -> Outcome<Data> {
+    let Some(text) = value.text_bytes() else { return Ok(Data::Bool(false)) };
+    let given = &args.values[0];
+    let affixes = if given.is_list() { given.to_vec(args.budget)? } else { vec![given.clone()] };
+    for affix in affixes.iter().filter(|affix| !affix.is_absent()) {
+        let affix = affix.printed(args.budget)?;
+        args.budget.search(affix.len())?;
+        if has(text, &affix) {
+            return Ok(Data::Bool(true));
+        }
+    }
+    Ok(Data::Bool(false))
+}
