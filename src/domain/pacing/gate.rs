@@ -191,7 +191,10 @@ impl Gate {
         let overtaken = mem::take(&mut self.sync) == SyncState::Overtaken && grant.view.revision < self.revision;
         self.lag = now.since(grant.made_at).clamp(0.0, 1.0);
         let timeline = grant.view.timeline;
-        if !overtaken {
+        if overtaken {
+            // A pause that was kept while the report was on its way may have been ended.
+            self.has_news |= now < self.paused_until;
+        } else {
             self.adopt(grant.view, now);
         }
         match self.mode {
@@ -221,6 +224,7 @@ impl Gate {
             self.adopt(pace.view(set_rate, now), now);
         } else if set_rate != self.set_rate {
             self.has_news = true;
+            self.unused = self.slots.drain(..).next_back();
             if let (Mode::Free, Some(rate)) = (self.mode, set_rate) {
                 self.enter(Mode::Paced { rate }, now);
             }

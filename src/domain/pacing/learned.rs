@@ -20,6 +20,8 @@ const SHORTEST_HOLD: f64 = 5.0;
 const LONGEST_HOLD: f64 = 30.0;
 /// Seconds for which a rate is kept after it last held a request back.
 const MEMORY: f64 = 30.0;
+/// The same for a search, which has found no limit to remember.
+const SEARCH_MEMORY: f64 = 5.0;
 /// Fewer requests than this, sent at their own pace, say nothing about a limit.
 const TELLING_RUN: f64 = 20.0;
 
@@ -47,9 +49,12 @@ pub(super) struct Learned {
 }
 
 impl Learned {
-    /// A search from the bottom, for the way back from an outage.
-    pub fn searching(now: Time) -> Learned {
-        Learned { base: LEAST_SEARCH_RATE, ..Learned::default() }.starting(now, now)
+    /// The way back from an outage: a search from the bottom, unless the outage was a run of refusals to learn from.
+    pub fn after_outage(self, now: Time) -> Learned {
+        if self.refusal.is_some() {
+            return self;
+        }
+        Learned { base: LEAST_SEARCH_RATE, burst: self.burst, ..Learned::default() }.starting(now, now)
     }
 
     pub fn rate(&self) -> f64 {
@@ -59,16 +64,18 @@ impl Learned {
     fn rate_after(&self, seconds: f64) -> f64 {
         let growth = match self.hold {
             None => seconds,
+            // Gains the margin by the end of the hold, doubles by 1.75 holds and is tenfold by 2.15.
             Some(hold) => {
                 let held = seconds / hold;
-                -MARGIN.ln() * (held + (held - 1.0).max(0.0).powi(3) * 8.0)
+                -MARGIN.ln() * (held + (held - 1.0).max(0.0).powi(3) * 20.0)
             }
         };
         (self.base.max(LEAST_RATE) * growth.exp()).min(GREATEST_RATE)
     }
 
     pub fn forgotten_at(&self, paused_until: Time) -> Time {
-        self.binding_until.max(self.started_at).max(paused_until).plus(MEMORY)
+        let memory = if self.hold.is_some() { MEMORY } else { SEARCH_MEMORY };
+        self.binding_until.max(self.started_at).max(paused_until).plus(memory)
     }
 
     pub fn count_accepted(&mut self, requests: f64) {
@@ -101,14 +108,7 @@ impl Learned {
             // Refused from the first request on: the pause was too short, whatever the rate.
             Learned { used: 0.0, ..self.clone() }
         } else {
-            let missed = self.hold.is_some_and(|hold| self.used < hold / 2.0);
-            Learned {
-                base: (self.estimate(refusal) * MARGIN).max(LEAST_RATE),
-                hold: Some((paused_until.since(refusal) * HOLD_PER_PAUSE).clamp(SHORTEST_HOLD, LONGEST_HOLD)),
-                burst: self.burst,
-                misses: if missed { self.misses.saturating_add(1) } else { 0 },
-                ..Learned::default()
-            }
+            self.holding(refusal, paused_until.since(refusal))
         };
         next.starting(refusal, now)
     }
@@ -117,20 +117,37 @@ impl Learned {
         Learned { accepted: 0.0, refusal: None, started_at: now, previous_refusal, ..self }
     }
 
-    /// The upstream's limit, as far as the run that ended at `refusal` shows it.
-    fn estimate(&self, refusal: Time) -> f64 {
+    /// The run that holds under the limit shown by this one, which ended at `refusal`.
+    fn holding(&self, refusal: Time, pause: f64) -> Learned {
         let length = refusal.since(self.started_at).max(0.001);
         let refused_rate = self.rate_after(length.min(self.used));
+        let missed = self.hold.is_some_and(|hold| self.used < hold / 2.0);
+        let estimate = self.estimate(refusal, length, missed).min(refused_rate);
+        // An estimate far under the refused rate leaves much room for error, so it is put to the test sooner.
+        let confidence = (4.0 * estimate / refused_rate).min(1.0);
+        Learned {
+            base: (estimate * MARGIN).max(LEAST_RATE),
+            hold: Some(((pause * HOLD_PER_PAUSE).min(LONGEST_HOLD) * confidence).max(SHORTEST_HOLD)),
+            burst: self.burst,
+            misses: if missed { self.misses.saturating_add(1) } else { 0 },
+            ..Learned::default()
+        }
+    }
+
+    fn estimate(&self, refusal: Time, length: f64, missed: bool) -> f64 {
         // The allowance was spent at both refusals, so all that was accepted between them was earned between them.
         let proven = self.accepted / refusal.since(self.previous_refusal).max(length);
-        let mut likely = self.steepest_stretch(length);
-        if self.hold.is_none() {
+        let presumed = match self.hold {
             // Most limits are so many a second, with a burst of the same size.
-            likely = likely.max(self.burst.min(self.accepted));
-        }
+            None => self.burst.min(self.accepted),
+            // A short run may be chance, so the first miss at most halves the rate.
+            Some(_) if missed => self.base * 0.5_f64.powi(i32::from(self.misses) + 1),
+            // The last estimate has stood for a good while.
+            Some(hold) => self.rate_after(self.used.min(hold)),
+        };
         // The burst is a guess. Each miss puts less trust in what follows from it.
-        let ceiling = refused_rate * 0.7_f64.powi(self.misses.into());
-        likely.min(ceiling).max(proven).min(refused_rate)
+        let ceiling = self.rate_after(self.used) * 0.7_f64.powi(self.misses.into());
+        self.steepest_stretch(length).max(presumed).min(ceiling).max(proven)
     }
 
     /// In any stretch of time an upstream accepts at most its burst plus its rate times the stretch. This is the

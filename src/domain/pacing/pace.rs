@@ -161,7 +161,7 @@ impl Pace {
         let next = if let Some(outage) = &self.outage {
             if self.answered >= outage.probes_from {
                 self.outage = None;
-                self.learned = Some(Learned::searching(now));
+                self.learned = Some(self.learned.take().unwrap_or_default().after_outage(now));
                 return;
             }
             let probe_failed = report.seen.failures.iter().any(|failure| failure.sent_at >= outage.probes_from);

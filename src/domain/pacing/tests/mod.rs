@@ -1,5 +1,7 @@
 //! Tests of the pace and the gate together.
 
+mod properties;
+mod protocol;
 mod simulation;
 mod world;
 

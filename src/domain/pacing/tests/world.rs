@@ -1,6 +1,7 @@
 //! Nodes, a database and an upstream on a simulated clock, with the delays that real ones have.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::mem;
 use std::ops::Range;
 
 use rand::rngs::SmallRng;
@@ -66,6 +67,8 @@ pub struct World {
     /// Whether a refusal says, in whole seconds, when to come back.
     pub retry_after: bool,
     pub set_rate: Option<f64>,
+    /// The next request is refused, whatever the allowance.
+    pub refuse_next: bool,
     pub pace: Pace,
     pub requests: Vec<Request>,
     pub syncs: usize,
@@ -87,6 +90,7 @@ impl World {
             upstream,
             retry_after: true,
             set_rate: None,
+            refuse_next: false,
             pace: Pace::default(),
             requests: Vec::new(),
             syncs: 0,
@@ -117,17 +121,6 @@ impl World {
 
     pub fn node_with_a_request_in_flight(&self) -> Option<usize> {
         self.nodes.iter().position(|node| node.in_flight > 0)
-    }
-
-    /// Has the next request refused, as if something else had used up the allowance.
-    pub fn refuse_one(&mut self) {
-        let (upstream, seen) = (self.upstream, self.requests.len());
-        (self.upstream, self.spent) = (Upstream::Bucket { rate: 1.0, burst: 1.0 }, (0.9, self.now.since(START)));
-        while self.requests.len() == seen {
-            self.spent.1 = f64::MAX;
-            self.step();
-        }
-        self.upstream = upstream;
     }
 
     pub fn run_until(&mut self, seconds: f64) {
@@ -249,10 +242,13 @@ impl World {
 
     /// Takes one request from the allowance, or says how long it is until there is one.
     fn wait_for_allowance(&mut self, time: f64) -> Option<f64> {
+        if mem::take(&mut self.refuse_next) {
+            return Some(1.0);
+        }
         let (spent, as_of) = self.spent;
         let (spent, wait) = match self.upstream {
             Upstream::Bucket { rate, burst } => {
-                let spent = (spent - (time - as_of).max(0.0) * rate).max(0.0);
+                let spent = (spent - (time - as_of) * rate).max(0.0);
                 (spent, (spent + 1.0 - (burst * rate).max(1.0)) / rate)
             }
             Upstream::Window { rate, length } => {
