@@ -207,7 +207,7 @@ pub fn reply_field(reply: &Arc<Reply>, field: &str, budget: &Budget) -> Outcome<
         "body" => found((reply.json().cloned(), 0), budget),
         "text" => {
             let body = reply.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&reply.body);
-            budget.spend(body.len() / 8)?;
+            budget.decode(body)?;
             if std::str::from_utf8(body).is_ok() {
                 return Ok(Data::Text(reply.body.slice_ref(body)));
             }

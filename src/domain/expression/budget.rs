@@ -33,6 +33,11 @@ impl Budget {
         Ok(())
     }
 
+    /// Pays for checking that text is UTF-8, which is far quicker for ASCII.
+    pub fn decode(&self, text: &[u8]) -> Outcome<()> {
+        self.spend(text.len() / if text.is_ascii() { 8 } else { 2 })
+    }
+
     /// Pays for comparing or searching text, which is quicker than copying it and takes no memory.
     pub fn search(&self, bytes: usize) -> Outcome<()> {
         self.spend(bytes / 2)

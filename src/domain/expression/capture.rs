@@ -15,6 +15,7 @@ use super::text_filters::on_text;
 const LONGEST_PATTERN: usize = 2048;
 const LARGEST_PROGRAM: usize = 1 << 20;
 const COMPILING_PRICE: usize = 4 << 20;
+const MOST_FOLDED_CLASSES: usize = 6;
 const MOST_CACHED: usize = 64;
 
 /// Jobs are compiled each time they are picked up, and a regular expression takes far longer than all the rest.
@@ -46,6 +47,10 @@ pub fn compile(source: &str) -> Result<Arc<Pattern>, BadPattern> {
     if let Some(pattern) = cache().get(source) {
         return Ok(pattern.clone());
     }
+    if folded_classes(source) > MOST_FOLDED_CLASSES {
+        let mend = "drop `(?i)` and put `| lower` before `capture`";
+        return Err(BadPattern { problem: "too many classes in a pattern that ignores case".into(), mend });
+    }
     let mut builder = RegexBuilder::new(source);
     builder.size_limit(LARGEST_PROGRAM).dfa_size_limit(LARGEST_PROGRAM).nest_limit(32);
     let regex = builder.build().map_err(|error| match error {
@@ -64,6 +69,17 @@ pub fn compile(source: &str) -> Result<Arc<Pattern>, BadPattern> {
     }
     cache.insert(source.to_owned(), pattern.clone());
     Ok(pattern)
+}
+
+/// An upper bound on the wide classes whose case must be folded. Each takes milliseconds, whatever the size limit.
+fn folded_classes(source: &str) -> usize {
+    let mut flags = source.split("(?").skip(1).filter_map(|group| group.split([':', ')', '<']).next());
+    let wide = ["\\W", "\\S", "\\D", "\\p", "\\P", "\\x", "\\u", "\\U", "[^", "[:^"];
+    if flags.any(|flags| flags.contains('i')) && (!source.is_ascii() || wide.iter().any(|mark| source.contains(mark))) {
+        ["[", "\\p", "\\P", "&&", "--", "~~"].iter().map(|mark| source.matches(mark).count()).sum()
+    } else {
+        0
+    }
 }
 
 /// An upper bound on the states that a search can be in at once: the pattern's length, with repeats written out.
@@ -101,7 +117,7 @@ impl Patterns {
         if let Some(pattern) = paid.iter().find(|pattern| pattern.regex.as_str() == source) {
             return Ok(pattern.clone());
         }
-        budget.spend(COMPILING_PRICE)?;
+        budget.spend(COMPILING_PRICE * (1 + folded_classes(source).min(MOST_FOLDED_CLASSES)))?;
         let pattern = compile(source).or_else(|bad| fail(format!("{}; {}", bad.problem, bad.mend)))?;
         paid.push(pattern.clone());
         Ok(pattern)

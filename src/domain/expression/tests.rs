@@ -183,6 +183,7 @@ fn text_and_lists() {
             ("[1, 'a'] | max", "error"),
             (r"body.note | capture('OK\\|(.+) ')", r#""a b/c""#),
             ("['ac' | capture('ab?c'), 'b' | capture('a|b'), 'b' | capture('(a)?b')]", r#"["ac","b",null]"#),
+            ("text | capture('(?i)\"STATE\": \"([^\"]+)')", r#""Running""#),
             ("text | capture('absent')", "undefined"),
         ],
     );
@@ -262,6 +263,7 @@ fn syntax_errors_give_the_place_and_the_mend() {
         ("text | replace('a')", "wrong arguments", "replace(old, new, count)"),
         ("text | capture('(')", "unclosed group", "correct it"),
         (r"text | capture('(\\w{99}){99}')", "too large", "repeat less"),
+        (r"text | capture('(?i)[^a][^b][^c][^d][^e][^f][\\W]')", "ignores case", "`| lower`"),
         ("", "position 1", "complete the expression"),
     ] {
         let error = Expression::compile(source).unwrap_err().to_string();

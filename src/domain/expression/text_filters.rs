@@ -20,7 +20,7 @@ pub fn on_text(value: Data, args: &Args<'_>, change: impl FnOnce(&Bytes, &str) -
         return Ok(value);
     }
     let bytes = value.printed(args.budget)?;
-    args.budget.spend(bytes.len() / 8)?;
+    args.budget.decode(&bytes)?;
     change(&bytes, utf8(&bytes))
 }
 
