@@ -1,0 +1,205 @@
+//! The jobs of a chaos run, their upstream and receiver, and what must be true of them afterwards.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use rand::RngExt;
+use rand::rngs::StdRng;
+
+use crate::harness::*;
+
+const SECRET: &str = "whsec_Y2hhb3MtcnVuLXNpZ25pbmcta2V5LTAxMjM0NTY3ODk=";
+const FILES: [&str; 2] = ["a", "b"];
+const PAGES: usize = 2;
+
+/// A submit is under way from when its intent is stored until its reply is, which the upstream sees only in part.
+const UNSEEN_PART_OF_A_SUBMIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy)]
+struct Plan {
+    submits: bool,
+    fetches: bool,
+    polls: usize,
+    /// The word of the last poll, and the ending that it must lead to.
+    last_word: &'static str,
+    ending: &'static str,
+    latency: f64,
+}
+
+impl Plan {
+    fn random(rng: &mut StdRng) -> Self {
+        let (last_word, ending) = match rng.random_range(0..10) {
+            0 => ("failed", "upstream_failed"),
+            1 => ("canceled", "upstream_canceled"),
+            2 => ("running", "max_attempts"),
+            _ => ("done", "succeeded"),
+        };
+        let (submits, fetches) = (rng.random_bool(0.5), ending == "succeeded" && rng.random_bool(0.4));
+        Self {
+            submits,
+            fetches,
+            polls: rng.random_range(1..=5),
+            last_word,
+            ending,
+            latency: rng.random_range(0.0..0.1),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    endings: BTreeMap<String, usize>,
+    submits: usize,
+    polls: usize,
+    pub repeated_polls: usize,
+    pub repeated_fetches: usize,
+    pub repeated_webhooks: usize,
+}
+
+/// Job number `n` uses the paths `/submit/n`, `/poll/n`, `/fetch/n/FILE/PAGE` and `/hook/n`.
+pub struct Workload {
+    plans: Arc<[Plan]>,
+    upstream: Mock,
+    receiver: Mock,
+    /// Each acknowledged job's id, and when registering it began.
+    acknowledged: Mutex<BTreeMap<usize, (String, Instant)>>,
+}
+
+fn job_number(request: &Request) -> usize {
+    request.path.split('/').nth(2).unwrap().parse().unwrap()
+}
+
+fn by_job(mock: &Mock, route: &str, jobs: usize) -> Vec<Vec<Arc<Request>>> {
+    let mut requests = vec![Vec::new(); jobs];
+    mock.seen(route).into_iter().for_each(|request| requests[job_number(&request)].push(request));
+    requests
+}
+
+impl Workload {
+    pub fn new(jobs: usize, rng: &mut StdRng) -> Self {
+        let plans: Arc<[Plan]> = (0..jobs).map(|_| Plan::random(rng)).collect();
+        let (upstream, receiver, known) = (Mock::start(), Mock::start(), plans.clone());
+        upstream.answer("*", move |request, earlier| {
+            let (n, path) = (job_number(request), &request.path);
+            let plan = known[n];
+            let body = match path.split('/').nth(1).unwrap() {
+                "submit" => json!({"id": n}),
+                "poll" if earlier + 1 < plan.polls => json!({"status": "running"}),
+                "poll" => json!({"status": plan.last_word, "files": FILES}),
+                _ => json!({"path": path, "next": path.ends_with("/0").then_some(1)}),
+            };
+            Reply::json(body).after(plan.latency)
+        });
+        // Refused, a webhook that is badly signed is never delivered, which the audit notices.
+        receiver.answer("*", |hook, _| code(if hook.is_signed_by(SECRET) { 204 } else { 401 }).after(0.02));
+        Self { plans, upstream, receiver, acknowledged: Mutex::default() }
+    }
+
+    fn job(&self, n: usize) -> Value {
+        let (plan, hook) = (self.plans[n], self.receiver.at(&format!("/hook/{n}")));
+        let request = json!({"url": "fetch/{{ remote_id }}/{{ item }}/{{ cursor or 0 }}"});
+        let fetch = json!([{"name": "file", "for_each": "poll.body.files", "next": "body.next", "request": request}]);
+        job(json!({
+            "idempotency_key": format!("job-{n}"), "base_url": self.upstream.url,
+            "submit": plan.submits.then(|| json!({"url": format!("submit/{n}")})),
+            "remote_id": if plan.submits { "{{ submit.body.id }}".to_owned() } else { n.to_string() },
+            "poll": {"url": "poll/{{ remote_id }}"}, "fetch": plan.fetches.then_some(fetch),
+            "strategy": {
+                "max_interval": 1, "max_wait": null,
+                "max_attempts": (plan.ending == "max_attempts").then_some(plan.polls),
+            },
+            "webhook": {"url": hook, "secret": SECRET, "retry_schedule": vec![1; 20]},
+        }))
+    }
+
+    /// Registers these jobs in small batches, as a careful caller would: on any node, again until acknowledged.
+    pub fn register(&self, numbers: Range<usize>, clients: &Mutex<Vec<Api>>) {
+        let mut turn = 0;
+        for batch in numbers.collect::<Vec<_>>().chunks(10) {
+            let body = json!({"jobs": batch.iter().map(|&n| self.job(n)).collect::<Value>()}).to_string();
+            let began = Instant::now();
+            let ids = eventually(PATIENCE, || {
+                turn += 1;
+                let clients = clients.lock().unwrap().clone();
+                let sent = clients[turn % clients.len()].try_send("POST", "/v1/jobs/batch", body.clone());
+                let reply = sent.map_err(|error| error.to_string())?;
+                if reply.status == 503 {
+                    return Err(reply.text());
+                }
+                Ok(reply.ok()["items"].list().iter().map(|item| item["job"].id()).collect::<Vec<_>>())
+            });
+            self.acknowledged.lock().unwrap().extend(batch.iter().zip(ids).map(|(&n, id)| (n, (id, began))));
+            sleep(0.02);
+        }
+    }
+
+    /// Waits for the work to end, and checks every job. `troubled` holds the time that each fault took.
+    pub fn audit(&self, polld: &Api, troubled: &[Range<Instant>]) -> Findings {
+        let count = self.plans.len();
+        for filter in ["state=submitting", "state=polling", "state=fetching", "delivery=pending"] {
+            eventually(PATIENCE + Duration::from_millis(50 * count as u64), || {
+                polld.items(&format!("/v1/jobs?limit=1&{filter}")).first().map_or(Ok(()), |job| Err(job.to_string()))
+            });
+        }
+        let jobs: HashMap<_, _> = polld.jobs("").into_iter().map(|job| (job.id(), job)).collect();
+        let acknowledged = self.acknowledged.lock().unwrap();
+        assert_eq!([jobs.len(), acknowledged.len()], [count; 2], "jobs stored, and jobs acknowledged");
+        assert_eq!(polld.jobs("delivery=failed"), Vec::<Value>::new());
+
+        let [submits, polls, fetches] =
+            ["/submit/*", "/poll/*", "/fetch/*"].map(|route| by_job(&self.upstream, route, count));
+        let hooks = by_job(&self.receiver, "*", count);
+        let mut findings = Findings::default();
+        for (&n, (id, registered)) in acknowledged.iter() {
+            let (plan, job) = (self.plans[n], &jobs[id]);
+            assert!(submits[n].len() <= usize::from(plan.submits), "submitted twice: {job}");
+            if ending(job) == "submit_unknown" {
+                let under_way = match submits[n].first() {
+                    Some(submit) => submit.at - UNSEEN_PART_OF_A_SUBMIT..submit.at + UNSEEN_PART_OF_A_SUBMIT,
+                    None => *registered..Instant::now(),
+                };
+                let overlaps = |fault: &Range<Instant>| fault.start < under_way.end && under_way.start < fault.end;
+                let came_before_the_calm =
+                    troubled.last().is_some_and(|last| *registered < last.end + UNSEEN_PART_OF_A_SUBMIT);
+                assert!(plan.submits && polls[n].is_empty() && came_before_the_calm, "lost for no fault: {job}");
+                assert!(troubled.iter().any(overlaps), "lost for no fault: {job}");
+            } else {
+                check_finished(polld, n, plan, job);
+                assert_eq!(submits[n].len(), usize::from(plan.submits), "{job}");
+                assert!(polls[n].len() >= plan.polls, "ended before its upstream did: {job}");
+                findings.repeated_polls += polls[n].len() - job["attempts"].number() as usize;
+                findings.repeated_fetches += fetches[n].len() - usize::from(plan.fetches) * FILES.len() * PAGES;
+            }
+            check_announced_once(job, &hooks[n]);
+            *findings.endings.entry(ending(job).to_owned()).or_default() += 1;
+            findings.submits += submits[n].len();
+            findings.polls += polls[n].len();
+            findings.repeated_webhooks += hooks[n].len() - 1;
+        }
+        findings
+    }
+}
+
+fn check_finished(polld: &Api, n: usize, plan: Plan, job: &Value) {
+    assert_eq!(ending(job), plan.ending, "{job}");
+    // A reply that is lost to a fault is not counted, though the upstream has moved on.
+    let attempts = job["attempts"].number() as usize;
+    assert!(attempts == plan.polls || (attempts < plan.polls && plan.ending != "max_attempts"), "{job}");
+    if plan.fetches {
+        let parts = polld.parts(&polld.job(&job.id()));
+        let stored: Vec<Value> = parts.iter().map(|part| serde_json::from_str(part).unwrap()).collect();
+        let expected = FILES.iter().flat_map(|file| (0..PAGES).map(move |page| format!("/fetch/{n}/{file}/{page}")));
+        assert_eq!(column(&stored, "path"), expected.collect::<Value>(), "{job}");
+    }
+}
+
+fn check_announced_once(job: &Value, hooks: &[Arc<Request>]) {
+    let first = hooks.first().unwrap_or_else(|| panic!("no webhook for {job}"));
+    let ended = json!({"id": job["id"], "state": job["state"], "finished_at": job["finished_at"], "run": 1});
+    assert_has(&first.json()["data"], ended);
+    for repeat in &hooks[1..] {
+        assert_eq!((repeat.header("webhook-id"), &repeat.body), (first.header("webhook-id"), &first.body), "{job}");
+    }
+}

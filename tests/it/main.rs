@@ -1,0 +1,36 @@
+//! Black-box tests: the real binary, beside scripted upstreams and receivers, all on loopback.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `POLLD_TEST_BINARY` | Test this binary, such as a release build |
+//! | `POLLD_TEST_DATABASE_URL` | Make each test's database on this Postgres server, not in a throwaway cluster |
+//! | `CI=true` | A test that cannot run, for want of Postgres or a tool, fails |
+//! | `POLLD_CHAOS=full`, `POLLD_CHAOS_SEED` | The size and the seed of the chaos run |
+//! | `POLLD_WRITE_FIXTURES=1` | Write `tests/fixtures` afresh |
+
+#[macro_use]
+mod harness;
+
+mod access;
+mod actions;
+mod bad_input;
+mod chaos;
+mod cluster;
+mod credentials;
+mod documents;
+mod durability;
+mod egress;
+mod expressions;
+mod fetch;
+mod fixtures;
+mod jobs;
+mod limits;
+mod outages;
+mod pacing;
+mod politeness;
+mod presets;
+mod requests;
+mod secrets;
+mod submit;
+mod verdicts;
+mod webhooks;

@@ -1,0 +1,179 @@
+//! The presets, against the cases in `tests/presets` and over real sockets.
+
+use crate::harness::*;
+
+fn preset_names(polld: &Api) -> Vec<String> {
+    polld.items("/v1/presets").iter().map(|preset| preset["name"].text().to_owned()).collect()
+}
+
+/// What is wrong with a case, if anything. It is only ever previewed, since it names the real service.
+fn play(polld: &Api, case: &Value) -> Option<String> {
+    let reply = polld.post("/v1/jobs/preview", &json!({"job": case["job"], "replies": case["replies"]}));
+    if reply.status != 200 {
+        return Some(reply.text());
+    }
+    let (played, expect) = (reply.ok(), &case["expect"]);
+    let request = |step: &Value| format!("{} {}", step["phase"].text(), step["url"].as_str().unwrap_or_default());
+    let requests: Value = played["steps"].list().iter().map(request).collect();
+    let message = played["error"]["message"].as_str().unwrap_or_default();
+    let is_right = played["state"] == expect["state"]
+        && requests == expect["requests"]
+        && expect.get("outcome").is_none_or(|outcome| played["outcome"] == *outcome)
+        && expect.get("error_code").is_none_or(|code| played["error"]["code"] == *code)
+        && expect.get("message_contains").is_none_or(|words| message.contains(words.text()));
+    let found =
+        json!({"state": played["state"], "outcome": played["outcome"], "error": played["error"], "requests": requests});
+    (!is_right).then(|| format!("expected {expect}\n  found {found}"))
+}
+
+#[test]
+fn every_preset_plays_its_cases() {
+    let polld = polld();
+    let names = preset_names(&polld);
+    assert_eq!(names.len(), files_under(&project_path("tests/presets")).len(), "one file of cases for each preset");
+    let mut faults = Vec::new();
+    for name in names {
+        let file = std::fs::read(project_path(&format!("tests/presets/{name}.json"))).expect(&name);
+        let cases: Vec<Value> = serde_json::from_slice(&file).expect(&name);
+        for state in ["succeeded", "failed"] {
+            assert!(cases.iter().any(|case| case["expect"]["state"] == state), "{name} has no {state} case");
+        }
+        for case in &cases {
+            assert_eq!(case["job"]["preset"], name);
+            faults.extend(play(&polld, case).map(|fault| format!("{name}, {}: {fault}", case["case"])));
+        }
+    }
+    assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn presets_describe_themselves() {
+    let polld = polld();
+    let presets = polld.items("/v1/presets");
+    assert!(presets.len() >= 21);
+    for preset in presets {
+        assert_eq!(polld.get(&format!("/v1/presets/{}", preset["name"].text())).ok(), preset);
+        assert!(!preset["description"].text().is_empty() && preset["job"].is_object(), "{preset}");
+        for var in preset["vars"].list() {
+            assert!(!var["description"].text().is_empty() && var["required"].is_boolean(), "{var}");
+        }
+    }
+}
+
+#[test]
+fn no_vendor_is_named_in_the_source() {
+    let vendor_of = |preset: &str| match preset {
+        "scrape-do" | "bright-data" => preset.replace('-', ".?"),
+        _ => preset.split('-').next().unwrap().to_owned(),
+    };
+    let vendors: Vec<_> =
+        preset_names(&polld()).iter().filter(|name| *name != "http").map(|name| vendor_of(name)).collect();
+    let vendor = regex::Regex::new(&format!(r"(?:^|[^a-z])({})(?:$|[^a-z])", vendors.join("|"))).unwrap();
+    let header_name = regex::Regex::new("azure.async.?operation").unwrap();
+    for file in files_under(&project_path("src")) {
+        let source = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).to_lowercase();
+        if let Some(found) = vendor.captures(&header_name.replace_all(&source, "")) {
+            panic!("{} names {}: what is special to a vendor belongs in its preset", file.display(), &found[1]);
+        }
+    }
+}
+
+/// Plays the vendor, whose job ends with this status, and returns a job that follows it.
+fn scrape_do(upstream: &Mock, last_status: &str) -> Value {
+    let progress = |status: &str| Reply::json(json!({"JobID": "j9", "TaskIDs": ["t1", "t2"], "Status": status}));
+    upstream.on("POST /api/v1/jobs", [Reply::json(json!({"JobID": "j9", "TaskIDs": ["t1", "t2"]}))]);
+    upstream.on("GET /api/v1/jobs/j9", [progress("queuing"), progress(last_status)]);
+    upstream.on("DELETE /api/v1/jobs/j9", [code(200)]);
+    upstream.answer("GET /api/v1/jobs/j9/*", |request, _| Reply::text(request.path.rsplit('/').next().unwrap()));
+    job(json!({"preset": "scrape-do", "base_url": upstream.at("/api/v1"), "vars": {"token": "tok"}}))
+}
+
+#[test]
+fn scrape_do_submits_and_fetches_every_task_whatever_the_outcome() {
+    let polld = polld();
+    for (status, expected) in
+        [("success", "succeeded"), ("error", "upstream_failed"), ("canceled", "upstream_canceled")]
+    {
+        let (upstream, targets) = (Mock::start(), json!({"Targets": ["https://shop.test/a", "https://shop.test/b"]}));
+        let job = polld.run_to(expected, &scrape_do(&upstream, status).with(json!({"submit": {"json": targets}})));
+        assert_eq!(polld.parts(&job), ["t1", "t2"]);
+        assert_eq!(upstream.first("POST *").json(), targets);
+        assert_eq!(upstream.seen("*").iter().filter(|request| request.header("x-token") == Some("tok")).count(), 5);
+    }
+}
+
+#[test]
+fn scrape_do_follows_and_cancels_a_job_that_exists() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let id = polld.add(&scrape_do(&upstream, "rotating").with(json!({"remote_id": "j9"})));
+    polld.polled(&id, 2);
+    polld.act(&id, "cancel").ok();
+    assert_eq!(upstream.first("DELETE /api/v1/jobs/j9").header("x-token"), Some("tok"));
+    assert_eq!(upstream.count("POST *"), 0);
+}
+
+#[test]
+fn a_callers_fields_are_laid_over_a_preset() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let by_url = scrape_do(&upstream, "success").with(json!({"poll": {"url": "jobs/j9"}, "headers": {"X-Mine": "1"}}));
+    let job = polld.run_to("succeeded", &by_url);
+    assert_has(&job, json!({"remote_id": null, "parts": null, "strategy": {"max_interval": 0.1, "max_wait": 600}}));
+    let poll = upstream.first("*");
+    assert_eq!((poll.header("x-token"), poll.header("x-mine")), (Some("tok"), Some("1")));
+
+    let own_fetch = json!({"remote_id": "j9", "fetch": [{"name": "one", "request": {"url": "jobs/j9/only"}}]});
+    assert_eq!(polld.parts(&polld.run(&by_url.with(own_fetch))), ["only"]);
+
+    let own_rule = json!({"preset": "http", "rules": [{"when": "body.bad", "then": "failed"}]});
+    assert_eq!(ending(&polld.preview(own_rule.clone(), &[Reply::json(json!({"bad": true}))])), "upstream_failed");
+    assert_has(&polld.preview(own_rule, &[done().code(202), running()]), json!({"state": "succeeded", "attempts": 2}));
+}
+
+#[test]
+fn a_credential_stands_in_for_a_presets_token() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let tokenless = scrape_do(&upstream, "success").with(json!({"remote_id": "j9", "vars": null}));
+    assert_eq!(polld.post("/v1/jobs", &tokenless).problem(422, "invalid_field")["field"], "vars.token");
+
+    polld.set_credential("gateway", json!({"origins": [upstream.url], "query": {"token": "stored"}}));
+    polld.run_to("succeeded", &tokenless.with(json!({"credential": "gateway"})));
+    let poll = upstream.first("*");
+    assert_eq!((poll.header("x-token"), &poll.query), (None, &json!({"token": "stored"})));
+}
+
+fn azure(upstream: &Mock) -> Value {
+    let submit = json!({"url": "things/1:export", "query": {"api-version": "2024-01-01"}, "json": {}});
+    job(json!({"preset": "azure", "base_url": upstream.url, "vars": {"token": "tok"}, "submit": submit}))
+}
+
+#[test]
+fn azure_follows_a_status_monitor_and_fetches_the_result() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let monitor = upstream.on("/operations/7", [word("NotStarted"), word("Running"), word("Succeeded")]);
+    let result = upstream.on("/results/7", [Reply::text("the export")]);
+    let started = accepted(&result).header("azure-asyncoperation", &format!("{monitor}?api-version=2024-01-01"));
+    upstream.on("POST /things/1:export", [started.header("retry-after-ms", "400")]);
+
+    assert_eq!(polld.parts(&polld.run_to("succeeded", &azure(&upstream))), ["the export"]);
+    let requests = upstream.seen("*");
+    assert_apart(requests[0].at, requests[1].at, 0.4);
+    assert_eq!(requests[1].query, json!({"api-version": "2024-01-01"}));
+    assert!(requests.iter().all(|request| request.header("authorization") == Some("Bearer tok")));
+    assert_eq!(requests[0].header("ocp-apim-subscription-key"), None);
+
+    let failure = json!({"status": "Failed", "error": {"code": "Quota", "message": "no cores left"}});
+    upstream.on("/operations/7", [Reply::json(failure)]);
+    let job = polld.run_to("upstream_failed", &azure(&upstream));
+    assert!(job["error"]["message"].text().contains("no cores left") && job["parts"].is_null(), "{job}");
+}
+
+#[test]
+fn azure_follows_a_moving_location_to_the_result() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let result = json!({"name": "thing", "status": "Stopped"});
+    upstream.on("POST /things/1:export", [accepted(&upstream.at("/first"))]);
+    upstream.on("/first", [code(202), accepted(&upstream.at("/second"))]);
+    upstream.on("/second", [code(202), Reply::json(result.clone())]);
+    assert_eq!(polld.result(&polld.run_to("succeeded", &azure(&upstream)).id()).ok(), result);
+    assert_eq!(upstream.paths(), ["/things/1:export", "/first", "/first", "/second", "/second"]);
+}
