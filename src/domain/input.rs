@@ -1,0 +1,254 @@
+//! Reads callers' JSON, and says which field is wrong and how to mend it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use bytes::Bytes;
+use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, Visitor};
+
+use super::json::{self, Json, Kind};
+use super::text::{clean, nearest};
+
+/// A bad value. The message never quotes it, since it may be a secret.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Invalid {
+    /// Empty for the document as a whole.
+    pub field: String,
+    pub message: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl AsRef<str>, message: impl AsRef<str>) -> Invalid {
+        Invalid { field: clean(field.as_ref()), message: clean(message.as_ref()) }
+    }
+
+    /// The same fault, seen from the object that holds the field.
+    pub fn within(self, parent: impl fmt::Display) -> Invalid {
+        let separator = if self.field.is_empty() { "" } else { "." };
+        Invalid::new(format!("{parent}{separator}{}", self.field), self.message)
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let field = if self.field.is_empty() { "the body" } else { &self.field };
+        write!(f, "{field}: {}", self.message)
+    }
+}
+
+pub fn require(holds: bool, field: &str, message: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(Invalid::new(field, message)) }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("not JSON: {0}")]
+    NotJson(String),
+    #[error("JSON may be nested at most {} deep", json::MAX_DEPTH)]
+    TooDeep,
+}
+
+/// Parses JSON as editors and shells save it: UTF-8 with or without a BOM, or UTF-16.
+pub fn document(bytes: Bytes) -> Result<Json, Unreadable> {
+    let bytes = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => from_utf16(&bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => from_utf16(&bytes, u16::from_be_bytes)?,
+        _ => bytes,
+    };
+    Json::parse(bytes.clone()).ok_or_else(|| {
+        let text = match std::str::from_utf8(&bytes) {
+            Ok(text) => text.trim_start_matches('\u{feff}'),
+            Err(error) => {
+                let at = error.valid_up_to();
+                return Unreadable::NotJson(format!("byte {at} is not UTF-8; save the text as UTF-8"));
+            }
+        };
+        match serde_json::from_str::<IgnoredAny>(text) {
+            _ if json::is_too_deep(&bytes) => Unreadable::TooDeep,
+            _ if text.trim().is_empty() => Unreadable::NotJson("it is empty".into()),
+            Err(error) => Unreadable::NotJson(error.to_string()),
+            Ok(_) => Unreadable::NotJson("it starts with more than one byte order mark".into()),
+        }
+    })
+}
+
+fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<Bytes, Unreadable> {
+    let (pairs, rest) = bytes.as_chunks();
+    let text: Result<String, _> = char::decode_utf16(pairs.iter().copied().map(unit)).collect();
+    let text = text.ok().filter(|_| rest.is_empty());
+    text.map(Bytes::from).ok_or_else(|| Unreadable::NotJson("it is broken UTF-16; save the text as UTF-8".into()))
+}
+
+pub fn read<T: DeserializeOwned>(json: &Json) -> Result<T, Invalid> {
+    // Tracking the path costs time, so it is done only to explain a failure.
+    serde_json::from_str(json.text()).or_else(|_| {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json.text())).map_err(|error| {
+            let path = error.path().to_string();
+            explain(if path == "." { "" } else { &path }, &error.inner().to_string())
+        })
+    })
+}
+
+/// Rewords serde's message: in JSON's terms, and without the value that it quotes.
+fn explain(path: &str, message: &str) -> Invalid {
+    let message = message.rsplit_once(" at line ").map_or(message, |(message, _)| message);
+    let named = |prefix| message.strip_prefix(prefix).map(|name: &str| name.trim_end_matches('`'));
+    let child = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+    if let Some(name) = named("missing field `") {
+        return Invalid::new(child(name), "is required");
+    }
+    if let Some(name) = named("duplicate field `") {
+        return Invalid::new(child(name), "is given twice; keep one");
+    }
+    let Some((found, expected)) = message.rsplit_once(", expected ") else {
+        return Invalid::new(path, message);
+    };
+    if let Some(given) = found.strip_prefix("unknown field `") {
+        let known: Vec<_> = expected.split('`').skip(1).step_by(2).collect();
+        let guess = nearest(given.trim_end_matches('`'), known.iter().copied()).unwrap_or_default();
+        return Invalid::new(path, format!("is not a field here; did you mean `{guess}`?"));
+    }
+    let expected = match expected {
+        "f64" => "a number",
+        "u16" => "an HTTP code, such as 404",
+        "u32" | "u64" => "a whole number, not negative, in range",
+        "a boolean" => "true or false",
+        "a sequence" => "a list",
+        other if other == "a map" || other.starts_with("struct ") => "an object",
+        other => other,
+    };
+    Invalid::new(path, format!("must be {expected}"))
+}
+
+/// Left alone, serde also fills a struct from a list, by position.
+pub struct ObjectOnly<D>(pub D);
+
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for ObjectOnly<D> {
+    type Error = D::Error;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.0.deserialize_map(visitor)
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+/// Completes structs that derive both serde traits with `#[serde(remote = "Self")]`, so that only an object fills them.
+macro_rules! objects {
+    ($($name:ident),+) => {$(
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $name::deserialize($crate::domain::input::ObjectOnly(deserializer))
+            }
+        }
+
+        impl serde::Serialize for $name {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                $name::serialize(self, serializer)
+            }
+        }
+    )+};
+}
+pub(crate) use objects;
+
+/// A string, number or boolean as text.
+pub fn scalar_text(value: &Json) -> Option<String> {
+    match value.kind() {
+        Kind::String => value.as_str().map(Into::into),
+        Kind::Number | Kind::Bool => Some(value.text().to_owned()),
+        Kind::Null | Kind::Array | Kind::Object => None,
+    }
+}
+
+/// The same JSON without spacing.
+pub fn compact(value: &Json) -> Json {
+    let mut text = Vec::new();
+    value.write_compact(&mut text);
+    Json::parse(text.into()).unwrap_or_else(|| value.clone())
+}
+
+/// Equal for two jobs that differ only in key order, spacing, escapes, and where the idempotency key was given.
+pub fn fingerprint(job: &Json) -> Vec<u8> {
+    fn feed_text(digest: &mut Context, text: &str) {
+        digest.update(format!("\"{}:", text.len()).as_bytes());
+        digest.update(text.as_bytes());
+    }
+    fn feed(digest: &mut Context, value: &Json, skipped: Option<&str>) {
+        match value.kind() {
+            Kind::Object => {
+                digest.update(b"{");
+                let members: BTreeMap<_, _> = value.members().filter(|(name, _)| Some(&**name) != skipped).collect();
+                for (name, member) in members {
+                    feed_text(digest, &name);
+                    feed(digest, &member, None);
+                }
+            }
+            Kind::Array => {
+                digest.update(b"[");
+                value.items().for_each(|item| feed(digest, &item, None));
+            }
+            Kind::String => feed_text(digest, &value.as_str().unwrap_or_default()),
+            Kind::Null | Kind::Bool | Kind::Number => digest.update(value.text().as_bytes()),
+        }
+        digest.update(b";");
+    }
+    let mut digest = Context::new(&SHA256);
+    feed(&mut digest, job, Some("idempotency_key"));
+    digest.finish().as_ref().to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::spec::JobRequest;
+
+    fn json(text: &str) -> Json {
+        document(Bytes::copy_from_slice(text.as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn a_fault_names_its_field_and_never_its_value() {
+        for (job, said) in [
+            (
+                r#"{"strategy":{"max_intervl":1}}"#,
+                "strategy.max_intervl: is not a field here; did you mean `max_interval`?",
+            ),
+            (r#"{"headers":"secret, expected more"}"#, "headers: must be an object"),
+            (r#"{"poll":["http://a.example"]}"#, "poll: must be an object"),
+            (r#"{"rules":[{"when":"true"}]}"#, "rules[0].then: is required"),
+            (r#"{"retry":{"strategy":"random"}}"#, "retry.strategy: must be one of exponential, linear, fixed"),
+            (r#"{"preset":"a","preset":"b"}"#, "preset: is given twice; keep one"),
+            ("[]", "the body: must be an object"),
+        ] {
+            assert_eq!(read::<JobRequest>(&json(job)).err().unwrap().to_string(), said);
+        }
+    }
+
+    #[test]
+    fn utf16_reads_like_utf8() {
+        let text = r#"{"é":"日本😀"}"#;
+        for bom in ["", "\u{feff}"] {
+            for order in [u16::to_le_bytes, u16::to_be_bytes] {
+                let bytes: Vec<u8> = format!("{bom}{text}").encode_utf16().flat_map(order).collect();
+                assert_eq!(document(bytes.into()).unwrap().text(), text);
+            }
+        }
+    }
+
+    #[test]
+    fn compacting_leaves_strings_alone() {
+        assert_eq!(compact(&json("{ \"a \\\" b\\\\\" :\r\n [ 1.10 ] }")).text(), r#"{"a \" b\\":[1.10]}"#);
+    }
+
+    #[test]
+    fn fingerprints_ignore_only_order_spacing_and_the_key() {
+        let of = |text| fingerprint(&json(text));
+        assert_eq!(of(r#"{"a":"é","b":[1,2]}"#), of(r#"{ "b":[1, 2], "a":"\u00e9", "idempotency_key":"k" }"#));
+        assert_ne!(of(r#"{"b":[1,2]}"#), of(r#"{"b":[12]}"#));
+        assert_ne!(of(r#"{"b":1}"#), of(r#"{"b":"1"}"#));
+    }
+}

@@ -1,0 +1,168 @@
+//! The fixed words of the API: states, verdicts, error codes.
+
+use serde::{Deserialize, Deserializer, Serialize, de};
+use utoipa::ToSchema;
+
+/// An enum of words that are read in any letter case.
+macro_rules! keywords {
+    ($(#[$meta:meta])* $name:ident { $($variant:ident = $text:tt),+ $(,)? }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, ToSchema)]
+        pub enum $name {
+            $(#[serde(rename = $text)] $variant),+
+        }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),+];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $($name::$variant => $text),+
+                }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                let found = Self::ALL.iter().find(|word| word.as_str().eq_ignore_ascii_case(text.trim()));
+                found.copied().ok_or_else(|| format!("must be one of {}", [$($text),+].join(", ")))
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str(self.as_str())
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+            }
+        }
+    };
+}
+
+keywords! {
+    /// Where a job is. The last four are endings, which only `resume` leaves.
+    State {
+        Submitting = "submitting",
+        Polling = "polling",
+        Fetching = "fetching",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Canceled = "canceled",
+        TimedOut = "timed_out",
+    }
+}
+
+impl State {
+    pub fn has_ended(self) -> bool {
+        !matches!(self, State::Submitting | State::Polling | State::Fetching)
+    }
+}
+
+keywords! {
+    /// The upstream's own verdict on the work.
+    Outcome { Succeeded = "succeeded", Failed = "failed", Canceled = "canceled" }
+}
+
+keywords! {
+    /// What a reply means.
+    Verdict {
+        Pending = "pending",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Canceled = "canceled",
+        Retry = "retry",
+        Throttled = "throttled",
+    }
+}
+
+impl From<Outcome> for Verdict {
+    fn from(outcome: Outcome) -> Verdict {
+        match outcome {
+            Outcome::Succeeded => Verdict::Succeeded,
+            Outcome::Failed => Verdict::Failed,
+            Outcome::Canceled => Verdict::Canceled,
+        }
+    }
+}
+
+keywords! {
+    Phase { Submit = "submit", Poll = "poll", Fetch = "fetch", Cancel = "cancel" }
+}
+
+keywords! {
+    /// The replies that a rule can judge.
+    RulePhase { Submit = "submit", Poll = "poll", Fetch = "fetch" }
+}
+
+keywords! {
+    /// How the delay grows with failures in a row.
+    Backoff { Exponential = "exponential", Linear = "linear", Fixed = "fixed" }
+}
+
+keywords! {
+    DeliveryState { Pending = "pending", Delivered = "delivered", Failed = "failed" }
+}
+
+keywords! {
+    /// Where a token request carries the client's id and secret.
+    ClientAuth { Body = "body", Basic = "basic" }
+}
+
+keywords! {
+    ErrorCode {
+        UpstreamFailed = "upstream_failed",
+        HttpError = "http_error",
+        RetriesExhausted = "retries_exhausted",
+        UnknownStatus = "unknown_status",
+        AmbiguousStatus = "ambiguous_status",
+        NoStatus = "no_status",
+        NoPollUrl = "no_poll_url",
+        SubmitUnknown = "submit_unknown",
+        FetchFailed = "fetch_failed",
+        ExpressionError = "expression_error",
+        CredentialError = "credential_error",
+        BlockedAddress = "blocked_address",
+        TooLarge = "too_large",
+        InternalError = "internal_error",
+        UpstreamCanceled = "upstream_canceled",
+        CanceledByClient = "canceled_by_client",
+        MaxWait = "max_wait",
+        MaxAttempts = "max_attempts",
+        GaveUp = "gave_up",
+    }
+}
+
+impl ErrorCode {
+    /// The state in which this error leaves a job.
+    pub fn state(self) -> State {
+        match self {
+            ErrorCode::UpstreamCanceled | ErrorCode::CanceledByClient => State::Canceled,
+            ErrorCode::MaxWait | ErrorCode::MaxAttempts | ErrorCode::GaveUp => State::TimedOut,
+            _ => State::Failed,
+        }
+    }
+
+    pub fn because(self, message: impl AsRef<str>) -> Failure {
+        Failure { code: self, message: super::text::clean(message.as_ref()) }
+    }
+}
+
+/// Why a job did not succeed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = JobError)]
+pub struct Failure {
+    /// With `failed`: `upstream_failed`, `http_error`, `retries_exhausted`, `unknown_status`, `ambiguous_status`,
+    /// `no_status`, `no_poll_url`, `submit_unknown`, `fetch_failed`, `expression_error`, `credential_error`,
+    /// `blocked_address`, `too_large`, `internal_error`. With `canceled`: `upstream_canceled`, `canceled_by_client`.
+    /// With `timed_out`: `max_wait`, `max_attempts`, `gave_up`.
+    #[schema(value_type = String, example = "max_wait")]
+    pub code: ErrorCode,
+    /// What happened, in words.
+    pub message: String,
+}

@@ -1,0 +1,160 @@
+//! Plays a job against scripted replies on a simulated clock, with the code that runs real jobs.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use rand::Rng;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::exchange::{ByteLimits, Hop};
+use super::input::{Invalid, objects, require, scalar_text};
+use super::job::{Answer, Auth, Exchange, Fault, Job, Task};
+use super::json::Json;
+use super::keywords::{Failure, Outcome, State};
+use super::reply::Reply;
+use super::spec::wire::Values;
+use super::spec::{JobRequest, Outgoing};
+use super::text::shown_url;
+use super::time::Time;
+use super::view::StepView;
+
+const MAX_STEPS: usize = 1000;
+
+/// A job, and the replies that its upstream would give.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(examples(json!({
+    "job": {"poll": {"url": "https://api.example.com/jobs/42"}},
+    "replies": [{"json": {"status": "running"}}, {"code": 503}, {"json": {"status": "done"}}]
+})))]
+pub struct PreviewRequest {
+    pub job: JobRequest,
+    /// They answer the requests in order, at once, and the last one repeats.
+    pub replies: Vec<ScriptedReply>,
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct ScriptedReply {
+    /// Default 200.
+    pub code: Option<u16>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub headers: Option<Values>,
+    #[schema(value_type = Option<Value>)]
+    pub json: Option<Json>,
+    pub text: Option<String>,
+}
+
+objects!(PreviewRequest, ScriptedReply);
+
+/// How the job would go.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+pub struct Preview {
+    /// At most 1,000; the job may still be active after them.
+    pub steps: Vec<StepView>,
+    pub state: State,
+    pub outcome: Option<Outcome>,
+    pub error: Option<Failure>,
+    pub attempts: u32,
+    pub elapsed: f64,
+}
+
+pub struct Script {
+    replies: Vec<(u16, HeaderMap, Bytes)>,
+    played: usize,
+}
+
+impl Script {
+    pub fn new(replies: Vec<ScriptedReply>) -> Result<Script, Invalid> {
+        require(!replies.is_empty(), "replies", r#"must list at least one, such as {"json": {"status": "done"}}"#)?;
+        let check = |(index, reply): (usize, ScriptedReply)| {
+            reply.check().map_err(|bad| bad.within(format!("replies[{index}]")))
+        };
+        Ok(Script { replies: replies.into_iter().enumerate().map(check).collect::<Result<_, _>>()?, played: 0 })
+    }
+
+    fn answer(&mut self, request: &Outgoing, has_credential: bool) -> Result<Answer, Fault> {
+        let mut hop = Hop::first(request);
+        loop {
+            let (code, headers, body) = self.replies[self.played.min(self.replies.len() - 1)].clone();
+            self.played += 1;
+            if hop.redirect(request.phase, code, &headers)? {
+                continue;
+            }
+            let auth = match request.trusted.contains(&hop.url.origin()) {
+                true if has_credential => Auth::Credential,
+                true => Auth::Own,
+                false => Auth::Withheld,
+            };
+            let body = if hop.method == Method::HEAD { Bytes::new() } else { body };
+            let size = body.len() as u64;
+            return Ok(Answer {
+                reply: Arc::new(Reply::new(code, headers, body, hop.url)),
+                size,
+                after_303: hop.after_303,
+                auth,
+            });
+        }
+    }
+}
+
+impl ScriptedReply {
+    fn check(self) -> Result<(u16, HeaderMap, Bytes), Invalid> {
+        let code = self.code.unwrap_or(200);
+        require((200..600).contains(&code), "code", "must be an HTTP code, from 200 to 599")?;
+        require(self.json.is_none() || self.text.is_none(), "text", "give json or text, not both")?;
+        require(self.headers.as_ref().is_none_or(|all| all.len() <= 100), "headers", "may hold at most 100 headers")?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in self.headers.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+            let value = scalar_text(value).and_then(|text| HeaderValue::from_bytes(text.as_bytes()).ok());
+            let header = HeaderName::try_from(name.trim()).ok().zip(value);
+            let (name, value) =
+                header.ok_or_else(|| Invalid::new(format!("headers.{name}"), "is not a valid header"))?;
+            headers.insert(name, value);
+        }
+        if self.json.is_some() {
+            headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+        }
+        let body = self.json.map(|json| json.bytes().clone()).or(self.text.map(Bytes::from));
+        Ok((code, headers, body.unwrap_or_default()))
+    }
+}
+
+/// `job` was registered at `start`. `may_go_on` is asked before each request, so that the caller can bound the work.
+pub fn play(
+    mut job: Job,
+    mut script: Script,
+    limits: ByteLimits,
+    start: Time,
+    rng: &mut impl Rng,
+    may_go_on: impl Fn() -> bool,
+) -> Preview {
+    let (mut now, mut steps) = (start, Vec::new());
+    while let Some(task) = job.next_task().filter(|_| steps.len() < MAX_STEPS && may_go_on()) {
+        now = job.progress.due.map_or(now, |due| due.max(now));
+        let request = match job.request(task, now) {
+            Ok(request) => request,
+            Err(failure) => {
+                job.abandon(task, failure, now);
+                continue;
+            }
+        };
+        let result = script.answer(&request, job.spec.credential.is_some()).and_then(|answer| {
+            match task {
+                Task::Fetch(_) => limits.check_parts(job.progress.part_bytes + answer.size)?,
+                _ => limits.check_reply(answer.size)?,
+            }
+            Ok(answer)
+        });
+        let step = job.decide(task, Exchange { at: now, url: shown_url(&request.url), result }, now, rng).step;
+        steps.push(StepView { at: None, time: Some(now.since(start)), ..step.into() });
+    }
+    let progress = job.progress;
+    let (attempts, elapsed) = (progress.attempts, progress.elapsed(now));
+    let error = progress.error.filter(|_| progress.state.has_ended());
+    Preview { steps, state: progress.state, outcome: progress.outcome, error, attempts, elapsed }
+}

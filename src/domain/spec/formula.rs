@@ -1,0 +1,107 @@
+//! Expressions and templates that know which field they stand in, so that every error names it.
+
+use crate::domain::expression::{EvalError, Expression, Name, Scope, Template, Value};
+use crate::domain::input::{Invalid, require};
+use crate::domain::keywords::{ErrorCode, Failure};
+
+/// Each is bounded by itself; this bounds their sum.
+const MAX_FORMULAS: usize = 400;
+const REPLY_IN_HAND: [Name; 4] = [Name::Code, Name::Headers, Name::Body, Name::Text];
+
+pub struct Formula<T> {
+    field: String,
+    pub inner: T,
+}
+
+impl<T> Formula<T> {
+    pub fn failure(&self, cause: impl std::fmt::Display) -> Failure {
+        ErrorCode::ExpressionError.because(format!("{}: {cause}", self.field))
+    }
+
+    fn blame(&self, error: EvalError) -> Failure {
+        match error {
+            EvalError::GaveUp(why) => ErrorCode::GaveUp.because(why),
+            failed @ EvalError::Failed(_) => self.failure(failed),
+        }
+    }
+}
+
+impl Formula<Expression> {
+    pub fn eval(&self, scope: &Scope) -> Result<Value, Failure> {
+        self.inner.eval(scope).map_err(|error| self.blame(error))
+    }
+}
+
+impl Formula<Template> {
+    pub fn text(&self, scope: &Scope) -> Result<String, Failure> {
+        self.inner.render(scope).map_err(|error| self.blame(error))
+    }
+
+    pub fn value(&self, scope: &Scope) -> Result<Option<Value>, Failure> {
+        self.inner.render_value(scope).map_err(|error| self.blame(error))
+    }
+
+    pub fn url(&self, scope: &Scope) -> Result<String, Failure> {
+        self.inner.render_url(scope).map_err(|error| self.blame(error))
+    }
+}
+
+/// When a formula is evaluated.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Moment {
+    /// Before a request: the reply in hand is the latest stored one.
+    Request,
+    /// On a reply that has just come.
+    Reply,
+    /// On a pending reply, to choose the sleep.
+    Pacing,
+}
+
+/// Compiles the formulas of one job, and notes what they need.
+#[derive(Default)]
+pub struct Compiler {
+    /// Whether the job's stored replies must be loaded before it can go on.
+    pub reads_stored_replies: bool,
+    pub formulas: usize,
+}
+
+impl Compiler {
+    pub fn expression(&mut self, source: &str, field: String, at: Moment) -> Result<Formula<Expression>, Invalid> {
+        let inner = Expression::compile(source).map_err(|error| {
+            let hint = if source.trim_start().starts_with("{{") { " (an expression takes no {{ }})" } else { "" };
+            Invalid::new(&field, format!("{error}{hint}"))
+        })?;
+        self.note(|name| inner.reads(name), &field, at)?;
+        Ok(Formula { field, inner })
+    }
+
+    pub fn optional(
+        &mut self,
+        source: &Option<String>,
+        field: impl FnOnce() -> String,
+        at: Moment,
+    ) -> Result<Option<Formula<Expression>>, Invalid> {
+        source.as_deref().map(|source| self.expression(source, field(), at)).transpose()
+    }
+
+    pub fn template(&mut self, source: &str, field: String, at: Moment) -> Result<Formula<Template>, Invalid> {
+        let inner = Template::compile(source).map_err(|error| Invalid::new(&field, error.to_string()))?;
+        if inner.literal().is_none() {
+            self.note(|name| inner.reads(name), &field, at)?;
+        }
+        Ok(Formula { field, inner })
+    }
+
+    fn note(&mut self, reads: impl Fn(Name) -> bool, field: &str, at: Moment) -> Result<(), Invalid> {
+        self.formulas += 1;
+        require(self.formulas <= MAX_FORMULAS, field, "a job may have at most 400 expressions and templates")?;
+        if let Some(name) = [Name::GiveUp, Name::Interval].into_iter().find(|&name| at != Moment::Pacing && reads(name))
+        {
+            return Err(Invalid::new(field, format!("`{}` is known only in strategy.function", name.as_str())));
+        }
+        // After a 304, the function is given the reply that it confirmed.
+        self.reads_stored_replies |=
+            reads(Name::Submit) || reads(Name::Poll) || (at != Moment::Reply && REPLY_IN_HAND.into_iter().any(&reads));
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Lays one job over another: objects merge, lists replace, and the upper job's rules go first.
+
+use indexmap::IndexMap;
+
+use super::wire::{
+    JobRequest, RequestFields, RetryFields, StatusFields, StrategyFields, Strings, Values, WebhookFields,
+};
+use crate::domain::json::{Json, Kind};
+
+fn both<T>(upper: Option<T>, lower: Option<T>, merge: impl FnOnce(T, T) -> T) -> Option<T> {
+    match (upper, lower) {
+        (Some(upper), Some(lower)) => Some(merge(upper, lower)),
+        (upper, lower) => upper.or(lower),
+    }
+}
+
+fn json(upper: Json, lower: Json) -> Json {
+    if (upper.kind(), lower.kind()) != (Kind::Object, Kind::Object) {
+        return upper;
+    }
+    let mut members: IndexMap<_, _> = lower.members().collect();
+    for (name, value) in upper.members() {
+        let value = match members.get(&name) {
+            Some(under) => json(value, under.clone()),
+            None => value,
+        };
+        members.insert(name, value);
+    }
+    let merged = serde_json::to_vec(&members).ok().and_then(|text| Json::parse(text.into()));
+    merged.unwrap_or_else(|| upper.clone())
+}
+
+fn values(upper: Values, mut lower: Values) -> Values {
+    for (name, value) in upper {
+        let under = lower.entry(name).or_default();
+        *under = both(value, under.take(), json);
+    }
+    lower
+}
+
+fn strings(upper: Strings, mut lower: Strings) -> Strings {
+    lower.extend(upper.into_iter().filter(|(_, value)| value.is_some()));
+    lower
+}
+
+fn headers(upper: Strings, mut lower: Strings) -> Strings {
+    let is_replaced =
+        |name: &str| upper.iter().any(|(given, value)| value.is_some() && given.trim().eq_ignore_ascii_case(name));
+    lower.retain(|name, _| !is_replaced(name));
+    strings(upper, lower)
+}
+
+fn request(upper: RequestFields, lower: RequestFields) -> RequestFields {
+    let has_body = upper.json.is_some() || upper.form.is_some() || upper.text.is_some();
+    RequestFields {
+        url: upper.url.or(lower.url),
+        method: upper.method.or(lower.method),
+        query: both(upper.query, lower.query, values),
+        headers: both(upper.headers, lower.headers, headers),
+        // A body of another kind takes the place of the lower one.
+        json: if has_body && upper.json.is_none() { None } else { both(upper.json, lower.json, json) },
+        form: if has_body && upper.form.is_none() { None } else { both(upper.form, lower.form, values) },
+        text: if has_body { upper.text } else { lower.text },
+        timeout: upper.timeout.or(lower.timeout),
+        idempotent: upper.idempotent.or(lower.idempotent),
+    }
+}
+
+fn status(upper: StatusFields, lower: StatusFields) -> StatusFields {
+    let words = |upper: Option<Vec<Json>>, lower| upper.filter(|words| !words.is_empty()).or(lower);
+    StatusFields {
+        from: upper.from.or(lower.from),
+        succeeded: words(upper.succeeded, lower.succeeded),
+        failed: words(upper.failed, lower.failed),
+        canceled: words(upper.canceled, lower.canceled),
+        pending: words(upper.pending, lower.pending),
+    }
+}
+
+fn strategy(upper: StrategyFields, lower: StrategyFields) -> StrategyFields {
+    StrategyFields {
+        initial_interval: upper.initial_interval.or(lower.initial_interval),
+        max_interval: upper.max_interval.or(lower.max_interval),
+        multiplier: upper.multiplier.or(lower.multiplier),
+        jitter: upper.jitter.or(lower.jitter),
+        max_wait: upper.max_wait.or(lower.max_wait),
+        max_attempts: upper.max_attempts.or(lower.max_attempts),
+        initial_delay: upper.initial_delay.or(lower.initial_delay),
+        final_poll: upper.final_poll.or(lower.final_poll),
+        function: upper.function.or(lower.function),
+    }
+}
+
+fn retry(upper: RetryFields, lower: RetryFields) -> RetryFields {
+    RetryFields {
+        retry_on_status: upper.retry_on_status.or(lower.retry_on_status),
+        max_retries: upper.max_retries.or(lower.max_retries),
+        strategy: upper.strategy.or(lower.strategy),
+        base_delay_seconds: upper.base_delay_seconds.or(lower.base_delay_seconds),
+        max_delay_seconds: upper.max_delay_seconds.or(lower.max_delay_seconds),
+        jitter: upper.jitter.or(lower.jitter),
+        not_found_grace_seconds: upper.not_found_grace_seconds.or(lower.not_found_grace_seconds),
+    }
+}
+
+fn webhook(upper: WebhookFields, lower: WebhookFields) -> WebhookFields {
+    WebhookFields {
+        url: upper.url.or(lower.url),
+        headers: both(upper.headers, lower.headers, headers),
+        secret: upper.secret.or(lower.secret),
+        retry_schedule: upper.retry_schedule.or(lower.retry_schedule),
+    }
+}
+
+impl JobRequest {
+    pub fn over(self, lower: JobRequest) -> JobRequest {
+        JobRequest {
+            preset: self.preset.or(lower.preset),
+            base_url: self.base_url.or(lower.base_url),
+            headers: both(self.headers, lower.headers, headers),
+            vars: both(self.vars, lower.vars, values),
+            credential: self.credential.or(lower.credential),
+            trusted_origins: self.trusted_origins.or(lower.trusted_origins),
+            submit: both(self.submit, lower.submit, request),
+            remote_id: self.remote_id.or(lower.remote_id),
+            poll: both(self.poll, lower.poll, request),
+            status: both(self.status, lower.status, status),
+            rules: both(self.rules, lower.rules, |upper, lower| [upper, lower].concat()),
+            strategy: both(self.strategy, lower.strategy, strategy),
+            retry: both(self.retry, lower.retry, retry),
+            fetch: self.fetch.or(lower.fetch),
+            cancel: both(self.cancel, lower.cancel, request),
+            cancel_on_timeout: self.cancel_on_timeout.or(lower.cancel_on_timeout),
+            webhook: both(self.webhook, lower.webhook, webhook),
+            upstream: self.upstream.or(lower.upstream),
+            labels: both(self.labels, lower.labels, strings),
+            metadata: both(self.metadata, lower.metadata, json),
+            idempotency_key: self.idempotency_key.or(lower.idempotency_key),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Ready-made jobs for known vendors, from the data files in `presets/`.
+
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::wire::{FetchFields, JobRequest, RequestFields, Strings};
+use crate::domain::expression::{Expression, Name, Template};
+use crate::domain::input::Invalid;
+use crate::domain::text::nearest;
+
+/// A job for one vendor, which a caller's fields are laid over.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Preset {
+    pub name: String,
+    pub description: String,
+    pub vars: Vec<PresetVar>,
+    pub job: JobRequest,
+}
+
+/// A value that the preset reads from the job's `vars`.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PresetVar {
+    pub name: String,
+    pub description: String,
+    pub required: bool,
+}
+
+pub static PRESETS: LazyLock<Vec<Preset>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!(concat!(env!("OUT_DIR"), "/presets.json"))).expect("preset files are tested")
+});
+
+pub fn find_preset(name: &str) -> Option<&'static Preset> {
+    PRESETS.iter().find(|preset| preset.name.eq_ignore_ascii_case(name.trim()))
+}
+
+/// The caller's job laid over the preset that it names, if any.
+pub fn apply(caller: JobRequest) -> Result<JobRequest, Invalid> {
+    let Some(name) = &caller.preset else { return Ok(caller) };
+    let preset = find_preset(name).ok_or_else(|| {
+        let guess = nearest(name, PRESETS.iter().map(|preset| preset.name.as_str())).unwrap_or_default();
+        Invalid::new("preset", format!("is not known; did you mean `{guess}`? GET /v1/presets lists them"))
+    })?;
+    let mut base = preset.job.clone();
+    let given = [&caller.vars, &preset.job.vars];
+    let has_var =
+        |name: &str| given.iter().any(|vars| matches!(vars.as_ref().and_then(|v| v.get(name)), Some(Some(_))));
+    let is_covered = |name: &str| has_var(name) || (name == "token" && caller.credential.is_some());
+    if let Some(var) = preset.vars.iter().find(|var| var.required && !is_covered(&var.name)) {
+        let message = format!("is required by the preset `{}`: {}", preset.name, var.description);
+        return Err(Invalid::new(format!("vars.{}", var.name), message));
+    }
+    if caller.submit.is_none() {
+        (base.submit, base.remote_id) = (None, None);
+        if caller.remote_id.is_none() {
+            drop_what_needs_remote_id(&mut base);
+        }
+    }
+    let requests = [&mut base.submit, &mut base.poll, &mut base.cancel].into_iter().flatten();
+    let requests = requests.chain(base.fetch.iter_mut().flatten().map(|entry| &mut entry.request));
+    for headers in requests.map(|request| &mut request.headers).chain([&mut base.headers]).flatten() {
+        drop_headers_without_their_vars(headers, has_var);
+    }
+    Ok(caller.over(base))
+}
+
+fn drop_headers_without_their_vars(headers: &mut Strings, has_var: impl Fn(&str) -> bool) {
+    headers.retain(|_, value| {
+        let template = value.as_deref().and_then(|value| Template::compile(value).ok());
+        template.is_none_or(|template| template.var_names().iter().all(|name| has_var(name)))
+    });
+}
+
+fn drop_what_needs_remote_id(base: &mut JobRequest) {
+    let in_text = |text: &str| Template::compile(text).is_ok_and(|template| template.reads(Name::RemoteId));
+    let in_request = |request: &RequestFields| {
+        let values = [&request.query, &request.form].into_iter().flatten().flat_map(|map| map.values().flatten());
+        let texts = [&request.url, &request.text].into_iter().flatten().map(String::as_str);
+        // In JSON text an expression's quotes are escaped, so it is searched rather than compiled.
+        texts.into_iter().any(in_text) || values.chain(&request.json).any(|json| json.text().contains("remote_id"))
+    };
+    let in_entry = |entry: &FetchFields| {
+        let for_each = entry.for_each.as_deref().and_then(|source| Expression::compile(source).ok());
+        in_request(&entry.request) || for_each.is_some_and(|expression| expression.reads(Name::RemoteId))
+    };
+    base.cancel.take_if(|cancel| in_request(cancel));
+    if let Some(fetch) = &mut base.fetch {
+        fetch.retain(|entry| !in_entry(entry));
+    }
+    if let Some(poll) = base.poll.as_mut().filter(|poll| poll.url.as_deref().is_some_and(in_text)) {
+        poll.url = None;
+    }
+}

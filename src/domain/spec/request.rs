@@ -1,0 +1,168 @@
+//! One request of a job: checked at registration, rendered each time it is sent.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use url::{Origin, Url};
+
+use super::body::{Body, Pairs};
+use super::formula::{Compiler, Formula, Moment};
+use super::headers::{entries, header_value};
+use super::link;
+use super::wire::{RequestFields, Strings};
+use crate::domain::expression::{Name, Scope, Template};
+use crate::domain::input::{Invalid, require};
+use crate::domain::keywords::{Failure, Phase};
+
+const METHODS: [Method; 7] =
+    [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::HEAD, Method::OPTIONS];
+
+/// A request that is ready to go out.
+pub struct Outgoing {
+    pub phase: Phase,
+    pub method: Method,
+    /// Without user or password, and with the job's `query` only if its origin is trusted.
+    pub url: Url,
+    /// For the origin of `url` alone.
+    pub basic: Option<HeaderValue>,
+    /// These and the body are for `trusted` origins alone.
+    pub headers: HeaderMap,
+    pub body: Option<Bytes>,
+    pub trusted: Arc<[Origin]>,
+    pub timeout: f64,
+}
+
+pub struct Headers(Vec<(HeaderName, Formula<Template>)>);
+
+impl Headers {
+    pub fn compile(headers: &Option<Strings>, field: &str, compiler: &mut Compiler) -> Result<Headers, Invalid> {
+        let compile = |(name, value, field): (HeaderName, &str, String)| {
+            let template = compiler.template(value, field.clone(), Moment::Request)?;
+            header_value(template.inner.literal_prefix()).map_err(|why| Invalid::new(field, why))?;
+            Ok((name, template))
+        };
+        entries(headers, field)?.into_iter().map(compile).collect::<Result<_, _>>().map(Headers)
+    }
+
+    /// Adds the headers that `into` does not have yet.
+    pub fn fill(&self, into: &mut HeaderMap, scope: &Scope) -> Result<(), Failure> {
+        for (name, template) in &self.0 {
+            if !into.contains_key(name) {
+                into.insert(name, header_value(&template.text(scope)?).map_err(|why| template.failure(why))?);
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Address {
+    Fixed(Url),
+    Template(Formula<Template>),
+}
+
+pub struct RequestSpec {
+    pub field: String,
+    pub method: Method,
+    /// Absent only from a poll whose URL the submit reply gives.
+    address: Option<Address>,
+    /// The URL as far as it is written out, if that takes in its origin.
+    pub written: Option<Url>,
+    pub query: Pairs,
+    pub headers: Headers,
+    body: Option<Body>,
+    pub timeout: f64,
+    pub idempotent: bool,
+}
+
+impl RequestSpec {
+    pub fn compile(
+        fields: &RequestFields,
+        field: String,
+        phase: Phase,
+        base_url: Option<&Url>,
+        compiler: &mut Compiler,
+    ) -> Result<RequestSpec, Invalid> {
+        let check = |holds, name, message| require(holds, name, message).map_err(|invalid| invalid.within(&field));
+        let method = match fields.method.as_deref().map(str::trim) {
+            None if matches!(phase, Phase::Submit | Phase::Cancel) => Some(Method::POST),
+            None => Some(Method::GET),
+            Some(given) => METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(given)),
+        };
+        let timeout = fields.timeout.unwrap_or(30.0);
+        check(method.is_some(), "method", "must be one of GET, POST, PUT, PATCH, DELETE, HEAD, OPTIONS")?;
+        check(timeout > 0.0 && timeout <= 600.0, "timeout", "must be above 0 and at most 600 (seconds)")?;
+        check(phase == Phase::Submit || fields.idempotent != Some(true), "idempotent", "belongs in submit only")?;
+        check(phase == Phase::Poll || fields.url.is_some(), "url", "is required")?;
+        let (address, written) = match &fields.url {
+            Some(url) => compile_address(url.trim(), format!("{field}.url"), base_url, compiler)?,
+            None => (None, None),
+        };
+        let query = fields.query.as_ref().map(|query| Pairs::compile(query, &format!("{field}.query"), compiler));
+        Ok(RequestSpec {
+            method: method.unwrap_or_default(),
+            address,
+            written,
+            query: query.transpose()?.unwrap_or_default(),
+            headers: Headers::compile(&fields.headers, &format!("{field}.headers"), compiler)?,
+            body: Body::compile(fields, &field, phase == Phase::Submit, compiler)?,
+            timeout,
+            idempotent: fields.idempotent == Some(true),
+            field,
+        })
+    }
+
+    pub fn has_url(&self) -> bool {
+        self.address.is_some()
+    }
+
+    pub fn url_reads(&self, name: Name) -> bool {
+        matches!(&self.address, Some(Address::Template(template)) if template.inner.reads(name))
+    }
+
+    /// `page` is the URL of the step before, against which a relative link resolves; with none, it is `base_url`.
+    pub fn url(&self, scope: &Scope, base_url: Option<&Url>, page: Option<&Url>) -> Option<Result<Url, Failure>> {
+        Some(match self.address.as_ref()? {
+            Address::Fixed(url) => Ok(url.clone()),
+            Address::Template(template) => template.url(scope).and_then(|text| {
+                let url = match template.inner.is_link() {
+                    true if page.is_some() => link::follow(page, &text),
+                    true => link::follow(link::append(base_url, "/").ok().as_ref(), &text),
+                    false => link::append(base_url, &text),
+                };
+                url.map_err(|why| template.failure(format!("the rendered value {why}")))
+            }),
+        })
+    }
+
+    pub fn body(&self, scope: &Scope, headers: &mut HeaderMap) -> Result<Option<Bytes>, Failure> {
+        let Some(body) = &self.body else { return Ok(None) };
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(body.content_type));
+        body.render(scope).map(Some)
+    }
+}
+
+fn compile_address(
+    text: &str,
+    field: String,
+    base_url: Option<&Url>,
+    compiler: &mut Compiler,
+) -> Result<(Option<Address>, Option<Url>), Invalid> {
+    if !text.contains("{{") {
+        let url = link::append(base_url, text).map_err(|why| Invalid::new(&field, why))?;
+        return Ok((Some(Address::Fixed(url.clone())), Some(url)));
+    }
+    let template = compiler.template(text, field.clone(), Moment::Request)?;
+    let prefix = template.inner.literal_prefix();
+    let written = if template.inner.is_link() {
+        compiler.reads_stored_replies = true;
+        None
+    } else if let Some((scheme, _)) = prefix.split_once("://").filter(|_| link::has_scheme(prefix)) {
+        link::absolute(&format!("{scheme}://host")).map_err(|why| Invalid::new(&field, why))?;
+        link::written_root(prefix)
+    } else {
+        Some(link::append(base_url, "").map_err(|why| Invalid::new(&field, why))?)
+    };
+    Ok((Some(Address::Template(template)), written))
+}

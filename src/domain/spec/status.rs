@@ -1,0 +1,116 @@
+//! Status words and rules: a job's own account of what replies mean.
+
+use super::formula::{Compiler, Formula, Moment};
+use super::strategy::check_codes;
+use super::wire::{RuleFields, StatusFields};
+use crate::domain::expression::{Expression, Name, Scope, Template};
+use crate::domain::input::{Invalid, require, scalar_text};
+use crate::domain::keywords::{Failure, Outcome, RulePhase, Verdict};
+use crate::domain::reply::Reply;
+use crate::domain::text::clean;
+
+const MAX_WORDS: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Meaning {
+    Pending,
+    Ended(Outcome),
+    /// In no list, although the job lists its pending words.
+    Unknown,
+}
+
+pub struct StatusSpec {
+    pub from: Option<Formula<Expression>>,
+    /// In lower case.
+    listed: Vec<(String, Meaning)>,
+}
+
+impl StatusSpec {
+    pub fn compile(fields: &StatusFields, compiler: &mut Compiler) -> Result<StatusSpec, Invalid> {
+        let mut listed: Vec<(String, Meaning)> = Vec::new();
+        for (name, words, meaning) in [
+            ("succeeded", &fields.succeeded, Meaning::Ended(Outcome::Succeeded)),
+            ("failed", &fields.failed, Meaning::Ended(Outcome::Failed)),
+            ("canceled", &fields.canceled, Meaning::Ended(Outcome::Canceled)),
+            ("pending", &fields.pending, Meaning::Pending),
+        ] {
+            for (index, word) in words.iter().flatten().enumerate() {
+                let field = format!("status.{name}[{index}]");
+                let word = scalar_text(word).map(|word| word.trim().to_lowercase()).unwrap_or_default();
+                require(index < MAX_WORDS, &field, "a list may hold at most 200 words")?;
+                require(!word.is_empty(), &field, "must be a word")?;
+                let clashes = listed.iter().any(|(other, meant)| *other == word && *meant != meaning);
+                require(!clashes, &field, "is in another list of status words too; keep it in one")?;
+                listed.push((word, meaning));
+            }
+        }
+        Ok(StatusSpec { from: compiler.optional(&fields.from, || "status.from".into(), Moment::Reply)?, listed })
+    }
+
+    pub fn meaning(&self, word: &str) -> Meaning {
+        let word = word.to_lowercase();
+        if let Some((_, meaning)) = self.listed.iter().find(|(listed, _)| *listed == word) {
+            return *meaning;
+        }
+        let lists = |meaning| self.listed.iter().any(|(_, meant)| *meant == meaning);
+        match word.as_str() {
+            "succeeded" | "success" | "successful" | "completed" | "complete" | "done" | "finished"
+                if !lists(Meaning::Ended(Outcome::Succeeded)) =>
+            {
+                Meaning::Ended(Outcome::Succeeded)
+            }
+            "failed" | "failure" | "error" | "errored" | "faulted" | "expired" | "timeout" | "timed_out"
+            | "timed-out" => Meaning::Ended(Outcome::Failed),
+            "canceled" | "cancelled" | "aborted" | "dismissed" => Meaning::Ended(Outcome::Canceled),
+            _ if lists(Meaning::Pending) => Meaning::Unknown,
+            _ => Meaning::Pending,
+        }
+    }
+}
+
+pub struct Rule {
+    codes: Vec<u16>,
+    phases: Vec<RulePhase>,
+    when: Option<Formula<Expression>>,
+    pub then: Verdict,
+    message: Option<Formula<Template>>,
+}
+
+impl Rule {
+    pub fn compile(fields: &RuleFields, index: usize, compiler: &mut Compiler) -> Result<Rule, Invalid> {
+        let field = |name| format!("rules[{index}].{name}");
+        let codes = fields.codes.clone().unwrap_or_default();
+        check_codes(&codes, &field("codes"))?;
+        let message = fields.message.as_deref().map(|text| compiler.template(text, field("message"), Moment::Reply));
+        Ok(Rule {
+            codes,
+            phases: fields.phases.clone().filter(|phases| !phases.is_empty()).unwrap_or(vec![RulePhase::Poll]),
+            message: message.transpose()?,
+            when: compiler.optional(&fields.when, || field("when"), Moment::Reply)?,
+            then: fields.then,
+        })
+    }
+
+    pub fn concerns(&self, phase: RulePhase, code: u16) -> bool {
+        let code_fits = if self.codes.is_empty() { (200..300).contains(&code) } else { self.codes.contains(&code) };
+        code_fits && self.phases.contains(&phase)
+    }
+
+    pub fn holds(&self, reply: &Reply, scope: &Scope) -> Result<bool, Failure> {
+        match &self.when {
+            None => Ok(true),
+            Some(when) if when.inner.reads(Name::Body) && reply.json().is_none() => Ok(false),
+            Some(when) => Ok(when.eval(scope)?.is_true()),
+        }
+    }
+
+    pub fn message(&self, scope: &Scope) -> Option<String> {
+        let text = self.message.as_ref()?.text(scope).ok()?;
+        Some(clean(text.trim())).filter(|text| !text.is_empty())
+    }
+
+    pub fn reads(&self, name: Name) -> bool {
+        self.when.as_ref().is_some_and(|when| when.inner.reads(name))
+            || self.message.as_ref().is_some_and(|message| message.inner.reads(name))
+    }
+}

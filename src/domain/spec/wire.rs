@@ -1,0 +1,224 @@
+//! A job as callers write it. Every field is optional here, because a preset may supply it.
+//!
+//! Defaults are stated in the descriptions, never in the schema: a generated client would send them over a preset's.
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
+
+use crate::domain::input::objects;
+use crate::domain::json::Json;
+use crate::domain::keywords::{Backoff, RulePhase, Verdict};
+
+/// A null value means that the entry is absent.
+pub type Strings = IndexMap<String, Option<String>>;
+pub type Values = IndexMap<String, Option<Json>>;
+
+/// A job to register. The least is `{"poll": {"url": "https://api.example.com/jobs/42"}}`.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(examples(json!({
+    "poll": {"url": "https://api.example.com/jobs/42"},
+    "webhook": {"url": "https://me.example/hooks/polld"}
+})))]
+pub struct JobRequest {
+    /// A name from `GET /v1/presets`. The other fields are laid over that job.
+    pub preset: Option<String>,
+    /// What a request's `url` is appended to when it has no scheme.
+    pub base_url: Option<String>,
+    /// Sent with every request to a trusted origin. Values are templates.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub headers: Option<Strings>,
+    /// Values for expressions, as `vars.NAME`. Never shown again.
+    #[schema(value_type = Option<HashMap<String, Value>>)]
+    pub vars: Option<Values>,
+    /// The name of a stored credential.
+    pub credential: Option<String>,
+    /// More origins (`https://host[:port]`) that may receive the job's headers, query and bodies.
+    pub trusted_origins: Option<Vec<String>>,
+    pub submit: Option<RequestFields>,
+    /// The upstream's own id for the job: a literal, or a template rendered after the submit.
+    #[schema(value_type = Option<String>)]
+    pub remote_id: Option<Json>,
+    pub poll: Option<RequestFields>,
+    pub status: Option<StatusFields>,
+    /// Judged before anything else, in order; the first match wins. At most 32.
+    pub rules: Option<Vec<RuleFields>>,
+    pub strategy: Option<StrategyFields>,
+    pub retry: Option<RetryFields>,
+    /// What to download after the terminal reply.
+    pub fetch: Option<Vec<FetchFields>>,
+    pub cancel: Option<RequestFields>,
+    /// Send `cancel` when the job times out. Default false.
+    pub cancel_on_timeout: Option<bool>,
+    pub webhook: Option<WebhookFields>,
+    /// Jobs with one upstream name share its pauses and limits. Default: the `host:port` of the first URL.
+    pub upstream: Option<String>,
+    /// For finding jobs again. At most 32.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub labels: Option<Strings>,
+    /// Any JSON up to 16 KiB, given back with the job.
+    #[schema(value_type = Option<Value>)]
+    pub metadata: Option<Json>,
+    /// The same job under the same key is registered once. The `Idempotency-Key` header does the same.
+    pub idempotency_key: Option<String>,
+}
+
+/// One HTTP request: `submit` starts the upstream job, `poll` asks how it is, `cancel` stops it.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = HttpRequestSpec)]
+pub struct RequestFields {
+    /// A template. Without a scheme it is appended to `base_url`; if it starts with `{{` it is a link.
+    pub url: Option<String>,
+    /// Default POST for `submit` and `cancel`, else GET.
+    pub method: Option<String>,
+    /// Values are templates; numbers, booleans and lists of these are taken too.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub query: Option<Values>,
+    /// Laid over the job's headers. Values are templates.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub headers: Option<Strings>,
+    /// A JSON body. Its strings are templates, except in `submit`.
+    #[schema(value_type = Option<Value>)]
+    pub json: Option<Json>,
+    /// A form body. Its values are templates, except in `submit`.
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub form: Option<Values>,
+    /// A text body. A template, except in `submit`.
+    pub text: Option<String>,
+    /// Seconds, at most 600. Default 30. For a fetch it bounds silence, not the download.
+    pub timeout: Option<f64>,
+    /// In `submit` only: it is safe to send again, under one `Idempotency-Key`. Default false.
+    pub idempotent: Option<bool>,
+}
+
+/// Where a reply's status word is, and what the words mean. Words are compared whole and without case.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = StatusSpec)]
+pub struct StatusFields {
+    /// An expression, such as `body.job.state`. Default: polld looks in the usual places.
+    pub from: Option<String>,
+    /// Replaces the default: succeeded, success, successful, completed, complete, done, finished.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub succeeded: Option<Vec<Json>>,
+    /// Extends the default: failed, failure, error, errored, faulted, expired, timeout, timed_out, timed-out.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub failed: Option<Vec<Json>>,
+    /// Extends the default: canceled, cancelled, aborted, dismissed.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub canceled: Option<Vec<Json>>,
+    /// If given, a word in no list fails the job with `unknown_status`. Default: any other word is pending.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub pending: Option<Vec<Json>>,
+}
+
+/// Says what a kind of reply means.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = Rule)]
+pub struct RuleFields {
+    /// HTTP codes. Default: any 2xx.
+    pub codes: Option<Vec<u16>>,
+    /// An expression. Default: always.
+    pub when: Option<String>,
+    pub then: Verdict,
+    /// A template, for the history and the job's error.
+    pub message: Option<String>,
+    /// Default: `poll`.
+    pub phases: Option<Vec<RulePhase>>,
+}
+
+/// Paces the polls while the job is pending. Times are seconds.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = StrategySpec)]
+pub struct StrategyFields {
+    /// The first sleep, at least 0.1. Default 1.
+    pub initial_interval: Option<f64>,
+    /// The cap on a sleep before jitter, at least 0.1. Default 30.
+    pub max_interval: Option<f64>,
+    /// Each sleep is this many times the last, at least 1. Default 2.
+    pub multiplier: Option<f64>,
+    /// Multiply each sleep by uniform(0.5, 1.5). Default true.
+    pub jitter: Option<bool>,
+    /// The job times out when its next poll would be later than this; at least 1, or null for never.
+    /// Default 600, or never with a `function`.
+    #[serde(default, deserialize_with = "given")]
+    #[schema(value_type = Option<f64>)]
+    pub max_wait: Option<Option<f64>>,
+    /// The job times out after this many pending replies, at least 1. Default: no limit.
+    pub max_attempts: Option<u64>,
+    /// The wait before the first poll. Default 0.
+    pub initial_delay: Option<f64>,
+    /// Shorten the last sleep so that one poll is made at `max_wait`. Default false.
+    pub final_poll: Option<bool>,
+    /// An expression that gives each sleep, or calls `give_up("why")`.
+    pub function: Option<String>,
+}
+
+/// Tells an explicit null from an absent field.
+fn given<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Option<f64>>, D::Error> {
+    Option::deserialize(deserializer).map(Some)
+}
+
+/// Paces requests after transient failures. Times are seconds.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = RetrySpec)]
+pub struct RetryFields {
+    /// Default: 408, 429 and every 5xx but 501.
+    pub retry_on_status: Option<Vec<u16>>,
+    /// Retries in a row. Default: 5 until the job has had a good reply, then only time limits them.
+    pub max_retries: Option<u64>,
+    pub strategy: Option<Backoff>,
+    /// At least 0.1. Default 2, growing exponentially unless `strategy` says otherwise.
+    pub base_delay_seconds: Option<f64>,
+    /// At least 0.1. Default 60.
+    pub max_delay_seconds: Option<f64>,
+    /// Default true.
+    pub jitter: Option<bool>,
+    /// For how long a poll's 404 is transient. Default 10 after a submit, else 0.
+    pub not_found_grace_seconds: Option<f64>,
+}
+
+/// Something to download once the upstream has finished. Each reply becomes a part.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = FetchSpec)]
+pub struct FetchFields {
+    pub name: String,
+    pub request: RequestFields,
+    /// An expression. Default `outcome == "succeeded"`.
+    pub when: Option<String>,
+    /// An expression that gives a list: one fetch for each `item`.
+    pub for_each: Option<String>,
+    /// An expression read from each page: the next page's `cursor`.
+    pub next: Option<String>,
+}
+
+/// Where polld POSTs the job when it ends, signed as Standard Webhooks says.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = WebhookSpec)]
+pub struct WebhookFields {
+    pub url: Option<String>,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub headers: Option<Strings>,
+    /// `whsec_` and the base64 of 24 to 64 bytes. Default: the tenant's, from `GET /v1/webhook-secret`.
+    pub secret: Option<String>,
+    /// Seconds between tries: at most 20 of them, each from 0.1 to 86400.
+    /// Default 5 s, 5 min, 30 min, 2 h, 5 h, 10 h, 14 h, 20 h, 24 h, each ±10%.
+    pub retry_schedule: Option<Vec<f64>>,
+}
+
+objects!(JobRequest, RequestFields, StatusFields, RuleFields, StrategyFields, RetryFields, FetchFields, WebhookFields);

@@ -1,0 +1,216 @@
+//! A job as callers see it, in replies and in webhooks.
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::history::Step;
+use super::id::JobId;
+use super::job::progress::{Part, Progress};
+use super::json::Json;
+use super::keywords::{Failure, Outcome, Phase, State, Verdict};
+use super::spec::{Shown, Strategy};
+use super::text::clean;
+use super::time::Time;
+
+/// A larger reply is to be had from the result route only.
+pub const MAX_INLINE_BYTES: u64 = 64 * 1024;
+pub const PARTS_IN_WEBHOOK: i64 = 100;
+
+/// A moment, written as RFC 3339.
+#[derive(Clone, Copy)]
+pub struct Stamp(pub Time);
+
+impl Serialize for Stamp {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}
+
+/// A job. Fields without a value are left out, and new fields may appear.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = Job)]
+pub struct JobView {
+    #[schema(example = "019b53c1-7d2a-7c41-9e0b-5f3a8d21c6e4")]
+    pub id: String,
+    pub state: State,
+    pub outcome: Option<Outcome>,
+    pub error: Option<Failure>,
+    /// The upstream's own id for the job.
+    pub remote_id: Option<String>,
+    /// The latest status word.
+    #[schema(example = "running")]
+    pub last_status: Option<String>,
+    /// This run's polls that were judged pending or terminal.
+    pub attempts: u32,
+    /// Seconds from the start of polling until now, or until the job ended.
+    pub elapsed: f64,
+    /// 1, plus 1 for each resume.
+    pub run: u32,
+    pub response: Option<ResponseView>,
+    /// Left out of lists. A webhook has the first 100.
+    pub parts: Option<Vec<PartView>>,
+    pub part_count: Option<u32>,
+    pub strategy: Strategy,
+    #[schema(example = "api.example.com")]
+    pub upstream: String,
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub labels: Option<IndexMap<String, String>>,
+    #[schema(value_type = Option<Value>)]
+    pub metadata: Option<Json>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Stamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_poll_at: Option<Stamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub finished_at: Option<Stamp>,
+}
+
+/// The latest poll reply, or else the submit's.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = UpstreamResponse)]
+pub struct ResponseView {
+    pub code: u16,
+    pub content_type: Option<String>,
+    /// In bytes, after decompression.
+    pub size: u64,
+    /// The body, if it is JSON of at most 64 KiB. Left out of lists.
+    #[schema(value_type = Option<Value>)]
+    pub json: Option<Json>,
+    /// The body, if it is anything else of at most 64 KiB. Left out of lists.
+    pub text: Option<String>,
+}
+
+/// One fetched page.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = Part)]
+pub struct PartView {
+    pub index: u32,
+    /// That of its `fetch` entry.
+    pub name: String,
+    /// Its item of `for_each`, if that is at most 4 KiB.
+    #[schema(value_type = Option<Value>)]
+    pub item: Option<Json>,
+    pub page: u32,
+    pub code: u16,
+    pub content_type: Option<String>,
+    pub size: u64,
+    /// Where polld serves its bytes.
+    pub url: String,
+}
+
+impl JobView {
+    /// As in a list: without the response's body or the parts.
+    pub fn new(id: JobId, shown: Shown, progress: &Progress, now: Time) -> JobView {
+        let is_waiting = matches!(progress.state, State::Submitting | State::Polling);
+        JobView {
+            id: id.to_string(),
+            state: progress.state,
+            outcome: progress.outcome,
+            error: progress.error.clone().filter(|_| progress.state.has_ended()),
+            remote_id: progress.remote_id.as_deref().map(clean),
+            last_status: progress.last_status.clone(),
+            attempts: progress.attempts,
+            elapsed: (progress.elapsed(now) * 1e3).round() / 1e3,
+            run: progress.run,
+            response: progress.response.as_ref().map(|response| ResponseView {
+                code: response.code,
+                content_type: response.content_type.clone(),
+                size: response.size,
+                json: None,
+                text: None,
+            }),
+            parts: None,
+            part_count: Some(progress.part_count).filter(|&count| count > 0),
+            strategy: shown.strategy,
+            upstream: shown.upstream,
+            labels: shown.labels,
+            metadata: shown.metadata,
+            created_at: Stamp(id.created_at()),
+            next_poll_at: progress.due.filter(|_| is_waiting).map(Stamp),
+            finished_at: progress.finished_at.map(Stamp),
+        }
+    }
+
+    pub fn inlines_body(&self) -> bool {
+        self.response.as_ref().is_some_and(|response| response.size <= MAX_INLINE_BYTES)
+    }
+
+    pub fn set_body(&mut self, body: Bytes) {
+        let Some(response) = &mut self.response else { return };
+        response.json = Json::parse(body.clone());
+        if response.json.is_none() {
+            response.text = Some(String::from_utf8_lossy(&body).trim_start_matches('\u{feff}').to_owned());
+        }
+    }
+
+    /// `base` is what the links start with.
+    pub fn set_parts(&mut self, parts: Vec<Part>, base: &str) {
+        let view = |(index, part): (u32, Part)| PartView {
+            index,
+            name: part.name,
+            item: part.item,
+            page: part.page,
+            code: part.code,
+            content_type: part.content_type,
+            size: part.size,
+            url: format!("{base}/v1/jobs/{}/parts/{index}", self.id),
+        };
+        self.parts = Some((0..).zip(parts).map(view).collect());
+    }
+}
+
+/// What polld POSTs to `webhook.url` when a job ends.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct WebhookEvent {
+    /// `job.succeeded`, `job.failed`, `job.canceled` or `job.timed_out`.
+    #[serde(rename = "type")]
+    #[schema(example = "job.succeeded")]
+    pub kind: String,
+    /// When the job ended.
+    #[schema(value_type = String, format = DateTime)]
+    pub timestamp: Stamp,
+    pub data: JobView,
+}
+
+pub fn event_type(ending: State) -> String {
+    format!("job.{ending}")
+}
+
+/// One request, and what polld made of it.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[schema(as = Step)]
+pub struct StepView {
+    /// When it was sent. Not in a preview.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub at: Option<Stamp>,
+    /// In a preview: seconds from registration.
+    pub time: Option<f64>,
+    /// `submit`, `poll`, `fetch` or `cancel`.
+    #[schema(value_type = String)]
+    pub phase: Phase,
+    /// Without user, password or query values.
+    pub url: String,
+    /// Left out if nothing answered.
+    pub code: Option<u16>,
+    pub status: Option<String>,
+    /// `pending`, `succeeded`, `failed`, `canceled`, `retry` or `throttled`.
+    #[schema(value_type = String)]
+    pub verdict: Verdict,
+    /// The wait that was chosen, in seconds.
+    pub delay: Option<f64>,
+    /// What decided the verdict and the delay.
+    pub reason: String,
+}
+
+impl From<Step> for StepView {
+    fn from(step: Step) -> StepView {
+        let Step { at, phase, url, code, status, verdict, delay, reason } = step;
+        StepView { at: Some(Stamp(at)), time: None, phase, url, code, status, verdict, delay, reason }
+    }
+}
