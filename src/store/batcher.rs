@@ -1,0 +1,88 @@
+//! Group commit: whatever has gathered while one transaction ran goes into the next.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::{Result, Store, StoreError};
+
+const MAX_BATCH_ITEMS: usize = 512;
+const MAX_BATCH_BYTES: usize = 4 << 20;
+
+/// A write that can share a transaction with others of its kind.
+pub trait Batched: Sized + Send + Sync + 'static {
+    type Output: Send;
+
+    fn bytes(&self) -> usize;
+
+    /// Gives one output for each item, in order.
+    fn write(store: &Store, batch: &mut [Self]) -> impl Future<Output = Result<Vec<Self::Output>>> + Send;
+}
+
+type Reply<T> = oneshot::Sender<(T, Result<<T as Batched>::Output>)>;
+
+/// Each caller waits for its own write, so the queue is no longer than the callers are many.
+pub struct Batcher<T: Batched>(mpsc::UnboundedSender<(T, Reply<T>)>);
+
+impl<T: Batched> Batcher<T> {
+    pub fn start(store: Arc<Store>) -> Batcher<T> {
+        let (sender, mut queue) = mpsc::unbounded_channel::<(T, Reply<T>)>();
+        tokio::spawn(async move {
+            while let Some((first, reply)) = queue.recv().await {
+                let mut bytes = first.bytes();
+                let (mut batch, mut replies) = (vec![first], vec![reply]);
+                while batch.len() < MAX_BATCH_ITEMS
+                    && bytes < MAX_BATCH_BYTES
+                    && let Ok((item, reply)) = queue.try_recv()
+                {
+                    bytes += item.bytes();
+                    batch.push(item);
+                    replies.push(reply);
+                }
+                let results = write_all(&store, &mut batch).await;
+                for (reply, answer) in replies.into_iter().zip(batch.into_iter().zip(results)) {
+                    reply.send(answer).ok();
+                }
+            }
+        });
+        Batcher(sender)
+    }
+
+    /// Gives the item back with the result, once that is durable.
+    pub async fn write(&self, item: T) -> (T, Result<T::Output>) {
+        let (reply, answer) = oneshot::channel();
+        self.0.send((item, reply)).ok();
+        match answer.await {
+            Ok(answer) => answer,
+            // The runtime is shutting down, and takes this task with it.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// Waits out an outage of the database.
+    pub async fn write_patiently(&self, mut item: T) -> (T, Result<T::Output>) {
+        loop {
+            match self.write(item).await {
+                (unwritten, Err(StoreError::Unavailable(_))) => item = unwritten,
+                answer => return answer,
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+}
+
+async fn write_all<T: Batched>(store: &Store, batch: &mut [T]) -> Vec<Result<T::Output>> {
+    match T::write(store, batch).await {
+        Ok(outputs) => outputs.into_iter().map(Ok).collect(),
+        Err(error) if error.is_passing() || batch.len() == 1 => batch.iter().map(|_| Err(error.clone())).collect(),
+        // One bad item must not harm the others.
+        Err(_) => {
+            let mut results = Vec::new();
+            for item in batch.chunks_mut(1) {
+                results.push(T::write(store, item).await.map(|mut outputs| outputs.remove(0)));
+            }
+            results
+        }
+    }
+}

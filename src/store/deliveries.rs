@@ -1,0 +1,211 @@
+//! The webhook outbox. A delivery is written in the transaction that ends its job.
+
+use bytes::Bytes;
+
+use super::claims::{Claimable, Queue};
+use super::sql::{Row, Rows, Tx, params};
+use super::{Batched, Claim, Notice, Result, Store, StoreError, VERSION, from_json, parts, read, to_json};
+use crate::domain::delivery::{Delivery, Receiver};
+use crate::domain::id::JobId;
+use crate::domain::job::Job;
+use crate::domain::job::progress::Slot;
+use crate::domain::keywords::DeliveryState;
+use crate::domain::text::authority;
+use crate::domain::time::Time;
+use crate::domain::upstream::Lane;
+use crate::domain::view::{JobView, PARTS_IN_WEBHOOK, Stamp, WebhookEvent, event_type};
+
+pub(super) struct NewDelivery {
+    key: i64,
+    lane: Lane,
+    record: String,
+    receiver: Vec<u8>,
+    ended_at: Time,
+    event: WebhookEvent,
+    /// The reply that the event still lacks, because it was not in memory.
+    missing_body: Option<Slot>,
+}
+
+/// A claimed delivery.
+pub struct StoredDelivery {
+    pub job_id: JobId,
+    record: String,
+    receiver: Vec<u8>,
+    pub body: Bytes,
+}
+
+impl Claimable for StoredDelivery {
+    const QUEUE: Queue = Queue::Webhooks;
+    const SELECT: &str =
+        "j.salt, q.record, q.receiver, q.body FROM deliveries q CROSS JOIN jobs j WHERE j.id = q.id AND";
+
+    fn from_row(row: &Row) -> Result<StoredDelivery> {
+        let job_id = JobId { key: row.get(0)?, salt: row.get(2)? };
+        Ok(StoredDelivery { job_id, record: row.get(3)?, receiver: row.get(4)?, body: row.get::<Vec<u8>>(5)?.into() })
+    }
+
+    fn bytes(&self) -> usize {
+        self.record.len() + self.receiver.len() + self.body.len()
+    }
+}
+
+/// What came of one try.
+pub struct DeliveryWrite {
+    pub key: i64,
+    pub lane: Lane,
+    pub claim: Claim,
+    pub state: DeliveryState,
+    pub due: Option<Time>,
+    /// `None` leaves the stored one, which could not be read.
+    pub delivery: Option<Delivery>,
+}
+
+pub struct DeliveryRecord {
+    pub delivery: Delivery,
+    pub state: DeliveryState,
+    pub due: Option<Time>,
+}
+
+impl Store {
+    pub(super) fn new_delivery(&self, tenant: &str, job: &Job) -> Option<NewDelivery> {
+        let (webhook, progress) = (job.spec.webhook.as_ref()?, &job.progress);
+        let ended_at = progress.finished_at?;
+        let mut data = JobView::new(job.id, job.spec.shown.clone(), progress, ended_at);
+        let mut missing_body = progress.response.as_ref().filter(|_| data.inlines_body()).map(|response| response.slot);
+        if let Some(reply) = missing_body.and_then(|slot| job.replies[slot as usize].as_ref()) {
+            data.set_body(reply.body.clone());
+            missing_body = None;
+        }
+        Some(NewDelivery {
+            key: job.id.key,
+            lane: Lane::new(tenant, &crate::domain::text::clean(authority(&webhook.receiver.url))),
+            record: to_json(&Delivery::new(job.id, progress.run, progress.state)),
+            receiver: self.sealer.seal(&webhook.fields),
+            ended_at,
+            event: WebhookEvent { kind: event_type(progress.state), timestamp: Stamp(ended_at), data },
+            missing_body,
+        })
+    }
+
+    pub(super) async fn insert_deliveries(
+        &self,
+        tx: &mut Tx<'_>,
+        owed: &[&NewDelivery],
+        notices: &mut Vec<Notice>,
+    ) -> Result<()> {
+        let mut bodies = Vec::new();
+        for NewDelivery { key, event, missing_body, .. } in owed {
+            if missing_body.is_none() && event.data.part_count.is_none() {
+                bodies.push(to_json(event));
+                continue;
+            }
+            let mut event = event.clone();
+            if let Some(slot) = missing_body {
+                event.data.set_body(read::reply_body(tx, *key, *slot).await?);
+            }
+            if event.data.part_count.is_some() {
+                event.data.set_parts(parts::describe(tx, *key, PARTS_IN_WEBHOOK).await?, &self.public_url);
+            }
+            bodies.push(to_json(&event));
+        }
+        let resumed = Rows::ids(owed.iter().filter(|new| new.event.data.run > 1).map(|new| new.key));
+        give_up_pending(tx, &resumed, notices).await?;
+        let archive = "INSERT INTO past_deliveries (job_id, created_at, state, record) \
+                       SELECT d.id, d.created_at, d.state, d.record FROM v CROSS JOIN deliveries d WHERE d.id = v.id";
+        tx.execute_batch(&resumed, archive).await?;
+        tx.execute_batch(&resumed, "DELETE FROM deliveries WHERE id IN (SELECT id FROM v)").await?;
+
+        let rows = owed.iter().zip(&bodies).map(|(new, body)| {
+            params![new.key, new.lane.tenant(), &*new.lane.0, new.ended_at, &new.record, &new.receiver, body.as_bytes()]
+        });
+        let rows = Rows::new("id, tenant, lane, ended_at, record, receiver, body", rows);
+        let insert = format!(
+            "INSERT INTO deliveries (id, version, tenant, lane, state, created_at, wake_at, due_at, record, receiver, body) \
+             SELECT id, {VERSION}, tenant, lane, 'pending', ended_at, ended_at, ended_at, record, receiver, body \
+             FROM v WHERE true ON CONFLICT DO NOTHING"
+        );
+        tx.execute_batch(&rows, &insert).await?;
+        notices.extend(owed.iter().map(|new| Notice::Due(Queue::Webhooks, new.lane.clone(), new.ended_at)));
+        Ok(())
+    }
+
+    pub fn unseal_delivery(&self, stored: &StoredDelivery) -> Result<(Delivery, Receiver)> {
+        let receiver = Receiver::new(&self.sealer.open(stored.receiver.clone())?);
+        Ok((from_json(&stored.record)?, receiver.map_err(|invalid| StoreError::Rejected(invalid.to_string()))?))
+    }
+
+    /// Oldest first.
+    pub async fn deliveries(&self, job: i64) -> Result<Vec<DeliveryRecord>> {
+        let sql = "SELECT record, state, due_at, created_at FROM deliveries WHERE id = $1 UNION ALL \
+                   SELECT record, state, NULL, created_at FROM past_deliveries WHERE job_id = $1 ORDER BY created_at";
+        let record = |row: &Row| {
+            let state = row.get::<&str>(1)?.parse().map_err(StoreError::Rejected)?;
+            Ok(DeliveryRecord { delivery: from_json(row.get(0)?)?, state, due: row.time(2)? })
+        };
+        self.db.query(sql, &params![job]).await?.iter().map(record).collect()
+    }
+
+    /// Sends each job's latest webhook again, on a fresh schedule. Gives how many had one.
+    pub async fn redeliver(&self, jobs: &[i64]) -> Result<usize> {
+        let mut tx = self.db.write().await?;
+        let locking = tx.locking("ORDER BY d.id FOR UPDATE OF d");
+        let sql = format!(
+            "SELECT d.id, d.lane, d.claim, d.record FROM v CROSS JOIN deliveries d WHERE d.id = v.id {locking}"
+        );
+        let (keys, now) = (Rows::ids(jobs.iter().copied()), self.clock.now());
+        let (mut records, mut notices) = (Vec::new(), Vec::new());
+        for row in tx.query_batch(&keys, &sql).await? {
+            let key: i64 = row.get(0)?;
+            records.push((key, to_json(&Delivery { failures: 0, ..from_json(row.get(3)?)? })));
+            notices.extend(row.get::<Option<i64>>(2)?.map(|claim| Notice::Revoked(Queue::Webhooks, key, Claim(claim))));
+            notices.push(Notice::Due(Queue::Webhooks, Lane(row.get::<&str>(1)?.into()), now));
+        }
+        let rows = Rows::new("id, due_at, record", records.iter().map(|(key, record)| params![*key, now, record]));
+        let restart = "UPDATE deliveries SET state = 'pending', wake_at = v.due_at, due_at = v.due_at, node = NULL, \
+                       claim = NULL, record = v.record FROM v WHERE deliveries.id = v.id";
+        tx.execute_batch(&rows, restart).await?;
+        tx.commit().await?;
+        self.announce(notices);
+        Ok(records.len())
+    }
+
+    /// How many webhooks are pending, and when the oldest of their jobs ended.
+    pub async fn webhook_backlog(&self) -> Result<(i64, Option<Time>)> {
+        let sql = "SELECT count(*), min(created_at) FROM deliveries WHERE state <> 'delivered' AND state = 'pending'";
+        self.db.query(sql, &[]).await?.pop().map_or(Ok((0, None)), |row| Ok((row.get(0)?, row.time(1)?)))
+    }
+}
+
+pub(super) async fn give_up_pending(tx: &mut Tx<'_>, jobs: &Rows<'_>, notices: &mut Vec<Notice>) -> Result<()> {
+    let claimed = "SELECT d.id, d.claim FROM v CROSS JOIN deliveries d WHERE d.id = v.id AND d.claim IS NOT NULL";
+    for row in tx.query_batch(jobs, claimed).await? {
+        notices.push(Notice::Revoked(Queue::Webhooks, row.get(0)?, Claim(row.get(1)?)));
+    }
+    let sql = "UPDATE deliveries SET state = 'failed', wake_at = NULL, due_at = NULL, node = NULL, claim = NULL \
+               WHERE id IN (SELECT id FROM v) AND due_at IS NOT NULL";
+    tx.execute_batch(jobs, sql).await.map(drop)
+}
+
+impl Batched for DeliveryWrite {
+    type Output = ();
+
+    fn bytes(&self) -> usize {
+        1000
+    }
+
+    async fn write(store: &Store, batch: &mut [Self]) -> Result<Vec<()>> {
+        let mut writes: Vec<_> = batch.iter().map(|write| (write, write.delivery.as_ref().map(to_json))).collect();
+        writes.sort_unstable_by_key(|(write, _)| write.key);
+        let rows = writes.iter().map(|(w, record)| params![w.key, w.claim.0, w.state.as_str(), w.due, record.as_ref()]);
+        let rows = Rows::new("id, claim, state, due_at, record", rows);
+        let sql = "UPDATE deliveries SET state = v.state, wake_at = v.due_at, due_at = v.due_at, node = NULL, claim = NULL, \
+                   record = coalesce(v.record, deliveries.record) FROM v WHERE deliveries.id = v.id AND deliveries.claim = v.claim";
+        let mut tx = store.db.write().await?;
+        tx.execute_batch(&rows, sql).await?;
+        tx.commit().await?;
+        store.announce(
+            batch.iter().filter_map(|w| Some(Notice::Due(Queue::Webhooks, w.lane.clone(), w.due?))).collect(),
+        );
+        Ok(vec![(); batch.len()])
+    }
+}

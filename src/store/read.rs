@@ -1,0 +1,103 @@
+//! Reading one job.
+
+use bytes::Bytes;
+
+use super::sql::{Row, Rows, Tx, params};
+use super::{Result, Store, StoreError, from_json, parts};
+use crate::domain::history::{Run, Step};
+use crate::domain::id::JobId;
+use crate::domain::job::progress::{Progress, Slot};
+use crate::domain::spec::Shown;
+use crate::domain::view::JobView;
+
+/// The columns that [`Store::found`] reads, from `jobs j` and `schedule s`.
+pub(super) const FOUND: &str = "j.id, j.salt, j.shown, s.progress, j.state";
+
+pub struct Found {
+    pub id: JobId,
+    pub shown: Shown,
+    pub progress: Progress,
+}
+
+impl Store {
+    pub(super) fn found(&self, row: &Row) -> Result<Found> {
+        let progress = match self.sealer.open(row.get(3)?) {
+            Ok(progress) => progress,
+            // One damaged row must not take its whole page of a list with it.
+            Err(_) => {
+                Progress { state: row.get::<&str>(4)?.parse().map_err(StoreError::Rejected)?, ..Progress::default() }
+            }
+        };
+        Ok(Found { id: JobId { key: row.get(0)?, salt: row.get(1)? }, shown: from_json(row.get(2)?)?, progress })
+    }
+
+    /// Begins a read, unless the tenant has no such job.
+    async fn begin_on(&self, tenant: &str, id: JobId) -> Result<Option<(Tx<'_>, Found)>> {
+        let mut tx = self.db.read().await?;
+        let sql = format!("SELECT {FOUND}, j.tenant FROM jobs j CROSS JOIN schedule s WHERE j.id = $1 AND s.id = $1");
+        match tx.query(&sql, &params![id.key]).await?.pop() {
+            Some(row) if row.get::<i64>(1)? == id.salt && row.get::<&str>(5)? == tenant => {
+                Ok(Some((tx, self.found(&row)?)))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    pub async fn find(&self, tenant: &str, id: JobId) -> Result<Option<Found>> {
+        let Some((tx, found)) = self.begin_on(tenant, id).await? else { return Ok(None) };
+        tx.commit().await.map(|()| Some(found))
+    }
+
+    /// With its response's body and its parts.
+    pub async fn view(&self, tenant: &str, id: JobId) -> Result<Option<JobView>> {
+        let Some((mut tx, Found { shown, progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
+        let mut view = JobView::new(id, shown, &progress, self.clock.now());
+        if let Some(response) = progress.response.filter(|_| view.inlines_body()) {
+            view.set_body(reply_body(&mut tx, id.key, response.slot).await?);
+        }
+        if view.part_count.is_some() {
+            view.set_parts(parts::describe(&mut tx, id.key, i64::MAX).await?, "");
+        }
+        tx.commit().await.map(|()| Some(view))
+    }
+
+    /// With the body of its response, once it has ended.
+    pub async fn result(&self, tenant: &str, id: JobId) -> Result<Option<(Progress, Bytes)>> {
+        let Some((mut tx, Found { progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
+        let body = match progress.response.as_ref().filter(|_| progress.state.has_ended()) {
+            Some(response) => reply_body(&mut tx, id.key, response.slot).await?,
+            None => Bytes::new(),
+        };
+        tx.commit().await.map(|()| Some((progress, body)))
+    }
+
+    /// Oldest first.
+    pub async fn history(&self, tenant: &str, id: JobId) -> Result<Option<Vec<Step>>> {
+        let Some((mut tx, found)) = self.begin_on(tenant, id).await? else { return Ok(None) };
+        let mut runs = Vec::new();
+        for row in tx.query("SELECT page FROM history WHERE job_id = $1 ORDER BY last_step", &params![id.key]).await? {
+            runs.extend(from_json::<Vec<Run>>(row.get(0)?)?);
+        }
+        tx.commit().await?;
+        let mut steps: Vec<_> = runs.iter().chain(&found.progress.history.recent).flat_map(Run::steps).collect();
+        // Parts that are fetched side by side are recorded as they finish.
+        steps.sort_by_key(|step| step.at.unix_millis());
+        Ok(Some(steps))
+    }
+
+    /// Those of the jobs that have ended or are gone.
+    pub async fn no_longer_active(&self, keys: &[i64]) -> Result<Vec<i64>> {
+        let sql =
+            "SELECT id FROM v WHERE NOT EXISTS (SELECT 1 FROM jobs j WHERE j.id = v.id AND j.finished_at IS NULL)";
+        let (mut tx, keys) = (self.db.read().await?, Rows::ids(keys.iter().copied()));
+        let rows = tx.query_batch(&keys, sql).await?;
+        tx.commit().await?;
+        rows.iter().map(|row| row.get(0)).collect()
+    }
+}
+
+pub(super) async fn reply_body(tx: &mut Tx<'_>, job: i64, slot: Slot) -> Result<Bytes> {
+    let row =
+        tx.query("SELECT body FROM replies WHERE job_id = $1 AND slot = $2", &params![job, slot as i64]).await?.pop();
+    row.map_or(Ok(Bytes::new()), |row| row.get::<Vec<u8>>(0).map(Bytes::from))
+}

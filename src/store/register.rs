@@ -1,0 +1,166 @@
+//! Storing new jobs.
+
+use std::collections::{HashMap, HashSet};
+
+use super::sql::{Rows, Tx, params};
+use super::{Batched, Notice, Queue, Result, Store, VERSION, from_json, to_json};
+use crate::domain::id::JobId;
+use crate::domain::job::Job;
+use crate::domain::spec::{JobRequest, Shown};
+use crate::domain::time::Time;
+use crate::domain::upstream::{Lane, Limits};
+
+pub struct NewJob {
+    pub job: Job,
+    lane: Lane,
+    shown: String,
+    spec: Vec<u8>,
+    labels: Vec<Vec<u8>>,
+    /// Digests of the idempotency key, and of the job that came with it.
+    idempotency: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+/// The jobs of one request: all are stored, or none.
+pub struct Registration(pub Vec<NewJob>);
+
+#[derive(Clone, Copy)]
+pub enum Registered {
+    Created,
+    /// The same job was registered before under its idempotency key.
+    Repeat(JobId),
+    /// Another job has its idempotency key.
+    Conflict,
+}
+
+impl Store {
+    /// `idempotency` is the key and the job's fingerprint.
+    pub fn new_job(&self, tenant: &str, job: Job, request: &JobRequest, idempotency: Option<(&str, &[u8])>) -> NewJob {
+        let digest = |value| self.sealer.digest(tenant, value);
+        NewJob {
+            lane: Lane::new(tenant, &job.spec.shown.upstream),
+            shown: to_json(&job.spec.shown),
+            spec: self.sealer.seal(request),
+            labels: self.label_digests(tenant, &job.spec.shown),
+            idempotency: idempotency.map(|(key, fingerprint)| (digest(key.as_bytes()), digest(fingerprint))),
+            job,
+        }
+    }
+
+    pub(super) fn label_digests(&self, tenant: &str, shown: &Shown) -> Vec<Vec<u8>> {
+        let digest = |(name, value)| self.sealer.digest(tenant, format!("{name}:{value}").as_bytes());
+        shown.labels.iter().flatten().map(digest).collect()
+    }
+
+    async fn register(&self, mut jobs: Vec<&mut NewJob>) -> Result<Vec<Registered>> {
+        let mut tx = self.db.write().await?;
+        queue_where_limited(&mut tx, &mut jobs).await?;
+        let results = insert_jobs(&mut tx, &mut jobs).await?;
+        let mut results_in_order = results.iter();
+        jobs.retain(|_| matches!(results_in_order.next(), Some(Registered::Created)));
+
+        let sealed: Vec<_> = jobs.iter().map(|new| self.sealer.seal(&new.job.progress)).collect();
+        let rows = jobs.iter().zip(&sealed).map(|(NewJob { job, lane, .. }, progress)| {
+            params![job.id.key, &*lane.0, job.progress.is_queued(), job.progress.due, progress]
+        });
+        let rows = Rows::new("id, lane, queued, due_at, progress", rows);
+        let sql = format!(
+            "INSERT INTO schedule (id, version, lane, queued, wake_at, due_at, progress) \
+             SELECT id, {VERSION}, lane, queued, due_at, due_at, progress FROM v"
+        );
+        tx.execute_batch(&rows, &sql).await?;
+        let labels: Vec<_> = jobs.iter().map(|new| (new.job.id.key, &new.labels[..])).collect();
+        insert_labels(&mut tx, &labels).await?;
+        tx.commit().await?;
+
+        self.metrics.registered.inc_by(jobs.len() as u64);
+        let mut earliest: HashMap<&Lane, Time> = HashMap::new();
+        for (lane, due) in jobs.iter().filter_map(|new| Some((&new.lane, new.job.progress.due?))) {
+            earliest.entry(lane).and_modify(|known| *known = due.min(*known)).or_insert(due);
+        }
+        let due = earliest.into_iter().map(|(lane, due)| Notice::Due(Queue::Jobs, lane.clone(), due));
+        let queued = jobs.iter().any(|new| new.job.progress.is_queued()).then_some(Notice::Queued);
+        self.announce(due.chain(queued).collect());
+        Ok(results)
+    }
+}
+
+impl Batched for Registration {
+    type Output = Vec<Registered>;
+
+    fn bytes(&self) -> usize {
+        self.0.iter().map(|new| 1000 + new.spec.len() + new.shown.len()).sum()
+    }
+
+    async fn write(store: &Store, batch: &mut [Self]) -> Result<Vec<Vec<Registered>>> {
+        let jobs = batch.iter_mut().flat_map(|registration| &mut registration.0).collect();
+        let mut results = store.register(jobs).await?.into_iter();
+        Ok(batch.iter().map(|registration| results.by_ref().take(registration.0.len()).collect()).collect())
+    }
+}
+
+async fn queue_where_limited(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<()> {
+    let lanes: HashSet<_> =
+        jobs.iter().filter(|new| new.job.spec.submit.is_some()).map(|new| new.lane.clone()).collect();
+    let rows = Rows::new("lane", lanes.iter().map(|lane| params![&*lane.0]));
+    for row in
+        tx.query_batch(&rows, "SELECT u.lane, u.limits FROM v CROSS JOIN upstreams u WHERE u.lane = v.lane").await?
+    {
+        if from_json::<Limits>(row.get(1)?)?.max_active_jobs.is_some() {
+            let lane: &str = row.get(0)?;
+            jobs.iter_mut().filter(|new| &*new.lane.0 == lane).for_each(|new| new.job.queue());
+        }
+    }
+    Ok(())
+}
+
+async fn insert_jobs(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<Vec<Registered>> {
+    const COLUMNS: &str = "id, salt, tenant, upstream, state, deadline_at, idempotency, fingerprint, shown, spec";
+    let insert = format!("INSERT INTO jobs ({COLUMNS}) SELECT * FROM v WHERE true ON CONFLICT DO NOTHING");
+    let mut results = vec![Registered::Created; jobs.len()];
+    let mut unsettled: Vec<usize> = (0..jobs.len()).collect();
+    loop {
+        let rows = unsettled.iter().map(|&index| {
+            let NewJob { job, lane, shown, spec, idempotency, .. } = &*jobs[index];
+            let (key, fingerprint) = idempotency.as_ref().map(|(key, fingerprint)| (key, fingerprint)).unzip();
+            let (id, state) = (job.id, job.progress.state.as_str());
+            params![id.key, id.salt, lane.tenant(), lane.name(), state, job.deadline(), key, fingerprint, shown, spec]
+        });
+        let rows = Rows::new(COLUMNS, rows);
+        if tx.execute_batch(&rows, &insert).await? == unsettled.len() as u64 {
+            return Ok(results);
+        }
+        let rows = unsettled.iter().map(|&index| {
+            let new = &jobs[index];
+            params![index as i64, new.job.id.key, new.idempotency.as_ref().map(|(key, _)| key)]
+        });
+        let rows = Rows::new("number, id, idempotency", rows);
+        let holders = "SELECT v.number, j.id, j.salt, j.fingerprint FROM v CROSS JOIN jobs j \
+                       WHERE j.id = coalesce((SELECT id FROM jobs WHERE idempotency = v.idempotency), v.id)";
+        let mut settled = HashSet::new();
+        for row in tx.query_batch(&rows, holders).await? {
+            let (index, holder) = (row.get::<i64>(0)? as usize, JobId { key: row.get(1)?, salt: row.get(2)? });
+            let new = &jobs[index];
+            results[index] = match &new.idempotency {
+                _ if holder == new.job.id => Registered::Created,
+                Some((_, fingerprint)) if row.get::<Option<&[u8]>>(3)? == Some(fingerprint) => {
+                    Registered::Repeat(holder)
+                }
+                Some(_) if holder.key != new.job.id.key => Registered::Conflict,
+                _ => continue,
+            };
+            settled.insert(index);
+        }
+        // Another node drew the same keys in the same millisecond.
+        unsettled.retain(|index| !settled.contains(index));
+        let shift = rand::random_range(1..1 << 18);
+        unsettled.iter().for_each(|&index| jobs[index].job.id.key += shift);
+    }
+}
+
+pub(super) async fn insert_labels(tx: &mut Tx<'_>, labels: &[(i64, &[Vec<u8>])]) -> Result<()> {
+    let rows = labels.iter().flat_map(|(key, digests)| digests.iter().map(|digest| params![*key, digest]));
+    let rows = Rows::new("job_id, label", rows);
+    tx.execute_batch(&rows, "INSERT INTO labels (job_id, label) SELECT * FROM v WHERE true ON CONFLICT DO NOTHING")
+        .await?;
+    Ok(())
+}

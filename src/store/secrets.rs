@@ -1,0 +1,88 @@
+//! A tenant's credentials and webhook signing secrets.
+
+use serde::{Deserialize, Serialize};
+
+use super::sql::params;
+use super::{Result, Store};
+use crate::domain::credential::CredentialFields;
+use crate::domain::signature::SigningSecret;
+use crate::domain::time::Time;
+
+/// For how long a replaced secret goes on signing.
+const OVERLAP: f64 = 24.0 * 3600.0;
+const MAX_SIGNING: usize = 10;
+
+#[derive(Serialize, Deserialize)]
+struct Signing {
+    secret: String,
+    retires_at: Option<Time>,
+}
+
+impl Signing {
+    fn generate() -> Signing {
+        Signing { secret: SigningSecret::from_bytes(rand::random()).expose(), retires_at: None }
+    }
+}
+
+impl Store {
+    pub async fn put_credential(&self, tenant: &str, name: &str, fields: &CredentialFields) -> Result<()> {
+        let sql = "INSERT INTO credentials (tenant, name, fields) VALUES ($1, $2, $3) \
+                   ON CONFLICT (tenant, name) DO UPDATE SET fields = excluded.fields";
+        self.db.execute(sql, &params![tenant, name, &self.sealer.seal(fields)]).await.map(drop)
+    }
+
+    pub async fn credential(&self, tenant: &str, name: &str) -> Result<Option<CredentialFields>> {
+        let sql = "SELECT fields FROM credentials WHERE tenant = $1 AND name = $2";
+        self.db.query(sql, &params![tenant, name]).await?.pop().map(|row| self.sealer.open(row.get(0)?)).transpose()
+    }
+
+    pub async fn credentials(&self, tenant: &str) -> Result<Vec<(String, CredentialFields)>> {
+        let rows = self
+            .db
+            .query("SELECT name, fields FROM credentials WHERE tenant = $1 ORDER BY name", &params![tenant])
+            .await?;
+        rows.iter().map(|row| Ok((row.get(0)?, self.sealer.open(row.get(1)?)?))).collect()
+    }
+
+    pub async fn delete_credential(&self, tenant: &str, name: &str) -> Result<bool> {
+        Ok(self.db.execute("DELETE FROM credentials WHERE tenant = $1 AND name = $2", &params![tenant, name]).await?
+            > 0)
+    }
+
+    /// The secrets that sign now, the current one first. A tenant's first is made when it is first needed.
+    pub async fn signing_secrets(&self, tenant: &str) -> Result<Vec<SigningSecret>> {
+        match self.db.query("SELECT secrets FROM signing_secrets WHERE tenant = $1", &params![tenant]).await?.pop() {
+            Some(row) => Ok(self.still_signing(&self.sealer.open::<Vec<_>>(row.get(0)?)?)),
+            None => self.update_signing(tenant, false).await,
+        }
+    }
+
+    pub async fn rotate_signing_secret(&self, tenant: &str) -> Result<Vec<SigningSecret>> {
+        self.update_signing(tenant, true).await
+    }
+
+    async fn update_signing(&self, tenant: &str, rotate: bool) -> Result<Vec<SigningSecret>> {
+        let mut tx = self.db.write().await?;
+        let lock = "INSERT INTO signing_secrets (tenant, secrets) VALUES ($1, $2) \
+                    ON CONFLICT (tenant) DO UPDATE SET tenant = excluded.tenant RETURNING secrets";
+        let mut secrets: Vec<Signing> = Vec::new();
+        for row in tx.query(lock, &params![tenant, &self.sealer.seal(&[Signing::generate()])]).await? {
+            secrets = self.sealer.open(row.get(0)?)?;
+        }
+        if rotate {
+            let retires_at = self.clock.now().plus(OVERLAP);
+            secrets.iter_mut().for_each(|old| old.retires_at = old.retires_at.or(Some(retires_at)));
+            secrets.insert(0, Signing::generate());
+            secrets.truncate(MAX_SIGNING);
+            let sql = "UPDATE signing_secrets SET secrets = $2 WHERE tenant = $1";
+            tx.execute(sql, &params![tenant, &self.sealer.seal(&secrets)]).await?;
+        }
+        tx.commit().await.map(|()| self.still_signing(&secrets))
+    }
+
+    fn still_signing(&self, secrets: &[Signing]) -> Vec<SigningSecret> {
+        let now = self.clock.now();
+        let live = secrets.iter().filter(|signing| signing.retires_at.is_none_or(|end| end > now));
+        live.filter_map(|signing| SigningSecret::parse(&signing.secret)).collect()
+    }
+}
