@@ -1,0 +1,129 @@
+//! Routes that change jobs.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{RawQuery, State};
+use axum::http::StatusCode;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::access::Tenant;
+use super::extract::{Body, Id};
+use super::query::{self, FilterQuery};
+use super::{Api, Problem, Shared};
+use crate::domain::id::JobId;
+use crate::domain::spec::JobRequest;
+use crate::domain::view::JobView;
+use crate::service::Action;
+
+type Changed = Result<Json<JobView>, Problem>;
+type Counted = Result<Json<Count>, Problem>;
+
+#[derive(Serialize, ToSchema)]
+pub struct Count {
+    /// How many jobs were changed.
+    count: u64,
+}
+
+async fn act(api: &Api, tenant: &str, id: JobId, action: Action) -> Changed {
+    api.service.act(tenant, id, &action).await?;
+    Ok(Json(api.service.job(tenant, id, Duration::ZERO).await?))
+}
+
+async fn act_on_all(api: &Api, tenant: &str, query: Option<String>, action: Action) -> Counted {
+    let count = api.service.act_on_all(tenant, &query::selection(query.as_deref())?, &action).await?;
+    Ok(Json(Count { count: count as u64 }))
+}
+
+fn resume(body: &Body) -> Result<Action, Problem> {
+    let overlay: Option<JobRequest> = if body.is_blank() { None } else { body.read()? };
+    Ok(Action::Resume(Box::new(overlay.unwrap_or_default())))
+}
+
+/// Cancel a job
+///
+/// Sends the job's `cancel` request, if it has one and the upstream knows of the job. A `failed` or `timed_out` job
+/// with no `outcome` keeps its state and sends that request, once.
+#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", tag = "jobs", responses(
+    (status = 200, description = "The job.", body = JobView),
+    (status = 409, description = "The job has ended, and there is nothing to cancel."),
+))]
+pub async fn cancel_job(State(api): Shared, Tenant(tenant): Tenant, Id(id): Id) -> Changed {
+    act(&api, &tenant, id, Action::Cancel).await
+}
+
+/// Poll a job now
+///
+/// Undercuts the schedule and the upstream's hint. The upstream's pauses and limits still hold.
+#[utoipa::path(post, path = "/v1/jobs/{id}/poll", tag = "jobs", responses(
+    (status = 200, description = "The job.", body = JobView),
+    (status = 409, description = "The job has ended."),
+))]
+pub async fn poll_job(State(api): Shared, Tenant(tenant): Tenant, Id(id): Id) -> Changed {
+    act(&api, &tenant, id, Action::PollNow).await
+}
+
+/// Resume a job
+///
+/// A `failed` or `timed_out` job polls again at once, with fresh budgets and no parts. It never submits again.
+#[utoipa::path(post, path = "/v1/jobs/{id}/resume", tag = "jobs",
+    request_body(content = JobRequest, description = "Optional. Laid over the job: any field but `submit` and `preset`."),
+    responses(
+        (status = 200, description = "The job.", body = JobView),
+        (status = 409, description = "The job is in another state, has nothing to poll, or was canceled upstream."),
+    ))]
+pub async fn resume_job(State(api): Shared, Tenant(tenant): Tenant, Id(id): Id, body: Body) -> Changed {
+    act(&api, &tenant, id, resume(&body)?).await
+}
+
+/// Send a job's webhook again
+///
+/// The latest one, now, with the same id and its schedule afresh.
+#[utoipa::path(post, path = "/v1/jobs/{id}/redeliver", tag = "jobs", responses(
+    (status = 200, description = "The job.", body = JobView),
+    (status = 409, description = "The job has sent no webhook."),
+))]
+pub async fn redeliver_job(State(api): Shared, Tenant(tenant): Tenant, Id(id): Id) -> Changed {
+    act(&api, &tenant, id, Action::Redeliver).await
+}
+
+/// Delete a job
+///
+/// Erases an ended job, its data and its pending webhooks.
+#[utoipa::path(delete, path = "/v1/jobs/{id}", tag = "jobs", responses(
+    (status = 204, description = "It is gone."),
+    (status = 409, description = "The job is active, or still owes its upstream a cancel."),
+))]
+pub async fn delete_job(State(api): Shared, Tenant(tenant): Tenant, Id(id): Id) -> Result<StatusCode, Problem> {
+    api.service.delete(&tenant, id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Cancel many jobs
+///
+/// Every job that the filters select and that a cancel fits. At least one filter is required.
+#[utoipa::path(post, path = "/v1/jobs/cancel", tag = "jobs", params(FilterQuery),
+    responses((status = 200, description = "How many.", body = Count)))]
+pub async fn cancel_jobs(State(api): Shared, Tenant(tenant): Tenant, RawQuery(query): RawQuery) -> Counted {
+    act_on_all(&api, &tenant, query, Action::Cancel).await
+}
+
+/// Resume many jobs
+///
+/// Every job that the filters select and that a resume fits. At least one filter is required.
+#[utoipa::path(post, path = "/v1/jobs/resume", tag = "jobs", params(FilterQuery),
+    request_body(content = JobRequest, description = "Optional. Laid over each job: any field but `submit` and `preset`."),
+    responses((status = 200, description = "How many.", body = Count)))]
+pub async fn resume_jobs(State(api): Shared, Tenant(tenant): Tenant, RawQuery(query): RawQuery, body: Body) -> Counted {
+    act_on_all(&api, &tenant, query, resume(&body)?).await
+}
+
+/// Send many webhooks again
+///
+/// The latest of every job that the filters select. At least one filter is required.
+#[utoipa::path(post, path = "/v1/jobs/redeliver", tag = "jobs", params(FilterQuery),
+    responses((status = 200, description = "How many.", body = Count)))]
+pub async fn redeliver_jobs(State(api): Shared, Tenant(tenant): Tenant, RawQuery(query): RawQuery) -> Counted {
+    act_on_all(&api, &tenant, query, Action::Redeliver).await
+}

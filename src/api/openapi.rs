@@ -1,0 +1,132 @@
+//! The OpenAPI document: what the handlers declare, completed with what they all have in common.
+
+use std::sync::LazyLock;
+
+use serde_json::{Value, json};
+use utoipa::OpenApi;
+
+use super::Problem;
+use crate::domain::view::WebhookEvent;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(description = "Polling as a service. Register an asynchronous job once; polld polls it on its strategy, \
+        keeps the result, and calls a signed webhook.\n\nDurations are seconds. Times are RFC 3339 in UTC. \
+        In a request, null for an optional field means absent, except for `strategy.max_wait`. Replies may gain fields."),
+    components(schemas(Problem, WebhookEvent)),
+    tags(
+        (name = "jobs", description = "Register, read and steer jobs."),
+        (name = "webhooks", description = "The secret that signs webhooks."),
+        (name = "credentials", description = "Named secrets for jobs to use."),
+        (name = "upstreams", description = "Limits and pauses, shared by the jobs of one upstream."),
+        (name = "presets", description = "Ready-made jobs for known vendors."),
+        (name = "health", description = "Probes, which need no key."),
+    )
+)]
+pub struct Outline;
+
+pub static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
+    let mut document = serde_json::to_value(super::routes().into_openapi()).expect("the document is plain JSON");
+    drop_nulls(&mut document);
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        item.as_object_mut().into_iter().flatten().for_each(|(_, operation)| complete(path, operation));
+    }
+    document["info"]["license"] = json!({"name": env!("CARGO_PKG_LICENSE")});
+    document["components"]["securitySchemes"] = json!({"key": {"type": "http", "scheme": "bearer", "description": "A key from `--api-key`, where keys are set."}});
+    document["security"] = json!([{"key": []}, {}]);
+    document["webhooks"] = json!({"jobEnded": {"post": webhook()}});
+    format!("{document:#}\n")
+});
+
+/// An optional field is left out, not null, and "null or that" is what generators most often stumble on.
+fn drop_nulls(value: &mut Value) {
+    let is_null = |schema: &Value| *schema == "null" || schema["type"] == "null";
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(members) => {
+            let other_than_null = |choices: &Value| match choices.as_array()?.as_slice() {
+                [null, other] | [other, null] if is_null(null) => Some(other.clone()),
+                _ => None,
+            };
+            if let Some(kind) = members.get("type").and_then(other_than_null) {
+                members.insert("type".into(), kind);
+            }
+            if let Some(Value::Object(schema)) = members.get("oneOf").and_then(other_than_null) {
+                members.remove("oneOf");
+                members.extend(schema);
+            }
+            members.iter_mut().filter(|(name, _)| *name != "max_wait").for_each(|(_, member)| drop_nulls(member));
+        }
+        _ => {}
+    }
+}
+
+fn complete(path: &str, operation: &mut Value) {
+    let has_body = operation.get("requestBody").is_some();
+    if path.ends_with("/resume") {
+        operation["requestBody"]["required"] = false.into();
+    }
+    let segments = [
+        ("id", json!({"type": "string"}), "The job's id."),
+        ("index", json!({"type": "integer", "minimum": 0}), "The part's `index`."),
+        ("name", json!({"type": "string"}), "The name, percent-encoded."),
+    ];
+    let segments = segments.into_iter().filter(|(name, ..)| path.contains(&format!("{{{name}}}")));
+    let mut parameters: Vec<_> = segments
+        .map(|(name, schema, description)| json!({"name": name, "in": "path", "required": true, "schema": schema, "description": description}))
+        .collect();
+    parameters.extend(operation.get("parameters").and_then(Value::as_array).into_iter().flatten().cloned());
+    let has_query = parameters.iter().any(|parameter| parameter["in"] == "query");
+    if !parameters.is_empty() {
+        operation["parameters"] = parameters.into();
+    }
+
+    let is_guarded = path.starts_with("/v1/");
+    let Some(responses) = operation["responses"].as_object_mut() else { return };
+    for (code, applies, description) in [
+        ("400", has_body || has_query, "The body is not JSON, or the query is not valid."),
+        ("401", is_guarded, "The key is missing or wrong."),
+        ("403", true, "Without keys: the Host or Origin is not polld's own."),
+        ("404", path.contains('{'), "There is no such thing, or it is another tenant's."),
+        ("413", has_body, "The body is larger than 16 MiB."),
+        ("422", has_body || path.contains("{name}"), "A value is not valid; `field` names it."),
+        ("503", is_guarded, "The database is unavailable; try again after `Retry-After`."),
+    ] {
+        if applies {
+            responses.entry(code).or_insert(json!({"description": description}));
+        }
+    }
+    for (code, response) in responses {
+        if code.as_str() >= "400" {
+            response["content"] =
+                json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
+        } else if response["content"].get("application/octet-stream").is_some() {
+            let bytes = json!({"schema": {"type": "string", "format": "binary"}});
+            response["content"] = json!({"application/octet-stream": bytes, "*/*": bytes});
+        }
+    }
+}
+
+fn webhook() -> Value {
+    let header = |name: &str, description: &str| json!({"name": name, "in": "header", "required": true, "schema": {"type": "string"}, "description": description});
+    json!({
+        "operationId": "job_ended",
+        "tags": ["webhooks"],
+        "summary": "A job has ended",
+        "description": "Sent to the job's `webhook.url`, at least once, and signed as Standard Webhooks says.",
+        "security": [{}],
+        "parameters": [
+            header("webhook-id", "The same for every try of one ending."),
+            header("webhook-timestamp", "The time of this try, in seconds since the Unix epoch."),
+            header("webhook-signature", "`v1,` and a signature, for each secret that signs, separated by spaces."),
+        ],
+        "requestBody": {
+            "required": true,
+            "content": {"application/json": {"schema": {"$ref": "#/components/schemas/WebhookEvent"}}},
+        },
+        "responses": {
+            "200": {"description": "Any 2xx counts as delivered. Anything else but 410 is tried again."},
+            "410": {"description": "Stops the tries."},
+        },
+    })
+}

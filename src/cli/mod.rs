@@ -1,0 +1,70 @@
+//! The command line.
+
+mod healthcheck;
+mod process;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::app::Server;
+use crate::config::{DEFAULT_LISTEN, ServeFlags, socket_address};
+use crate::store::SecretKey;
+
+/// Polling as a service: register an asynchronous job once, get a signed webhook when it ends
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the service
+    Serve(Box<ServeFlags>),
+    /// Print the OpenAPI document
+    Openapi,
+    /// Print a new key, for --secret-key or --api-key
+    Keygen,
+    /// Exit 0 if the polld at this address is ready
+    Healthcheck {
+        #[arg(long, env = "POLLD_LISTEN", default_value = DEFAULT_LISTEN, value_name = "HOST:PORT", value_parser = socket_address)]
+        listen: SocketAddr,
+    },
+}
+
+/// Runs the `polld` program with the arguments of this process.
+pub fn run() -> ExitCode {
+    let print = |text: &str| std::io::stdout().write_all(text.as_bytes()).map_err(|error| error.to_string());
+    let succeeded = |()| ExitCode::SUCCESS;
+    let result = match Cli::parse().command {
+        Command::Serve(flags) => block_on(serve(*flags)),
+        Command::Openapi => print(&crate::api::DOCUMENT).map(succeeded),
+        Command::Keygen => print(&format!("{}\n", SecretKey::generate().expose())).map(succeeded),
+        Command::Healthcheck { listen } => healthcheck::run(listen).map(succeeded),
+    };
+    result.unwrap_or_else(|why| {
+        eprintln!("polld: {why}");
+        ExitCode::FAILURE
+    })
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode, String>>) -> Result<ExitCode, String> {
+    let runtime = process::runtime().map_err(|error| format!("cannot start: {error}"))?;
+    let result = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(flags: ServeFlags) -> Result<ExitCode, String> {
+    process::start_logging(flags.log_format, flags.log_level);
+    let stop = process::stop_signal().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let server = Server::start(&flags).await?;
+    stop.await;
+    server.stop().await;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,113 @@
+//! Sends webhooks, signed as Standard Webhooks says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+
+use super::scheduler::{Next, Slot, Turn, Worker};
+use super::secrets::Secrets;
+use crate::domain::delivery::{Attempt, Delivery, Receiver};
+use crate::domain::hint::wait_hint;
+use crate::domain::job::Fault;
+use crate::domain::keywords::DeliveryState;
+use crate::domain::pacing::Signal;
+use crate::domain::text::{clean, shown_url};
+use crate::domain::time::Time;
+use crate::outbound::Outbound;
+use crate::store::{Batcher, DeliveryWrite, Result, Store, StoredDelivery};
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// A reply's body is read only so that its connection can be used again.
+const DRAIN_BYTES: usize = 16 * 1024;
+const DRAIN_TIME: Duration = Duration::from_millis(100);
+
+pub struct Deliverer {
+    pub store: Arc<Store>,
+    pub outbound: Arc<Outbound>,
+    pub secrets: Arc<Secrets>,
+    pub recorder: Batcher<DeliveryWrite>,
+}
+
+impl Worker for Deliverer {
+    type Stored = StoredDelivery;
+    type Item = StoredDelivery;
+
+    async fn run(self: &Arc<Self>, stored: StoredDelivery, turn: Turn<Self>, slot: Slot<Self>) -> Next<StoredDelivery> {
+        let tried = self.try_once(&stored, turn.lane.tenant()).await;
+        // Each webhook backs off by its own schedule, so a receiver's lane is never paused.
+        slot.finish(Signal::Answered);
+        match tried {
+            Ok((delivery, state, due)) => self.record(turn, state, due, Some(delivery)).await,
+            Err(error) => {
+                tracing::error!(job_id = %stored.job_id, %error, "a stored webhook cannot be read");
+                self.give_up(turn).await;
+            }
+        }
+        Next::Gone
+    }
+
+    async fn give_up(&self, turn: Turn<Self>) {
+        self.record(turn, DeliveryState::Failed, None, None).await;
+    }
+}
+
+impl Deliverer {
+    async fn try_once(&self, stored: &StoredDelivery, tenant: &str) -> Result<(Delivery, DeliveryState, Option<Time>)> {
+        let (mut delivery, receiver) = self.store.unseal_delivery(stored)?;
+        let headers = self.signed_headers(&delivery, &receiver, &stored.body, tenant).await?;
+        let at = self.store.clock.now();
+        let (code, error, hint) =
+            match self.outbound.post(receiver.url.clone(), headers, stored.body.clone(), TIMEOUT).await {
+                Ok((code, headers, body)) => {
+                    tokio::time::timeout(DRAIN_TIME, body.read_some(DRAIN_BYTES)).await.ok();
+                    (Some(code), None, wait_hint(&headers, false, self.store.clock.now()))
+                }
+                Err(Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why)) => {
+                    (None, Some(clean(&why)), None)
+                }
+                Err(Fault::Fatal(failure)) => {
+                    delivery.exhaust();
+                    (None, Some(format!("{}: {}", failure.code, failure.message)), None)
+                }
+            };
+        let (state, delay) =
+            delivery.note(Attempt { at, code, error: error.clone() }, hint, &receiver, &mut rand::rng());
+        self.store.metrics.webhook_tries.get_or_create(&[("state", state.as_str())]).inc();
+        if state != DeliveryState::Delivered {
+            let (job_id, url) = (stored.job_id, shown_url(&receiver.url));
+            tracing::warn!(%job_id, url, code, reason = error, delay, state = state.as_str(), "webhook not delivered");
+        }
+        Ok((delivery, state, delay.map(|delay| self.store.clock.now().plus(delay))))
+    }
+
+    async fn signed_headers(
+        &self,
+        delivery: &Delivery,
+        receiver: &Receiver,
+        body: &[u8],
+        tenant: &str,
+    ) -> Result<HeaderMap> {
+        let secrets = match &receiver.secret {
+            Some(own) => Arc::from([own.clone()]),
+            None => self.secrets.signing(tenant).await?,
+        };
+        let timestamp = self.store.clock.now().unix_seconds();
+        let signatures: Vec<_> = secrets.iter().map(|secret| secret.sign(&delivery.id, timestamp, body)).collect();
+        let mut headers = receiver.headers.clone();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert("webhook-timestamp", timestamp.into());
+        for (name, value) in [("webhook-id", &delivery.id), ("webhook-signature", &signatures.join(" "))] {
+            headers.insert(name, HeaderValue::try_from(value).expect("ids and base64 are ASCII"));
+        }
+        Ok(headers)
+    }
+
+    async fn record(&self, turn: Turn<Self>, state: DeliveryState, due: Option<Time>, delivery: Option<Delivery>) {
+        let write = DeliveryWrite { key: turn.hold.key, claim: turn.hold.claim, lane: turn.lane, state, due, delivery };
+        if let (_, Err(error)) = self.recorder.write_patiently(write).await {
+            tracing::error!(%error, "a webhook's try cannot be stored; it is sent again at the next start of polld");
+        }
+    }
+}

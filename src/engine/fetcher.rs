@@ -1,0 +1,150 @@
+//! Downloads a job's parts, a few at once, each straight into storage and recorded as it finishes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use super::runner::{Item, Live, Runner};
+use super::scheduler::{Next, Slot, Turn};
+use crate::domain::job::progress::Source;
+use crate::domain::job::{Answer, Exchange, Fault, Job, Task};
+use crate::domain::keywords::ErrorCode;
+use crate::domain::reply::Reply;
+use crate::domain::spec::{JobSpec, Outgoing};
+use crate::domain::text::shown_url;
+use crate::outbound::{Incoming, Room};
+use crate::store::{StoreError, Upload};
+
+const AT_ONCE: usize = 4;
+/// How soon a part's retry is noticed while others are still downloading.
+const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+struct Download {
+    runner: Arc<Runner>,
+    turn: Turn<Runner>,
+    spec: Arc<JobSpec>,
+    source: Source,
+    upload: Upload,
+    size: u64,
+    /// The bytes of the job's parts: those that are stored, and those on their way.
+    total: Arc<AtomicU64>,
+    room: Room,
+}
+
+impl Runner {
+    pub(super) async fn fetch(
+        self: &Arc<Self>,
+        mut live: Box<Live>,
+        turn: &Turn<Self>,
+        slot: Slot<Self>,
+    ) -> Next<Item> {
+        let total = Arc::new(AtomicU64::new(live.job.progress.part_bytes));
+        let (mut downloads, mut busy) = (JoinSet::new(), Vec::new());
+        let (mut slot, mut wish, mut was_refused) = (Some(slot), None::<oneshot::Receiver<_>>, false);
+        loop {
+            let now = self.now();
+            let due = live.job.downloads().find(|(source, due)| *due <= now && !busy.contains(source));
+            match (due.filter(|_| busy.len() < AT_ONCE && !was_refused), slot.take()) {
+                (Some((source, _)), Some(given)) => {
+                    match live.think(0, |job| job.request(Task::Fetch(source), now)) {
+                        Ok(request) => {
+                            let (runner, turn, spec, total) =
+                                (self.clone(), turn.clone(), live.job.spec.clone(), total.clone());
+                            let (upload, room) = (Upload::begin(), Room::default());
+                            let download = Download { runner, turn, spec, source, upload, size: 0, total, room };
+                            downloads.spawn(async move { (download.run(request).await, given) });
+                            busy.push(source);
+                        }
+                        Err(failure) => {
+                            self.abandon(&mut live, Task::Fetch(source), failure);
+                            slot = Some(given);
+                            tokio::task::coop::consume_budget().await;
+                        }
+                    }
+                    continue;
+                }
+                (Some(_), None) => wish = wish.or_else(|| Some(turn.ask_for_slot())),
+                (None, _) if busy.is_empty() => return self.finish(live, turn).await,
+                (None, _) => wish = None,
+            }
+            tokio::select! {
+                Some(given) = async { Some(wish.as_mut()?.await) } => (was_refused, slot, wish) = (given.is_err(), given.ok(), None),
+                Some(joined) = downloads.join_next() => {
+                    let ((download, exchange), used) = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+                    busy.retain(|source| *source != download.source);
+                    used.finish(self.decide(&mut live, Task::Fetch(download.source), exchange));
+                    let upload = download.settle(live.job.changes.part.is_some()).await;
+                    let goes_on = !live.job.progress.state.has_ended();
+                    if !self.save(&mut live.job, turn, goes_on, upload).await || !goes_on {
+                        return Next::Gone;
+                    }
+                }
+                () = tokio::time::sleep(LOOK_AGAIN) => {}
+            }
+        }
+    }
+}
+
+impl Download {
+    async fn run(mut self, request: Outgoing) -> (Download, Exchange) {
+        let at = self.runner.now();
+        let result = self.receive(&request).await;
+        if result.is_err() {
+            // At once, so that one part that is too large does not take its neighbours with it.
+            self.total.fetch_sub(std::mem::take(&mut self.size), Relaxed);
+        }
+        (self, Exchange { at, url: shown_url(&request.url), result })
+    }
+
+    async fn receive(&mut self, request: &Outgoing) -> Result<Answer, Fault> {
+        let (runner, lane) = (self.runner.clone(), self.turn.lane.clone());
+        let Incoming { code, headers, url, after_303, auth, mut body } =
+            runner.open(&self.spec, &lane, request).await?;
+        runner.limits.check_parts(self.total.load(Relaxed).saturating_add(body.length().unwrap_or(0)))?;
+        let mut page = Bytes::new();
+        if Job::reads_page(&self.spec, self.source, code) {
+            (page, self.room) = body.read_all(runner.limits, &runner.rooms[2], &lane).await?;
+            for piece in page.chunks(Upload::CHUNK_BYTES) {
+                self.append(piece).await?;
+            }
+        } else {
+            while let Some(piece) = body.next().await? {
+                self.append(&piece).await?;
+            }
+        }
+        Ok(Answer { reply: Arc::new(Reply::new(code, headers, page, url)), size: self.size, after_303, auth })
+    }
+
+    async fn append(&mut self, piece: &[u8]) -> Result<(), Fault> {
+        let bytes = piece.len() as u64;
+        self.size += bytes;
+        self.runner.limits.check_parts(self.total.fetch_add(bytes, Relaxed) + bytes)?;
+        self.upload.tail.extend_from_slice(piece);
+        while self.upload.tail.len() >= Upload::CHUNK_BYTES {
+            match self.runner.store.store_chunk(self.turn.hold.key, self.turn.hold.claim, &mut self.upload).await {
+                Ok(true) => {}
+                // The record of this failure will find the claim gone too, and so is never stored.
+                Ok(false) => return Err(Fault::Fatal(ErrorCode::FetchFailed.because("the job was taken away"))),
+                Err(StoreError::Unavailable(_)) => tokio::time::sleep(Duration::from_millis(500)).await,
+                Err(error) => {
+                    return Err(Fault::Fatal(ErrorCode::FetchFailed.because(format!("cannot store it: {error}"))));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the bytes of a part that is kept, and drops those of one that is not.
+    async fn settle(self, is_kept: bool) -> Option<Upload> {
+        if !is_kept {
+            self.total.fetch_sub(self.size, Relaxed);
+            // Whatever this leaves goes when the job ends.
+            self.runner.store.discard(self.turn.hold.key, &self.upload).await.ok();
+        }
+        is_kept.then_some(self.upload)
+    }
+}

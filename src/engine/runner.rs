@@ -1,0 +1,308 @@
+//! Gives a job its turn: renders the request, sends it, has the job decide, and records the outcome.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::patiently;
+use super::scheduler::{Next, Slot, Turn, Worker};
+use super::secrets::{LiveCredential, Secrets};
+use crate::domain::exchange::ByteLimits;
+use crate::domain::history::Step;
+use crate::domain::id::JobId;
+use crate::domain::job::{Answer, Auth, Decision, Exchange, Fault, Job, Task};
+use crate::domain::keywords::{ErrorCode, Failure, Verdict};
+use crate::domain::pacing::Signal;
+use crate::domain::reply::Reply;
+use crate::domain::spec::{JobSpec, Outgoing};
+use crate::domain::text::shown_url;
+use crate::domain::time::Time;
+use crate::domain::upstream::Lane;
+use crate::outbound::{Authority, Incoming, Outbound, Room, Rooms};
+use crate::store::{Batcher, JobWrite, Loaded, Store, StoreError, StoredJob, Upload};
+
+/// A job that is due again within this many seconds stays claimed, which saves a write and its compiling.
+const STAY_WITHIN: f64 = 1.5;
+const MAX_STAYING_BYTES: usize = 128 * 1024;
+/// A job whose expressions took longer than this is judged off the threads that keep time for the others.
+const SLOW_MICROS: u128 = 2000;
+
+pub struct Runner {
+    pub store: Arc<Store>,
+    pub outbound: Arc<Outbound>,
+    pub secrets: Arc<Secrets>,
+    pub recorder: Batcher<JobWrite>,
+    pub limits: ByteLimits,
+    /// For specs, stored replies and new replies. A turn asks them in this order.
+    pub rooms: [Rooms; 3],
+}
+
+pub enum Item {
+    Stored(StoredJob),
+    Live(Box<Live>),
+}
+
+impl From<StoredJob> for Item {
+    fn from(stored: StoredJob) -> Item {
+        Item::Stored(stored)
+    }
+}
+
+pub struct Live {
+    pub job: Job,
+    spec_bytes: usize,
+    is_slow: bool,
+}
+
+impl Live {
+    /// Runs the job's own code, which may evaluate expressions over `bytes` of a new reply.
+    pub fn think<T>(&mut self, bytes: u64, work: impl FnOnce(&mut Job) -> T) -> T {
+        let weight = if self.is_slow { usize::MAX } else { self.bytes() + bytes as usize };
+        let began = Instant::now();
+        let result = crate::heavy(weight, || work(&mut self.job));
+        self.is_slow |= self.job.spec.has_formulas && began.elapsed().as_micros() > SLOW_MICROS;
+        result
+    }
+
+    fn bytes(&self) -> usize {
+        let replies = self.job.replies.iter().flatten().map(|reply| 1000 + reply.body.len());
+        4 * self.spec_bytes + replies.sum::<usize>()
+    }
+}
+
+impl Worker for Runner {
+    type Stored = StoredJob;
+    type Item = Item;
+
+    async fn run(self: &Arc<Self>, item: Item, turn: Turn<Self>, slot: Slot<Self>) -> Next<Item> {
+        self.store.metrics.lateness.observe(self.now().since(turn.hold.due).max(0.0));
+        let (mut live, _rooms) = match item {
+            Item::Live(live) => (live, Default::default()),
+            Item::Stored(stored) => match Box::pin(self.load(&stored, &turn.lane)).await {
+                Ok(loaded) => loaded,
+                Err(error) => return self.set_aside(&turn, error).await,
+            },
+        };
+        let mut _room = Room::default();
+        match live.job.next_task() {
+            Some(Task::Submit) => return Box::pin(self.submit(live, &turn, slot)).await,
+            Some(Task::Fetch(_)) => return Box::pin(self.fetch(live, &turn, slot)).await,
+            Some(task) => match live.think(0, |job| job.request(task, self.now())) {
+                Ok(request) => {
+                    let exchange;
+                    (exchange, _room) = self.exchange(&live.job.spec, &turn.lane, &request, self.now()).await;
+                    slot.finish(self.decide(&mut live, task, exchange));
+                }
+                Err(failure) => self.abandon(&mut live, task, failure),
+            },
+            None => {}
+        }
+        self.finish(live, &turn).await
+    }
+
+    async fn give_up(&self, turn: Turn<Self>) {
+        self.fail(&turn, "a bug in polld stopped this job; its log has the details").await;
+    }
+}
+
+impl Runner {
+    pub(super) fn now(&self) -> Time {
+        self.store.clock.now()
+    }
+
+    async fn load(&self, stored: &StoredJob, lane: &Lane) -> Result<(Box<Live>, [Room; 2]), StoreError> {
+        let spec_room = self.rooms[0].reserve(lane, stored.spec_bytes as u64).await;
+        let Loaded { mut job, request } = self.store.unseal(stored).await?;
+        request.ok_or_else(|| StoreError::Rejected("the stored job cannot be read".into()))?;
+        let mut reply_room = Room::default();
+        if job.needs_stored_replies() {
+            reply_room =
+                self.rooms[1].reserve(lane, job.progress.response.as_ref().map_or(0, |latest| latest.size)).await;
+            self.store.load_replies(&mut job).await?;
+        }
+        Ok((Box::new(Live { job, spec_bytes: stored.spec_bytes, is_slow: false }), [spec_room, reply_room]))
+    }
+
+    async fn submit(&self, mut live: Box<Live>, turn: &Turn<Self>, slot: Slot<Self>) -> Next<Item> {
+        let request = match live.think(0, |job| job.request(Task::Submit, self.now())) {
+            Ok(request) => request,
+            Err(failure) => {
+                self.abandon(&mut live, Task::Submit, failure);
+                return self.finish(live, turn).await;
+            }
+        };
+        if let Some(at) = live.job.progress.submitting_since {
+            let result = Err(Fault::Broken("polld stopped, or lost its claim, while the submit was under way".into()));
+            self.decide(&mut live, Task::Submit, Exchange { at, url: shown_url(&request.url), result });
+            return self.finish(live, turn).await;
+        }
+        // A token is got first, so that a crash while waiting for one is not taken for a crash in mid-submit.
+        let spec = live.job.spec.clone();
+        let (exchange, _room) = match self.authorize(&spec, &turn.lane).await {
+            Err(fault) => {
+                (Exchange { at: self.now(), url: shown_url(&request.url), result: Err(fault) }, Room::default())
+            }
+            Ok(_) => {
+                let at = self.now();
+                live.job.begin_submit(at);
+                if !self.save(&mut live.job, turn, true, None).await {
+                    return Next::Gone;
+                }
+                self.exchange(&spec, &turn.lane, &request, at).await
+            }
+        };
+        slot.finish(self.decide(&mut live, Task::Submit, exchange.clone()));
+        let (stays, bytes) = self.may_stay(&mut live, turn);
+        if self.save(&mut live.job, turn, stays, None).await {
+            return Self::next(live, stays, bytes);
+        }
+        let keep_late_reply = || async {
+            let take = |loaded: &mut Loaded, _: &Lane, _: bool| {
+                loaded.job.decide_late_submit(exchange.clone(), self.now(), &mut rand::rng());
+            };
+            self.store.change(&[turn.hold.key], take).await
+        };
+        patiently(keep_late_reply).await.ok();
+        Next::Gone
+    }
+
+    async fn exchange(&self, spec: &JobSpec, lane: &Lane, request: &Outgoing, at: Time) -> (Exchange, Room) {
+        let mut room = Room::default();
+        let result = async {
+            let Incoming { code, headers, url, after_303, auth, body } = self.open(spec, lane, request).await?;
+            let bytes;
+            (bytes, room) = body.read_all(self.limits, &self.rooms[2], lane).await?;
+            Ok(Answer {
+                size: bytes.len() as u64,
+                reply: Arc::new(Reply::new(code, headers, bytes, url)),
+                after_303,
+                auth,
+            })
+        };
+        let result = result.await;
+        (Exchange { at, url: shown_url(&request.url), result }, room)
+    }
+
+    /// The job's credential, and its token.
+    async fn authorize(
+        &self,
+        spec: &JobSpec,
+        lane: &Lane,
+    ) -> Result<Option<(Arc<LiveCredential>, Option<http::HeaderValue>)>, Fault> {
+        let Some(name) = &spec.credential else { return Ok(None) };
+        let lost =
+            |why: &str| Fault::Fatal(ErrorCode::CredentialError.because(format!("the credential \"{name}\" {why}")));
+        let live = self.secrets.credential(lane.tenant(), name).await.map_err(|_| lost("cannot be read"))?;
+        let live = live.ok_or_else(|| lost("has been deleted; store it again, then resume"))?;
+        let bearer = match &live.credential.oauth2 {
+            Some((url, client)) => Some(live.tokens.get(&self.outbound, url, client, self.now()).await?),
+            None => None,
+        };
+        Ok(Some((live, bearer)))
+    }
+
+    pub(super) async fn open(&self, spec: &JobSpec, lane: &Lane, request: &Outgoing) -> Result<Incoming, Fault> {
+        let authorized = self.authorize(spec, lane).await?;
+        let authority = authorized
+            .as_ref()
+            .map(|(live, bearer)| Authority { credential: &live.credential, bearer: bearer.as_ref() });
+        let began = Instant::now();
+        let incoming = self.outbound.open(request, authority).await;
+        self.store.metrics.upstream_latency.observe(began.elapsed().as_secs_f64());
+        let mut incoming = incoming?;
+        if let (401, Auth::Credential, Some((used, bearer)), Some(name)) =
+            (incoming.code, incoming.auth, authorized, &spec.credential)
+        {
+            if let Some(bearer) = &bearer {
+                used.tokens.refused(bearer).await;
+            }
+            let current = self.secrets.reload_credential(lane.tenant(), name).await.ok().flatten();
+            if bearer.is_some() || current.is_some_and(|current| !Arc::ptr_eq(&current, &used)) {
+                incoming.auth = Auth::Outdated;
+            }
+        }
+        Ok(incoming)
+    }
+
+    pub(super) fn decide(&self, live: &mut Live, task: Task, exchange: Exchange) -> Signal {
+        let bytes = exchange.result.as_ref().map_or(0, |answer| answer.reply.body.len() as u64);
+        let Decision { step, signal } =
+            live.think(bytes, |job| job.decide(task, exchange, self.now(), &mut rand::rng()));
+        let labels = [("phase", step.phase.as_str()), ("verdict", step.verdict.as_str())];
+        self.store.metrics.requests.get_or_create(&labels).inc();
+        log_step(live.job.id, &step);
+        signal
+    }
+
+    pub(super) fn abandon(&self, live: &mut Live, task: Task, failure: Failure) {
+        tracing::warn!(job_id = %live.job.id, phase = task.phase().as_str(), reason = failure.message, "a request cannot be made");
+        live.think(0, |job| job.abandon(task, failure, self.now()));
+    }
+
+    /// Records the turn, and with it gives the claim back unless the job stays.
+    pub(super) async fn finish(&self, mut live: Box<Live>, turn: &Turn<Self>) -> Next<Item> {
+        let (stays, bytes) = self.may_stay(&mut live, turn);
+        if self.save(&mut live.job, turn, stays, None).await { Self::next(live, stays, bytes) } else { Next::Gone }
+    }
+
+    fn may_stay(&self, live: &mut Live, turn: &Turn<Self>) -> (bool, usize) {
+        let is_soon = live.job.progress.due.is_some_and(|due| due.since(self.now()) <= STAY_WITHIN);
+        let bytes = if live.job.spec.reads_stored_replies { live.bytes() } else { 4 * live.spec_bytes };
+        (turn.may_stay && is_soon && bytes <= MAX_STAYING_BYTES, bytes)
+    }
+
+    fn next(mut live: Box<Live>, stays: bool, bytes: usize) -> Next<Item> {
+        if !live.job.spec.reads_stored_replies {
+            live.job.replies = Default::default();
+        }
+        live.job.progress.due.filter(|_| stays).map_or(Next::Gone, |due| Next::Stay {
+            item: Item::Live(live),
+            due,
+            bytes,
+        })
+    }
+
+    /// False if the claim is gone, and nothing was written.
+    pub(super) async fn save(&self, job: &mut Job, turn: &Turn<Self>, stays: bool, upload: Option<Upload>) -> bool {
+        let write = self.store.prepare(job, &turn.lane, Some(turn.hold.claim), stays, upload);
+        match self.recorder.write_patiently(write).await.1 {
+            Ok(holds) => holds,
+            Err(error) => {
+                self.set_aside(turn, error).await;
+                false
+            }
+        }
+    }
+
+    /// Trouble with the database only delays a job; trouble with its data ends it.
+    async fn set_aside(&self, turn: &Turn<Self>, error: StoreError) -> Next<Item> {
+        if error.is_passing() {
+            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            return Next::Release;
+        }
+        Box::pin(self.fail(turn, &format!("polld could not store or read this job: {error}"))).await;
+        Next::Gone
+    }
+
+    async fn fail(&self, turn: &Turn<Self>, why: &str) {
+        let end = || async {
+            let end = |loaded: &mut Loaded, _: &Lane, _: bool| {
+                let task = loaded.job.next_task().unwrap_or(Task::Poll);
+                loaded.job.abandon(task, ErrorCode::InternalError.because(why), self.now());
+            };
+            self.store.change(&[turn.hold.key], end).await
+        };
+        if let Err(error) = patiently(end).await {
+            tracing::error!(%error, why, "a job can be neither run nor ended; it waits for the next start of polld");
+        }
+    }
+}
+
+fn log_step(job_id: JobId, step: &Step) {
+    let (phase, verdict) = (step.phase.as_str(), step.verdict.as_str());
+    let Step { url, code, delay, reason, .. } = step;
+    if matches!(step.verdict, Verdict::Retry | Verdict::Throttled) {
+        tracing::warn!(%job_id, phase, url, code, verdict, delay, reason, "retry");
+    } else {
+        tracing::debug!(%job_id, phase, url, code, verdict, delay, reason, "request");
+    }
+}

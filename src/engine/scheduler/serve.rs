@@ -1,0 +1,161 @@
+//! Serving a lane: starting what may start, and deciding what it needs next.
+
+use std::panic::AssertUnwindSafe;
+
+use futures_util::FutureExt;
+
+use super::lane::{Appetite, Waiter};
+use super::turn::Hold;
+use super::{Event, HORIZON, MEMORY_BYTES, Next, ROW_BYTES, Scheduler, Slot, Turn, Worker};
+use crate::domain::pacing::{Admit, Signal};
+use crate::domain::time::Time;
+use crate::domain::upstream::Lane;
+
+/// How often a paused lane is searched for jobs that have run out of time.
+const SWEEP_EVERY: f64 = 0.5;
+
+impl<W: Worker> Scheduler<W> {
+    pub(super) fn serve_all(&mut self, now: Time) {
+        // Those that have waited come first. Any that still cannot start goes to the back.
+        if self.can_start_any() {
+            for lane in std::mem::take(&mut self.starved) {
+                self.touched.swap_remove(&lane);
+                self.serve(&lane, now);
+            }
+        }
+        for lane in std::mem::take(&mut self.touched) {
+            self.serve(&lane, now);
+        }
+    }
+
+    fn can_start_any(&self) -> bool {
+        // Outcomes that wait to be recorded hold memory, so a slow database slows the sending too.
+        let unrecorded = self.running.saturating_sub(self.slots.used());
+        self.may_send && self.slots.used() < self.slots.total() && unrecorded < self.slots.total().max(1024)
+    }
+
+    fn serve(&mut self, lane: &Lane, now: Time) {
+        let Some(is_paused) = self.lanes.get(lane).map(|state| state.is_paused(now)) else { return };
+        let alarms = match is_paused {
+            true => [self.sit_out_pause(lane, now), None],
+            false => [self.start_ready(lane, now), self.plan_claim(lane, now)],
+        };
+        let Some(state) = self.lanes.get_mut(lane) else { return };
+        let waiting = if state.is_full() || self.starved.contains(lane) { 0 } else { state.ready.len() };
+        self.reports.extend(state.gate.report(waiting, now).map(|report| (lane.clone(), report)));
+        let is_unused = !state.has_work();
+        let next_tidy = is_unused.then(|| now.plus(1.0));
+        let mut alarm = alarms.into_iter().chain([state.gate.next_report_at(waiting), next_tidy]).flatten().min();
+        let earlier_alarm = state.alarm;
+        if is_unused && state.gate.is_idle(now) {
+            self.lanes.remove(lane);
+            alarm = None;
+        } else {
+            state.alarm = alarm;
+        }
+        if alarm != earlier_alarm {
+            earlier_alarm.map(|at| self.alarms.remove(&(at, lane.clone())));
+            self.alarms.extend(alarm.map(|at| (at, lane.clone())));
+        }
+    }
+
+    /// A paused lane holds nothing, so its jobs cost no memory and any node can time them out.
+    fn sit_out_pause(&mut self, lane: &Lane, now: Time) -> Option<Time> {
+        let state = self.lanes.get_mut(lane)?;
+        let since = *state.paused_since.get_or_insert(now);
+        state.stored_due.take_if(|_| now.since(state.heard_at) > 2.0 * HORIZON);
+        let has_rows = state.stored_due.is_some();
+        let must_sweep = has_rows && !state.is_sweeping && now >= state.next_sweep;
+        if must_sweep {
+            (state.is_sweeping, state.next_sweep) = (true, now.plus(SWEEP_EVERY));
+        }
+        let next_sweep = (has_rows && !state.is_sweeping).then_some(state.next_sweep);
+        let alarm = next_sweep.into_iter().chain(state.gate.paused_until(now)).min();
+        std::mem::take(&mut state.ready).into_iter().for_each(|waiter| self.turn_away(lane, waiter));
+        if must_sweep {
+            self.sweep(lane.clone(), since);
+        }
+        alarm
+    }
+
+    /// Gives the time at which the lane's pace allows more.
+    fn start_ready(&mut self, lane: &Lane, now: Time) -> Option<Time> {
+        loop {
+            let can_start_any = self.can_start_any();
+            let state = self.lanes.get_mut(lane)?;
+            let is_void = match state.ready.front()? {
+                Waiter::Row { hold, .. } => self.claims.get(&hold.key) != Some(&hold.claim),
+                Waiter::Wish(key, sender) => sender.is_closed() || !self.claims.contains_key(key),
+            };
+            if is_void {
+                if let Waiter::Row { hold, .. } = state.ready.pop_front()? {
+                    self.let_go(lane, hold);
+                }
+                continue;
+            }
+            if state.is_full() {
+                return None;
+            }
+            if !can_start_any || !self.slots.has_room(lane.tenant(), state.in_flight) {
+                self.starved.insert(lane.clone());
+                return None;
+            }
+            match state.gate.admit(now) {
+                Admit::Now => {}
+                Admit::At(time) => return Some(time),
+                Admit::AfterSync => return None,
+            }
+            state.in_flight += 1;
+            self.slots.take(lane.tenant());
+            let slot = |key| Slot {
+                mailbox: self.mailbox.clone(),
+                lane: lane.clone(),
+                key,
+                given_at: now,
+                signal: Signal::NotSent,
+            };
+            match state.ready.pop_front()? {
+                Waiter::Wish(key, sender) => drop(sender.send(slot(key))),
+                Waiter::Row { hold, item, .. } => {
+                    let may_stay = state.may_keep(&hold, now) && state.held_bytes + self.held_bytes < MEMORY_BYTES;
+                    self.start(lane, hold, item, may_stay, slot(hold.key));
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, lane: &Lane, hold: Hold, item: W::Item, may_stay: bool, slot: Slot<W>) {
+        let (worker, turn) =
+            (self.worker.clone(), Turn { mailbox: self.mailbox.clone(), lane: lane.clone(), hold, may_stay });
+        self.running += 1;
+        tokio::spawn(async move {
+            let next = match AssertUnwindSafe(worker.run(item, turn.clone(), slot)).catch_unwind().await {
+                Ok(next) => next,
+                Err(_) => {
+                    Box::pin(AssertUnwindSafe(worker.give_up(turn.clone())).catch_unwind()).await.ok();
+                    Next::Gone
+                }
+            };
+            turn.mailbox.send(Event::Done(turn.lane, hold, next));
+        });
+    }
+
+    /// Gives the time at which to think about claiming again.
+    fn plan_claim(&mut self, lane: &Lane, now: Time) -> Option<Time> {
+        match self.lanes.get(lane)?.appetite(now) {
+            Appetite::Now { .. } if self.room_for_rows(lane) == 0 => Some(now.plus(0.25)),
+            Appetite::Now { .. } => {
+                self.hungry.insert(lane.clone());
+                None
+            }
+            Appetite::At(time) => Some(time),
+            Appetite::None => None,
+        }
+    }
+
+    /// As with slots, a lane takes more memory only while it holds less than remains free.
+    pub(super) fn room_for_rows(&self, lane: &Lane) -> usize {
+        let held_by_lane = self.lanes.get(lane).map_or(0, |state| state.held_bytes);
+        MEMORY_BYTES.saturating_sub(self.held_bytes + held_by_lane).div_ceil(4 * ROW_BYTES)
+    }
+}

@@ -1,0 +1,115 @@
+//! Checking callers' jobs, and then storing them or playing them.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use super::{Error, NO_SUCH_JOB, Service};
+use crate::domain::id::JobId;
+use crate::domain::input::{self, Invalid, require};
+use crate::domain::job::Job;
+use crate::domain::json::Json;
+use crate::domain::preview::{self, Preview, PreviewRequest, Script};
+use crate::domain::spec::JobRequest;
+use crate::domain::view::JobView;
+use crate::store::{NewJob, Registered, Registration, StoreError};
+
+/// A preview of costly expressions stops early, as one of many steps does.
+const PREVIEW_TIME: Duration = Duration::from_secs(5);
+
+pub struct Admitted {
+    pub id: JobId,
+    pub view: JobView,
+    /// False if the job was registered before, under the same idempotency key.
+    pub is_new: bool,
+}
+
+impl Service {
+    /// Stores the jobs that are valid, durably and together. Each may come with an idempotency key from outside it.
+    pub async fn register(
+        &self,
+        tenant: &str,
+        jobs: Vec<(Json, Option<String>)>,
+    ) -> Result<Vec<Result<Admitted, Error>>, StoreError> {
+        let bytes = jobs.iter().map(|(json, _)| json.bytes().len()).sum();
+        let prepare = |(json, key): (Json, Option<String>)| self.prepare(tenant, &json, key);
+        let prepared: Vec<_> = crate::heavy(bytes, || jobs.into_iter().map(prepare).collect());
+
+        let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::new(), HashMap::new());
+        for mut job in prepared {
+            if let Some(name) = job.as_ref().ok().and_then(|new| new.job.spec.credential.clone()) {
+                if !credentials.contains_key(&name) {
+                    credentials.insert(name.clone(), self.check_credential(tenant, Some(&name)).await?);
+                }
+                job = credentials[&name].clone().and(job);
+            }
+            checks.push(job.map(|new| valid.push(new)));
+        }
+        let (Registration(valid), outcomes) = match valid.is_empty() {
+            true => (Registration(valid), Ok(Vec::new())),
+            false => self.registrar.write(Registration(valid)).await,
+        };
+        let (mut stored, mut results) = (valid.into_iter().zip(outcomes?), Vec::new());
+        for check in checks {
+            results.push(match check.map(|()| stored.next().expect("each valid job has an outcome")) {
+                Err(invalid) => Err(invalid.into()),
+                Ok((_, Registered::Conflict)) => Err(Error::IdempotencyConflict),
+                Ok((_, Registered::Repeat(id))) => self
+                    .store
+                    .view(tenant, id)
+                    .await?
+                    .map(|view| Admitted { id, view, is_new: false })
+                    .ok_or(NO_SUCH_JOB),
+                Ok((NewJob { job, .. }, Registered::Created)) => {
+                    let view = JobView::new(job.id, job.spec.shown.clone(), &job.progress, self.store.clock.now());
+                    Ok(Admitted { id: job.id, view, is_new: true })
+                }
+            });
+        }
+        Ok(results)
+    }
+
+    fn prepare(&self, tenant: &str, json: &Json, outer_key: Option<String>) -> Result<NewJob, Invalid> {
+        let request: JobRequest = input::read(json)?;
+        let own_key = request.idempotency_key.as_deref().map(|key| key.trim().to_owned());
+        let agree = own_key.is_none() || outer_key.is_none() || own_key == outer_key;
+        require(agree, "idempotency_key", "differs from the Idempotency-Key header; give one of them")?;
+        let key = own_key.or(outer_key);
+        let key_fits = key.as_ref().is_none_or(|key| (1..=1024).contains(&key.len()));
+        require(key_fits, "idempotency_key", "takes 1 to 1,024 bytes")?;
+        let (spec, request) = request.admit(&self.addresses)?;
+        let now = self.store.clock.now();
+        let id = {
+            let mut latest = crate::lock(&self.latest_key);
+            let id = JobId::after(*latest, now, &mut rand::rng());
+            *latest = id.key;
+            id
+        };
+        let fingerprint = key.as_ref().map(|_| input::fingerprint(json));
+        Ok(self.store.new_job(tenant, Job::new(id, spec, now), &request, key.as_deref().zip(fingerprint.as_deref())))
+    }
+
+    pub(super) async fn check_credential(
+        &self,
+        tenant: &str,
+        name: Option<&str>,
+    ) -> Result<Result<(), Invalid>, StoreError> {
+        let Some(name) = name else { return Ok(Ok(())) };
+        let name = match crate::domain::upstream::check_name(name, "credential") {
+            Ok(name) => name,
+            Err(invalid) => return Ok(Err(invalid)),
+        };
+        let is_known = self.store.credential(tenant, &name).await?.is_some();
+        Ok(require(is_known, "credential", "is not known; store it first, with PUT /v1/credentials/{name}"))
+    }
+
+    pub async fn preview(&self, tenant: &str, request: PreviewRequest) -> Result<Preview, Error> {
+        let in_job = |invalid: Invalid| invalid.within("job");
+        let (spec, _) = tokio::task::block_in_place(|| request.job.admit(&self.addresses)).map_err(in_job)?;
+        self.check_credential(tenant, spec.credential.as_deref()).await?.map_err(in_job)?;
+        tokio::task::block_in_place(|| {
+            let (now, began, rng) = (self.store.clock.now(), Instant::now(), &mut rand::rng());
+            let (job, script) = (Job::new(JobId::after(0, now, rng), spec, now), Script::new(request.replies)?);
+            Ok(preview::play(job, script, self.limits, now, rng, || began.elapsed() < PREVIEW_TIME))
+        })
+    }
+}
