@@ -48,6 +48,7 @@ def fill(polld: Polld, mock: Mock, waiting: int, failing_a_batch: int) -> dict[s
     before_newest = now()
     time.sleep(0.01)
     polld.register(mock.waiting_job(f"new{n}") for n in range(RARE_JOBS))
+    wait_until("the rare jobs to end", lambda: not polld.has_jobs("upstream=rare&state=polling"), step=0.5)
     wait_until("the failing jobs to end", lambda: not polld.has_jobs("upstream=failing&state=polling"), step=0.5)
     wait_until("their webhooks to fail", lambda: not polld.has_jobs("upstream=failing&delivery=pending"), step=0.5)
 
