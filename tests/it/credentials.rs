@@ -72,7 +72,7 @@ fn jobs_share_one_token_and_one_renewal() {
 }
 
 #[test]
-fn a_token_is_renewed_before_it_expires_with_no_401() {
+fn an_expiring_token_is_renewed_without_waiting_for_a_401() {
     let (polld, upstream, issuer) = (polld(), Mock::start(), Mock::start());
     issuer.answer("/token", |_, earlier| token(earlier, 2));
     upstream.answer(

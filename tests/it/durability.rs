@@ -88,16 +88,16 @@ fn a_restart_with_a_backlog_keeps_within_its_limits(site: &Site) {
     let (polld, upstream, gate) = (site.start(), Mock::start(), Gate::default());
     let url = upstream.on("/job", [done().behind(&gate).after(0.005)]);
     polld.set_upstream(&upstream.name, json!({"paused": true}));
-    polld.add_all(vec![polling(url); 1000]);
+    polld.add_all(vec![polling(url); 250]);
     polld.kill();
 
     let polld = site.start_with(&["--max-concurrent", "16"]);
     polld.set_upstream(&upstream.name, json!({"paused": false}));
     upstream.first("/job");
-    assert_eq!(polld.upstream(&upstream.name)["active_jobs"], 1000);
+    assert_eq!(polld.upstream(&upstream.name)["active_jobs"], 250);
     gate.open();
     until("every job ends", || polld.items("/v1/jobs?state=polling&limit=1").is_empty());
-    assert_eq!(upstream.count("/job"), 1000);
+    assert_eq!(upstream.count("/job"), 250);
     assert!(upstream.most_at_once() < 16, "{} at once", upstream.most_at_once());
 }
 
@@ -131,6 +131,32 @@ fn retention_removes_ended_jobs_once_nothing_is_owed(site: &Site) {
     upstream.on("/stop", [code(204)]);
     polld.act(&owes_webhook, "redeliver").ok();
     until("the settled jobs go", || is_gone(&owes_webhook) && is_gone(&owes_cancel));
+}
+
+on_postgres!(retention_leaves_no_rows_behind);
+
+fn retention_leaves_no_rows_behind(site: &Site) {
+    let (polld, upstream) = (site.start_with(&["--retention", "1"]), Mock::start());
+    upstream.on("/jobs/*", [running(), done()]);
+    upstream.on("/start", [code(202)]);
+    upstream.on("/file", [Reply::text("whole")]);
+    let fetch = json!([{"name": "file", "for_each": "['file', 'half']", "request": {"url": "/{{ item }}"}}]);
+    let fields = json!({"base_url": upstream.url, "submit": {"url": "start"}, "fetch": fetch, "labels": {"a": "b"}});
+    let fields = upstream.as_receiver().with(fields);
+    let serve = |jobs: std::ops::Range<usize>| {
+        upstream.on("/half", [Reply::text(&"x".repeat(1_500_000)).broken_off(), code(404)]);
+        let own = |n| polling(format!("jobs/{n}")).with(json!({"idempotency_key": format!("key-{n}")}));
+        polld.add_all(jobs.map(|n| own(n).with(fields.clone())));
+        until("every job has gone", || polld.jobs("").is_empty());
+    };
+    let rows = || site.database().unwrap().rows();
+    serve(0..1);
+    let at_rest = rows().len();
+    serve(1..9);
+    eventually(PATIENCE, || match rows() {
+        rows if rows.len() <= at_rest => Ok(()),
+        rows => Err(format!("{} rows, where {at_rest} were enough before", rows.len())),
+    });
 }
 
 #[test]

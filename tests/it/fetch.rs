@@ -132,7 +132,9 @@ fn a_200_mib_part_is_streamed_in_and_out(site: &Site) {
     polld.parts(&polld.run(&fetching(&upstream, json!({"files": ["small"]}), each_file())));
 
     let before = mebibytes("VmRSS:");
-    let job = polld.run_to("succeeded", &fetching(&upstream, json!({"files": ["large"]}), each_file()));
+    let id = polld.add(&fetching(&upstream, json!({"files": ["large"]}), each_file()));
+    polld.get(&format!("/v1/jobs/{id}?wait=200")).ok();
+    let job = polld.assert_ends(&id, "succeeded");
     assert!(mebibytes("VmHWM:") < before + 50, "from {before} to {} MiB on the way in", mebibytes("VmHWM:"));
     let part = polld.get(job["parts"][0]["url"].text()).body;
     assert!(mebibytes("VmHWM:") < before + 50, "from {before} to {} MiB on the way out", mebibytes("VmHWM:"));

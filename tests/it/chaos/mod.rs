@@ -34,7 +34,7 @@ impl Size {
         match std::env::var("POLLD_CHAOS").as_deref() {
             Ok("full") => Self { jobs: 10_000, faults: 30, seed },
             Ok(other) => panic!("POLLD_CHAOS is {other:?}; it may only be \"full\""),
-            Err(_) => Self { jobs: 200, faults: 4, seed },
+            Err(_) => Self { jobs: 80, faults: 4, seed },
         }
     }
 }

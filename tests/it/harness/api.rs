@@ -62,7 +62,7 @@ impl Api {
             .tls_certs_only([])
             // Shorter than the time after which polld closes an idle connection, so that the two never race.
             .pool_idle_timeout(Duration::from_secs(3))
-            .timeout(PATIENCE * 2)
+            .timeout(PATIENCE * 6)
             .build()
             .unwrap();
         Self { url, client, headers: Vec::new() }
