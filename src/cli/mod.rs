@@ -1,7 +1,11 @@
 //! The command line.
 
+mod demo;
+mod follow;
 mod healthcheck;
 mod process;
+mod scratch;
+mod wait;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -25,6 +29,10 @@ struct Cli {
 enum Command {
     /// Run the service
     Serve(Box<ServeFlags>),
+    /// See polld at work: the service on a temporary database, with an example upstream and a webhook receiver
+    Demo(Box<demo::DemoFlags>),
+    /// Run one job without a server: progress on stderr, the result on stdout
+    Wait(Box<wait::WaitFlags>),
     /// Print the OpenAPI document
     Openapi,
     /// Print a new key, for --secret-key or --api-key
@@ -42,6 +50,8 @@ pub fn run() -> ExitCode {
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match Cli::parse().command {
         Command::Serve(flags) => block_on(serve(*flags)),
+        Command::Demo(flags) => block_on(demo::run(*flags)),
+        Command::Wait(flags) => wait::run(*flags),
         Command::Openapi => print(&crate::api::DOCUMENT).map(succeeded),
         Command::Keygen => print(&format!("{}\n", SecretKey::generate().expose())).map(succeeded),
         Command::Healthcheck { listen } => healthcheck::run(listen).map(succeeded),

@@ -15,6 +15,7 @@ mod access;
 mod actions;
 mod bad_input;
 mod chaos;
+mod cli;
 mod cluster;
 mod credentials;
 mod documents;

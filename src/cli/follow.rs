@@ -1,0 +1,99 @@
+//! Watches a job from inside the process, and puts what it does into words.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use crate::domain::history::Step;
+use crate::domain::id::JobId;
+use crate::domain::job::progress::Progress;
+use crate::domain::json::Json;
+use crate::domain::keywords::Phase;
+use crate::domain::text::{clean, excerpt};
+use crate::domain::time::Time;
+use crate::service::{Error, NO_SUCH_JOB, Service};
+
+const LEAST_PAUSE: Duration = Duration::from_millis(25);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Follower<'a> {
+    pub service: &'a Service,
+    pub id: JobId,
+    tenant: &'a str,
+    step_count: i64,
+    /// Steps cannot be told by their place: old ones are dropped, and parallel fetches land out of order.
+    seen: HashMap<(Time, String), usize>,
+}
+
+impl<'a> Follower<'a> {
+    pub async fn register(service: &'a Service, tenant: &'a str, job: &impl serde::Serialize) -> Result<Self, Error> {
+        let json = serde_json::to_vec(job).ok().and_then(|text| Json::parse(text.into()));
+        let json = json.expect("a job is written as JSON no deeper than it was read");
+        let admitted = service.register(tenant, vec![(json, None)]).await?.pop().ok_or(NO_SUCH_JOB)??;
+        Ok(Follower { service, id: admitted.id, tenant, step_count: 0, seen: HashMap::new() })
+    }
+
+    /// The job as it is now, and the steps that it has made since the last look.
+    pub async fn look(&mut self) -> Result<(Progress, Vec<Step>), Error> {
+        let store = &self.service.store;
+        let progress = store.find(self.tenant, self.id).await?.ok_or(NO_SUCH_JOB)?.progress;
+        if progress.history.count == self.step_count {
+            return Ok((progress, Vec::new()));
+        }
+        let mut steps = store.history(self.tenant, self.id).await?.ok_or(NO_SUCH_JOB)?;
+        let earlier = std::mem::take(&mut self.seen);
+        steps.retain(|step| {
+            let key = (step.at, step.url.clone());
+            let known = earlier.get(&key).copied().unwrap_or(0);
+            let count = self.seen.entry(key).or_default();
+            *count += 1;
+            *count > known
+        });
+        self.step_count = progress.history.count;
+        Ok((progress, steps))
+    }
+
+    /// Sleeps until another look is worth taking.
+    pub async fn pause(&self, progress: &Progress) {
+        let until_due = progress.due.map_or(Duration::ZERO, |due| self.service.store.clock.until(due));
+        tokio::time::sleep(until_due.clamp(LEAST_PAUSE, LONGEST_PAUSE)).await;
+    }
+
+    pub fn describe_step(&self, step: &Step) -> String {
+        let code = step.code.map_or("---".into(), |code| code.to_string());
+        let at = span(step.at.since(self.id.created_at()));
+        // A reason ends with what chose the delay. Fetches have only their URLs to tell them apart.
+        let detail = step.delay.filter(|delay| *delay > 0.0).map(span);
+        let detail = detail.or_else(|| (step.phase == Phase::Fetch).then(|| clean(&step.url)));
+        let detail = detail.map(|detail| format!(" ({detail})")).unwrap_or_default();
+        format!(
+            "{at:>8}  {:<6} {code}  {:<9}  {}{detail}",
+            step.phase.as_str(),
+            step.verdict.as_str(),
+            clean(&step.reason)
+        )
+    }
+}
+
+pub fn describe_ending(progress: &Progress) -> String {
+    let took = span(progress.elapsed(progress.finished_at.unwrap_or_default()));
+    let why = progress.error.as_ref().map(|error| format!(": {}: {}", error.code, clean(&error.message)));
+    format!("{} after {} in {took}{}", progress.state, counted(progress.attempts, "poll"), why.unwrap_or_default())
+}
+
+pub fn describe_standing(progress: &Progress, now: Time) -> String {
+    let mut facts = vec![progress.state.to_string()];
+    facts.extend(progress.last_status.as_deref().map(|status| format!("\"{}\"", excerpt(status))));
+    facts.push(counted(progress.attempts, "poll"));
+    facts.extend((progress.part_count > 0).then(|| counted(progress.part_count, "part")));
+    let wait = progress.due.map(|due| due.since(now)).filter(|seconds| *seconds > 0.0);
+    facts.extend(wait.map(|seconds| format!("next in {} s", seconds.ceil())));
+    facts.join(", ")
+}
+
+pub fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn span(seconds: f64) -> String {
+    format!("{:.1} s", seconds.max(0.0))
+}

@@ -1,0 +1,17 @@
+//! A database that lasts as long as one command.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tempfile::TempDir;
+
+use crate::config::ServeFlags;
+use crate::store::SecretKey;
+
+/// Points `flags` at a new SQLite file, sealed with a key that is never written. Dropping the folder removes it.
+pub fn database(flags: &mut ServeFlags) -> Result<TempDir, String> {
+    let folder = TempDir::with_prefix("polld-")
+        .map_err(|error| format!("cannot make a temporary folder: {error}; set TMPDIR to a writable one"))?;
+    let file = folder.path().join("jobs.db");
+    flags.database_url = format!("sqlite://{}", utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC));
+    flags.secret_key = Some(SecretKey::generate().expose());
+    Ok(folder)
+}

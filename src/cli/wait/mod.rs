@@ -1,0 +1,232 @@
+//! `polld wait`: one job, run by the same service as any other, on a database that is then thrown away.
+
+mod flags;
+mod output;
+mod screen;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+pub use self::flags::WaitFlags;
+use self::flags::explain;
+use self::screen::Screen;
+use super::follow::{Follower, counted, describe_ending};
+use super::{block_on, process, scratch};
+use crate::domain::job::progress::{Progress, UpstreamCancel};
+use crate::domain::keywords::{DeliveryState, Phase, State, Verdict};
+use crate::domain::spec::{JobRequest, JobSpec};
+use crate::domain::text::clean;
+use crate::service::{Action, DEFAULT_TENANT, Error, NO_SUCH_JOB, Service};
+
+const NOT_STARTED: u8 = 2;
+const INTERRUPTED: u8 = 130;
+
+/// For how long a cancel that the upstream has not taken is tried again.
+const CANCEL_TIME: Duration = Duration::from_secs(10);
+/// A little over the time that one try of a webhook has.
+const WEBHOOK_TIME: Duration = Duration::from_secs(20);
+/// What is still in flight at the end is of no more use, so it is not waited for.
+const STOP_TIME: Duration = Duration::from_millis(300);
+
+pub fn run(flags: WaitFlags) -> Result<ExitCode, String> {
+    // Read before signals are caught, so that Ctrl-C still ends a wait for stdin.
+    let ran = flags.job().and_then(|job| block_on(start(flags, job)));
+    Ok(ran.unwrap_or_else(|why| {
+        eprintln!("polld: {why}");
+        NOT_STARTED.into()
+    }))
+}
+
+/// An error means that nothing was sent.
+async fn start(flags: WaitFlags, job: JobRequest) -> Result<ExitCode, String> {
+    let stop = process::stop_signal().map_err(|error| format!("cannot listen for signals: {error}"))?;
+    let mut reach = flags.reach.0.clone();
+    let _folder = scratch::database(&mut reach)?;
+    let (settings, _) = reach.resolve()?;
+    if job.credential.is_some() {
+        return Err("credential: only a server stores credentials; give the secret with -H or --var token=…".into());
+    }
+    let (spec, _) = job.clone().admit(&settings.egress.addresses).map_err(explain)?;
+    flags.output.as_deref().map(output::prepare_folder).transpose()?;
+
+    let service = Service::start(settings).await.map_err(|error| error.to_string())?;
+    let status = match Follower::register(&service, DEFAULT_TENANT, &job).await {
+        Ok(job) => {
+            let cancels = flags.cancel_on_interrupt().unwrap_or(spec.submit.is_some());
+            Ok(Wait { job, spec, cancels, folder: flags.output, screen: Screen::new() }.run(stop).await)
+        }
+        Err(error) => Err(error.to_string()),
+    };
+    timeout(STOP_TIME, service.engine.stop()).await.ok();
+    timeout(STOP_TIME, service.store.close()).await.ok();
+    status
+}
+
+struct Wait<'a> {
+    job: Follower<'a>,
+    spec: JobSpec,
+    /// Whether an interrupt is to stop the upstream's work too.
+    cancels: bool,
+    folder: Option<PathBuf>,
+    screen: Screen,
+}
+
+impl Wait<'_> {
+    async fn run(mut self, stop: impl Future<Output = ()>) -> ExitCode {
+        if self.folder.is_none() && !self.spec.fetch.is_empty() {
+            self.screen.say("note: this job fetches parts, which are kept only with --output DIR");
+        }
+        if self.spec.webhook.as_ref().is_some_and(|webhook| webhook.receiver.secret.is_none()) {
+            self.screen.say("note: without webhook.secret, the receiver cannot verify the webhook's signature");
+        }
+        let finished = tokio::select! {
+            finished = self.see_through() => Some(finished),
+            () = stop => None,
+        };
+        self.screen.end_live_line();
+        let status = match finished {
+            Some(status) => status,
+            None => self.interrupt().await.map(|()| INTERRUPTED.into()),
+        };
+        status.unwrap_or_else(|error| {
+            self.screen.say(&format!("polld: {error}"));
+            ExitCode::FAILURE
+        })
+    }
+
+    async fn see_through(&mut self) -> Result<ExitCode, Error> {
+        let progress = loop {
+            let (progress, steps) = self.job.look().await?;
+            self.screen.show(&self.job, &progress, &steps);
+            if progress.state.has_ended() {
+                break progress;
+            }
+            self.job.pause(&progress).await;
+        };
+        self.screen.end_live_line();
+        self.screen.say(&describe_ending(&progress));
+        // The parts go first: whoever reads the result may look for them at once.
+        let written = [self.write_parts(progress.part_count).await, self.print_result().await];
+        written.iter().filter_map(|outcome| outcome.as_ref().err()).for_each(|why| self.screen.say(why));
+        self.settle().await?;
+        Ok(ExitCode::from(match progress.state {
+            State::Succeeded if written.iter().all(Result::is_ok) => 0,
+            State::Canceled => 3,
+            State::TimedOut => 124,
+            _ => 1,
+        }))
+    }
+
+    async fn write_parts(&self, count: u32) -> Result<(), String> {
+        match &self.folder {
+            _ if count == 0 => {}
+            None => self.screen.say(&format!("{} fetched but not kept; give --output DIR", counted(count, "part"))),
+            Some(folder) => {
+                for index in 0..count {
+                    let written = output::write_part(&self.job.service.store, self.job.id.key, index, folder).await;
+                    written.map_err(|error| format!("cannot write part {index} to {}: {error}", folder.display()))?;
+                }
+                self.screen.say(&format!("wrote {} to {}", counted(count, "part"), folder.display()));
+            }
+        }
+        Ok(())
+    }
+
+    async fn print_result(&self) -> Result<(), String> {
+        let stored = self.job.service.store.result(DEFAULT_TENANT, self.job.id).await;
+        let stored = stored.map_err(Error::from).and_then(|found| found.ok_or(NO_SUCH_JOB));
+        let (_, body) = stored.map_err(|error| format!("cannot read the result: {error}"))?;
+        output::print_result(&body).await.map_err(|error| format!("cannot write the result: {error}"))
+    }
+
+    /// Work that this command started stops with it. Work that it only watched goes on.
+    async fn interrupt(&mut self) -> Result<(), Error> {
+        let (progress, steps) = self.job.look().await?;
+        self.screen.show(&self.job, &progress, &steps);
+        let name = upstream_job(&progress);
+        let is_unfinished = !progress.state.has_ended() && progress.outcome.is_none();
+        let owes_cancel = progress.state.has_ended() && progress.due.is_some();
+        if !(owes_cancel || (is_unfinished && self.cancels && self.spec.cancel.is_some())) {
+            self.screen.say(&match (is_unfinished, &self.spec.cancel) {
+                (false, _) => "interrupted; the output may be incomplete".into(),
+                (true, None) => format!("interrupted; {name} is left running, as the job has no cancel request"),
+                (true, Some(_)) => format!("interrupted; {name} is left running (--cancel-on-interrupt would stop it)"),
+            });
+            return Ok(());
+        }
+        let again = process::stop_signal();
+        self.screen.say(&format!("interrupted; canceling {name} (interrupt again to quit at once)"));
+        match self.job.service.act(DEFAULT_TENANT, self.job.id, &Action::Cancel).await {
+            // It may have ended in the meantime.
+            Ok(()) | Err(Error::Conflict(_)) => {}
+            Err(error) => return Err(error),
+        }
+        let Ok(again) = again else { return self.settle().await };
+        tokio::select! {
+            settled = self.settle() => return settled,
+            () = again => {}
+        }
+        self.screen.say(&format!("{name} may still be running"));
+        Ok(())
+    }
+
+    /// Gives what an ended job still owes its chance to go out.
+    async fn settle(&mut self) -> Result<(), Error> {
+        self.settle_cancel().await?;
+        if self.spec.webhook.is_some() {
+            let said = timeout(WEBHOOK_TIME, self.first_webhook_try()).await;
+            self.screen.say(&said.unwrap_or(Ok("the webhook was not delivered in time".into()))?);
+        }
+        Ok(())
+    }
+
+    async fn settle_cancel(&mut self) -> Result<(), Error> {
+        let (mut deadline, service) = (Instant::now() + CANCEL_TIME, self.job.service);
+        let progress = loop {
+            let (progress, steps) = self.job.look().await?;
+            self.screen.show(&self.job, &progress, &steps);
+            let Some(due) = progress.due else { break progress };
+            if progress.upstream_cancel == Some(UpstreamCancel::AwaitingSubmit) {
+                // The submit's own timeout bounds this.
+                deadline = Instant::now() + CANCEL_TIME;
+            } else if service.store.clock.until(due) >= deadline.saturating_duration_since(Instant::now()) {
+                break progress;
+            }
+            self.job.pause(&progress).await;
+        };
+        if progress.upstream_cancel.is_some() {
+            let steps = service.store.history(DEFAULT_TENANT, self.job.id).await?.unwrap_or_default();
+            let name = upstream_job(&progress);
+            self.screen.say(&match steps.iter().any(|s| (s.phase, s.verdict) == (Phase::Cancel, Verdict::Canceled)) {
+                true => format!("canceled {name}"),
+                false => format!("could not cancel {name}; it may still be running"),
+            });
+        }
+        Ok(())
+    }
+
+    async fn first_webhook_try(&self) -> Result<String, Error> {
+        loop {
+            let record = self.job.service.store.deliveries(self.job.id.key).await?.pop();
+            let Some(record) = record else { return Ok("no webhook was sent".into()) };
+            if record.state == DeliveryState::Delivered {
+                return Ok("the webhook was delivered".into());
+            }
+            if let Some(attempt) = record.delivery.attempts.last() {
+                let why = attempt.code.map(|code| format!("HTTP {code}")).or(attempt.error.clone()).unwrap_or_default();
+                return Ok(format!("the webhook was not delivered ({}); only a server tries again", clean(&why)));
+            }
+            sleep(Duration::from_millis(25)).await;
+        }
+    }
+}
+
+fn upstream_job(progress: &Progress) -> String {
+    match &progress.remote_id {
+        Some(id) => format!("the upstream's job \"{}\"", clean(id)),
+        None => "the upstream's job".into(),
+    }
+}
