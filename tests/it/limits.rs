@@ -6,6 +6,8 @@ use std::time::Instant;
 
 use crate::harness::*;
 
+const HALF_A_POST: &str = "POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{";
+
 fn connect_and_send(polld: &Node, start: &str) -> TcpStream {
     let mut connection = TcpStream::connect(polld.address()).unwrap();
     connection.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -67,13 +69,16 @@ fn a_request_over_16_mib_is_refused() {
 }
 
 #[test]
-fn a_client_that_stalls_in_its_headers_is_cut_off() {
+fn a_client_that_stalls_is_cut_off() {
     let polld = polld();
     let began = Instant::now();
-    let mut stalled = connect_and_send(&polld, "GET /v1/jobs HTTP/1.1\r\nHost: loc");
+    let mut in_headers = connect_and_send(&polld, "GET /v1/jobs HTTP/1.1\r\nHost: loc");
+    let mut in_body = connect_and_send(&polld, HALF_A_POST);
     polld.get("/v1/jobs").ok();
-    stalled.read_to_end(&mut Vec::new()).expect("polld closes the connection");
+    in_headers.read_to_end(&mut Vec::new()).expect("polld closes the connection");
     assert_apart(began, Instant::now(), 10.0);
+    assert!(status_line(&mut in_body).starts_with("HTTP/1.1 4"));
+    in_body.read_to_end(&mut Vec::new()).expect("polld closes the connection");
 }
 
 #[test]
@@ -82,7 +87,7 @@ fn stalled_and_waiting_clients_do_not_hold_up_a_shutdown() {
     let id = polld.add(&polling(upstream.on("/job", [running()])).with(every(100.0)));
     let _silent = connect_and_send(&polld, "");
     let _in_headers = connect_and_send(&polld, "GET /v1/jobs HTTP/1.1\r\n");
-    let _in_body = connect_and_send(&polld, "POST /v1/jobs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{");
+    let _in_body = connect_and_send(&polld, HALF_A_POST);
     let mut waiting =
         connect_and_send(&polld, &format!("GET /v1/jobs/{id}?wait=300 HTTP/1.1\r\nHost: localhost\r\n\r\n"));
     polld.polled(&id, 1);

@@ -146,8 +146,8 @@ pub struct Database {
 impl Database {
     pub(super) fn on_shared_server() -> Option<Self> {
         let server = match std::env::var("POLLD_TEST_DATABASE_URL") {
-            Ok(url) => Some(url.parse().expect("POLLD_TEST_DATABASE_URL is a URL")),
-            Err(_) => SHARED_CLUSTER.as_ref().map(Cluster::url),
+            Ok(url) if !url.is_empty() => Some(url.parse().expect("POLLD_TEST_DATABASE_URL is a URL")),
+            _ => SHARED_CLUSTER.as_ref().map(Cluster::url),
         };
         if server.is_none() {
             not_run(&format!(
