@@ -21,6 +21,9 @@ use crate::{api, ui};
 
 /// Also how long an idle connection is kept.
 const HEADER_TIME: Duration = Duration::from_secs(10);
+/// A client that stops reading its reply is cut off after this.
+#[cfg(target_os = "linux")]
+const UNREAD_TIME: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 const MAX_CONNECTIONS: usize = 10_000;
 /// From the signal until the last connection is cut.
@@ -87,6 +90,8 @@ async fn accept(listener: TcpListener, router: Router, closing: CancellationToke
 
 async fn serve_connection(stream: TcpStream, router: Router, closing: CancellationToken) {
     stream.set_nodelay(true).ok();
+    #[cfg(target_os = "linux")]
+    socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_TIME)).ok();
     let has_asked = AtomicBool::new(false);
     let service = hyper::service::service_fn(|request| {
         has_asked.store(true, Relaxed);

@@ -31,7 +31,16 @@ pub static DOCUMENT: LazyLock<String> = LazyLock::new(|| {
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
         item.as_object_mut().into_iter().flatten().for_each(|(_, operation)| complete(path, operation));
     }
-    document["info"]["license"] = json!({"name": env!("CARGO_PKG_LICENSE")});
+    for (name, schema) in document["components"]["schemas"].as_object_mut().into_iter().flatten() {
+        if matches!(name.as_str(), "Preset" | "PresetVar") {
+            // A preset's file is read strictly, but as a reply it may gain fields.
+            schema["additionalProperties"] = true.into();
+        } else if schema["additionalProperties"] == false {
+            tell_empty_from_absent(schema);
+        }
+    }
+    let license = env!("CARGO_PKG_LICENSE");
+    document["info"]["license"] = json!({"name": license, "identifier": license});
     document["components"]["securitySchemes"] = json!({"key": {"type": "http", "scheme": "bearer", "description": "A key from `--api-key`, where keys are set."}});
     document["security"] = json!([{"key": []}, {}]);
     document["webhooks"] = json!({"jobEnded": {"post": webhook()}});
@@ -58,6 +67,17 @@ fn drop_nulls(value: &mut Value) {
             members.iter_mut().filter(|(name, _)| *name != "max_wait").for_each(|(_, member)| drop_nulls(member));
         }
         _ => {}
+    }
+}
+
+/// Unless a list or map may be null, openapi-generator's Java sends it empty when it is not set. An empty list would
+/// replace a preset's, and an empty form is a body; other maps merge, so for them it does no harm.
+fn tell_empty_from_absent(request: &mut Value) {
+    let required = request.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
+    for (name, field) in request["properties"].as_object_mut().into_iter().flatten() {
+        if (field["type"] == "array" || name == "form") && !required.contains(&json!(name)) {
+            field["type"] = json!([field["type"], "null"]);
+        }
     }
 }
 

@@ -70,7 +70,6 @@ impl From<Unreadable> for Problem {
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Problem {
         if error.is_passing() {
-            tracing::debug!(%error, "the database is unavailable");
             return Problem::unavailable(
                 "the database is unavailable; try again shortly, under the same idempotency key if any",
             );

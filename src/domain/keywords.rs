@@ -59,6 +59,10 @@ keywords! {
 }
 
 impl State {
+    pub fn can_resume(self) -> bool {
+        matches!(self, State::Failed | State::TimedOut)
+    }
+
     pub fn has_ended(self) -> bool {
         !matches!(self, State::Submitting | State::Polling | State::Fetching)
     }

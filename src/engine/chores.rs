@@ -54,7 +54,7 @@ impl Chores {
 
     /// A node that is alone hears of everything as it happens, and looks only to be sure.
     fn pace(&self) -> Duration {
-        Duration::from_millis(if self.lease.has_company() { 200 } else { 1000 })
+        Duration::from_millis(if self.lease.standing().has_company { 200 } else { 1000 })
     }
 
     pub async fn keep_looking(self: Arc<Self>) {
@@ -115,7 +115,6 @@ impl Chores {
             }
             if pass % 30 == 0 {
                 self.store.forget_idle_upstreams().await.ok();
-                self.store.release_orphans().await.ok();
             }
         }
     }

@@ -1,19 +1,29 @@
 //! The node's right to the work that it has claimed, renewed by a heartbeat.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
+use tokio::time::sleep;
 
 use crate::store::{Result, Store};
+
+/// A node that was given up may commit one last claim, so the dead are still looked for this long after any company.
+const VIGIL: Duration = Duration::from_secs(60);
 
 pub struct Lease {
     pub node: i64,
     length: Duration,
-    /// Until when it holds, and how many times the node has joined.
-    state: Mutex<(Instant, u64)>,
-    has_company: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    valid_until: Instant,
+    epoch: u64,
+    has_company: bool,
+    /// After an outage of the database every node looks dead, so each gets the time to come back.
+    reap_from: Instant,
+    reap_until: Instant,
 }
 
 #[derive(Clone, Copy)]
@@ -22,52 +32,62 @@ pub struct Standing {
     pub is_valid: bool,
     /// Changes when the node has been given up for dead, and so has lost all its claims.
     pub epoch: u64,
+    /// Other nodes share the database.
+    pub has_company: bool,
 }
 
 impl Lease {
     pub async fn take(store: &Store, length: Duration) -> Result<Lease> {
-        let state = Mutex::new((Instant::now(), 0));
-        let lease = Lease { node: rand::random_range(1..i64::MAX), length, state, has_company: AtomicBool::new(false) };
-        lease.renew(store, true).await.map(|_| lease)
+        let now = Instant::now();
+        let state = State { valid_until: now + length, epoch: 0, has_company: false, reap_from: now, reap_until: now };
+        let lease = Lease { node: rand::random_range(1..i64::MAX), length, state: Mutex::new(state) };
+        lease.renew(store).await?;
+        store.reap(lease.node).await.map(|_| lease)
     }
 
     pub fn standing(&self) -> Standing {
-        let (until, epoch) = *crate::lock(&self.state);
-        Standing { is_valid: Instant::now() < until, epoch }
-    }
-
-    /// Whether other nodes share the database.
-    pub fn has_company(&self) -> bool {
-        self.has_company.load(Relaxed)
+        let state = crate::lock(&self.state);
+        Standing { is_valid: Instant::now() < state.valid_until, epoch: state.epoch, has_company: state.has_company }
     }
 
     fn beat(&self) -> Duration {
         (self.length / 8).min(Duration::from_secs(1))
     }
 
-    /// True if work was taken back from a dead node.
-    async fn renew(&self, store: &Store, reap: bool) -> Result<bool> {
+    async fn renew(&self, store: &Store) -> Result<()> {
         // Others look once a beat, so the row expires that much early for them to take over within the lease.
         let (began, life) = (Instant::now(), self.length - self.beat());
-        let beat = store.heartbeat(self.node, life.as_secs_f64(), reap).await?;
-        self.has_company.store(beat.has_company, Relaxed);
-        let mut state = crate::lock(&self.state);
-        *state = (began + life, state.1 + u64::from(!beat.was_known));
-        Ok(beat.freed_work)
+        let beat = store.heartbeat(self.node, life.as_secs_f64()).await;
+        let (mut state, now) = (crate::lock(&self.state), Instant::now());
+        if beat.is_err() || now > state.valid_until {
+            state.reap_from = now + life;
+        }
+        let beat = beat?;
+        (state.valid_until, state.has_company) = (began + life, beat.has_company);
+        state.epoch += u64::from(!beat.was_known);
+        if beat.has_company {
+            state.reap_until = now + VIGIL;
+        }
+        Ok(())
     }
 
-    /// Runs until it is dropped. `look` is told when there is work to find.
-    pub async fn keep(self: Arc<Self>, store: Arc<Store>, look: Arc<Notify>) {
-        let mut reap_from = Instant::now();
+    pub async fn keep_renewing(self: Arc<Self>, store: Arc<Store>) {
         loop {
-            tokio::time::sleep(self.beat()).await;
-            let began = Instant::now();
-            let renewal = self.renew(&store, began >= reap_from && self.standing().is_valid).await;
-            match renewal {
-                Ok(true) => look.notify_one(),
-                Ok(false) => {}
-                // After an outage of the database every node looks dead, so each gets the time to come back.
-                Err(_) => reap_from = Instant::now() + self.length,
+            sleep(self.beat()).await;
+            self.renew(&store).await.ok();
+        }
+    }
+
+    /// `look` is told when work was taken back from a dead node.
+    pub async fn keep_reaping(self: Arc<Self>, store: Arc<Store>, look: Arc<Notify>) {
+        loop {
+            sleep(self.beat()).await;
+            let is_time = {
+                let state = crate::lock(&self.state);
+                (state.reap_from..state.reap_until.min(state.valid_until)).contains(&Instant::now())
+            };
+            if is_time && store.reap(self.node).await.unwrap_or(false) {
+                look.notify_one();
             }
         }
     }

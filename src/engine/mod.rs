@@ -95,8 +95,9 @@ impl Engine {
         schedulers.spawn(vital(run_webhooks));
         schedulers.close();
         let until_stopped = |chore| tokio::spawn(stopped.clone().run_until_cancelled_owned(vital(chore)));
-        let background: [std::pin::Pin<Box<dyn Future<Output = ()> + Send>>; 6] = [
-            Box::pin(lease.clone().keep(store.clone(), look)),
+        let background: [futures_util::future::BoxFuture<()>; _] = [
+            Box::pin(lease.clone().keep_renewing(store.clone())),
+            Box::pin(lease.clone().keep_reaping(store.clone(), look)),
             Box::pin(chores.clone().relay(notices)),
             Box::pin(chores.clone().keep_looking()),
             Box::pin(chores.clone().keep_surveying(surveyed)),

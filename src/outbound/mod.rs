@@ -172,6 +172,8 @@ fn dress(request: &Outgoing, hop: &Hop, authority: Option<&Authority<'_>>) -> (R
     }
     if let Some(Authority { credential, bearer }) = authority.filter(|given| given.credential.origins.contains(&origin))
     {
+        // A job's own Host could steer the credential to another site behind the same address.
+        wire.headers_mut().remove(http::header::HOST);
         wire.headers_mut().extend(credential.headers.clone());
         wire.headers_mut().extend(bearer.map(|bearer| (AUTHORIZATION, bearer.clone())));
         link::set_query(wire.url_mut(), &credential.query);

@@ -47,7 +47,8 @@ impl Store {
             let (id, lane) = (JobId { key: row.get(0)?, salt: row.get(1)? }, Lane(row.get::<&str>(2)?.into()));
             let claim = row.get::<Option<i64>>(3)?.map(Claim);
             let mut loaded = self.decode(id, row.get(4)?, row.get(5)?);
-            if loaded.job.needs_stored_replies() {
+            // A resume may bring expressions that read them.
+            if loaded.job.needs_stored_replies() || loaded.job.progress.state.can_resume() {
                 self.load_replies_in(tx, &mut loaded.job).await?;
             }
             change(&mut loaded, &lane, claim.is_some());

@@ -76,6 +76,12 @@ impl From<sqlx::Error> for StoreError {
             sqlx::Error::ColumnDecode { .. } | sqlx::Error::Encode(_) => true,
             _ => false,
         };
+        let code = error.as_database_error().and_then(|error| error.code());
+        // A prepared statement that is there twice, or not at all.
+        if matches!(code.as_deref(), Some("42P05" | "26000")) {
+            let mend = "behind PgBouncer, add ?statement-cache-capacity=0 to --database-url";
+            return StoreError::Unavailable(format!("{error}; {mend}"));
+        }
         if is_about_data { StoreError::Rejected(error.to_string()) } else { StoreError::Unavailable(error.to_string()) }
     }
 }

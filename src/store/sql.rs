@@ -178,6 +178,7 @@ impl Db {
 
     fn note(&self, error: StoreError, access: Access) -> StoreError {
         self.metrics.database_errors.inc();
+        tracing::debug!(%error, "a database operation failed");
         if access != Access::Read && error.is_passing() && crate::lock(&self.trouble).replace(Instant::now()).is_none()
         {
             tracing::error!(%error, "the database is not taking writes; jobs wait until it does");

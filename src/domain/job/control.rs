@@ -59,7 +59,7 @@ impl Job {
         now: Time,
     ) -> Result<(), Refusal> {
         let state = self.progress.state;
-        if !matches!(state, State::Failed | State::TimedOut) {
+        if !state.can_resume() {
             return conflict(format!("only a failed or timed_out job can be resumed, and this one is {state}"));
         }
         if self.progress.upstream_cancel.is_some() {

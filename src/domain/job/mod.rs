@@ -128,7 +128,9 @@ impl Job {
             job.progress.state = State::Submitting;
         } else {
             job.progress.due = Some(now.plus(job.spec.shown.strategy.initial_delay));
-            // A failure to render is met again, and reported, at the first poll.
+        }
+        // A failure to render is met again, and reported, at the first poll.
+        if job.spec.submit.is_none() || job.spec.remote_id.as_ref().is_some_and(|id| id.inner.literal().is_some()) {
             job.learn_remote_id(now).ok();
         }
         job

@@ -23,6 +23,9 @@ impl Job {
 
     /// The names that expressions see. The reply in hand is the latest good one.
     pub(super) fn scope(&self, now: Time) -> Scope {
+        if !self.spec.has_formulas {
+            return Scope::default();
+        }
         let mut scope = Scope {
             reply: self.reply(Slot::Poll).or(self.reply(Slot::Submit)).cloned(),
             status: self.progress.last_status.clone(),
@@ -115,7 +118,9 @@ impl Job {
         request.headers.fill(&mut headers, scope)?;
         self.spec.headers.fill(&mut headers, scope)?;
         let body = request.body(scope, &mut headers)?;
-        if let (true, Ok(key)) = (request.idempotent, HeaderValue::try_from(&scope.job_id)) {
+        if request.idempotent
+            && let Ok(key) = HeaderValue::try_from(self.id.to_string())
+        {
             headers.entry("idempotency-key").or_insert(key);
         }
         let (method, trusted) = (request.method.clone(), self.spec.trusted.clone());

@@ -110,6 +110,9 @@ impl<W: Worker> Scheduler<W> {
                 _ = inbox.recv_many(&mut events, 1024) => {}
                 () = tokio::time::sleep(self.store.clock.until(self.next_wake())) => {}
             }
+            // Each event would wake this task at once; letting the other tasks run first makes one round of many.
+            tokio::task::yield_now().await;
+            events.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(4096));
             let (now, standing) = (self.store.clock.now(), self.lease.standing());
             self.may_send = standing.is_valid && !is_stopping;
             events.drain(..).for_each(|event| self.take(event, now));
