@@ -16,7 +16,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / "bench/target"
-PROGRAMS = TARGET / "release"
+PROGRAMS = TARGET / "release/examples"
 LOGS = TARGET / "logs"
 MIB = 2**20
 
