@@ -5,14 +5,18 @@ use std::sync::Arc;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{Digest, SHA256, digest};
+use aws_lc_rs::hmac;
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, header};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use url::Url;
 
 use super::{Api, Problem};
 use crate::domain::text::authority;
+use crate::domain::time::Time;
 use crate::service::DEFAULT_TENANT;
 
 pub struct Access {
@@ -39,6 +43,18 @@ impl Access {
         let matching =
             self.keys.iter().filter(|(known, _)| verify_slices_are_equal(known.as_ref(), given.as_ref()).is_ok());
         matching.fold(None, |_, (_, tenant)| Some(tenant.clone()))
+    }
+
+    /// What a browser keeps in place of a valid `key`. It is signed with the key, so every node that has the key
+    /// honours it with nothing stored, and none does once the key is removed.
+    pub fn ticket(&self, key: &str, expiry: Time) -> Option<String> {
+        self.tenant_of(key).map(|_| sign_ticket(&digest(&SHA256, key.trim().as_bytes()), expiry))
+    }
+
+    pub fn tenant_of_ticket(&self, ticket: &str, now: Time) -> Option<Arc<str>> {
+        let expiry = ticket.split_once('.')?.0.parse().ok().map(Time).filter(|&expiry| expiry > now)?;
+        let signed = |key| verify_slices_are_equal(sign_ticket(key, expiry).as_bytes(), ticket.as_bytes()).is_ok();
+        self.keys.iter().find(|(key, _)| signed(key)).map(|(_, tenant)| tenant.clone())
     }
 
     /// By the `Authorization` header, where keys are set.
@@ -73,6 +89,11 @@ impl Access {
     }
 }
 
+fn sign_ticket(key: &Digest, Time(expiry): Time) -> String {
+    let signature = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_ref()), format!("ticket {expiry}").as_bytes());
+    format!("{expiry}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))
+}
+
 fn host(headers: &HeaderMap) -> Option<&str> {
     headers.get(header::HOST)?.to_str().ok()
 }
@@ -96,5 +117,24 @@ impl FromRequestParts<Arc<Api>> for Tenant {
             Problem::new(StatusCode::UNAUTHORIZED, "unauthorized", "send a valid key, as `Authorization: Bearer KEY`")
         };
         api.access.tenant(&parts.headers).map(Tenant).ok_or_else(refused)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_holds_until_it_expires_or_its_key_is_removed() {
+        let node = |keys: &[(&str, &str)]| {
+            Access::new(&keys.iter().map(|&(tenant, key)| (tenant.into(), key.into())).collect::<Vec<_>>(), false, None)
+        };
+        let (issuer, other) = (node(&[("a", "one"), ("b", "two")]), node(&[("b", "two"), ("b", "three")]));
+        let ticket = issuer.ticket(" two\n", Time(100)).unwrap();
+        assert_eq!(other.tenant_of_ticket(&ticket, Time(99)).as_deref(), Some("b"));
+        assert_eq!(other.tenant_of_ticket(&ticket, Time(100)), None);
+        assert_eq!(other.tenant_of_ticket(&ticket.replacen("100", "200", 1), Time(99)), None);
+        assert_eq!(node(&[("b", "three")]).tenant_of_ticket(&ticket, Time(99)), None);
+        assert_eq!((issuer.tenant_of(&ticket), issuer.ticket("three", Time(100))), (None, None));
     }
 }

@@ -1,11 +1,77 @@
-//! The dashboard.
+//! The dashboard: pages rendered on the server. The script only keeps them fresh.
+
+mod buttons;
+mod format;
+mod job;
+mod jobs;
+mod layout;
+mod session;
+mod timeline;
+mod upstreams;
 
 use std::sync::Arc;
 
 use axum::Router;
+use axum::extract::State;
+use axum::http::{HeaderValue, header};
+use axum::middleware::map_response;
+use axum::response::{Redirect, Response};
+use axum::routing::{get, post};
 
-use crate::api::Api;
+use self::layout::ErrorPage;
+use self::session::Viewer;
+use crate::api::access::Tenant;
+use crate::api::extract::{Id, Index};
+use crate::api::{self, Api, Shared};
+use crate::service::Error;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub fn pages() -> Router<Arc<Api>> {
+    let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
+        .route("/ui", get(jobs::show))
+        .route("/ui/", get(async || Redirect::to("/ui")))
+        .route("/ui/jobs", get(jobs::find))
+        .route("/ui/jobs/{id}", get(job::show).post(buttons::press))
+        .route("/ui/jobs/{id}/result", get(result))
+        .route("/ui/jobs/{id}/parts/{index}", get(part))
+        .route("/ui/upstreams", get(upstreams::show))
+        .route("/ui/sign-in", get(async || Redirect::to("/ui")).post(session::sign_in))
+        .route("/ui/sign-out", post(session::sign_out))
+        .route("/ui/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
+        .route("/ui/live.js", asset("text/javascript; charset=utf-8", include_str!("assets/live.js")))
+        .route("/ui/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
+        .route("/ui/{*unknown}", get(async || ErrorPage::from(Error::NotFound("page"))))
+        .layer(map_response(confine))
+}
+
+/// A download keeps the stricter policy that the API gave it.
+async fn confine(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        // Under `no-referrer`, browsers send `Origin: null` with the dashboard's own forms.
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+        // Or another port of this host, which is sent the cookie, could load a result as its own script or image.
+        (header::HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}
+
+async fn result(State(api): Shared, viewer: Viewer, id: Id) -> Result<Response, ErrorPage> {
+    Ok(api::jobs::get_result(State(api), Tenant(viewer.tenant), id).await?)
+}
+
+async fn part(State(api): Shared, viewer: Viewer, id: Id, index: Index) -> Result<Response, ErrorPage> {
+    Ok(api::jobs::get_part(State(api), Tenant(viewer.tenant), id, index).await?)
+}
+
+/// The first value of that name in a query or a form.
+fn parameter(encoded: &[u8], name: &str) -> Option<String> {
+    url::form_urlencoded::parse(encoded).find(|(given, _)| given == name).map(|(_, value)| value.into_owned())
 }

@@ -1,0 +1,125 @@
+//! A job's buttons: which fit it, and what a press does.
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Redirect, Response};
+use maud::{Markup, html};
+
+use super::layout::{self, ErrorPage};
+use super::session::{Viewer, own_form};
+use super::{job, parameter};
+use crate::api::extract::Id;
+use crate::api::{Problem, Shared};
+use crate::domain::id::JobId;
+use crate::domain::job::progress::Progress;
+use crate::domain::keywords::State::{Failed, TimedOut};
+use crate::domain::spec::JobRequest;
+use crate::service::{Action, Error, Service};
+use crate::store::Loaded;
+
+pub struct Button {
+    name: &'static str,
+    label: &'static str,
+    /// Asked first, where a press cannot be undone.
+    question: Option<&'static str>,
+    done: &'static str,
+    action: fn() -> Action,
+}
+
+const POLL: Button = Button {
+    name: "poll",
+    label: "Poll now",
+    question: None,
+    done: "The next request was brought forward. The upstream’s pauses and limits still hold.",
+    action: || Action::PollNow,
+};
+const RESUME: Button = Button {
+    name: "resume",
+    label: "Resume",
+    question: None,
+    done: "The job was resumed, with fresh budgets.",
+    action: || Action::Resume(Box::default()),
+};
+const REDELIVER: Button = Button {
+    name: "redeliver",
+    label: "Redeliver webhook",
+    question: None,
+    done: "The webhook was queued again.",
+    action: || Action::Redeliver,
+};
+const CANCEL: Button = Button {
+    name: "cancel",
+    label: "Cancel",
+    question: Some("Cancel this job? It cannot be resumed afterwards."),
+    done: "The job was canceled.",
+    action: || Action::Cancel,
+};
+const CANCEL_UPSTREAM: Button = Button {
+    name: "cancel-upstream",
+    label: "Cancel upstream",
+    done: "The job’s cancel request was queued for the upstream.",
+    ..CANCEL
+};
+
+fn named(name: Option<String>) -> Option<Button> {
+    [POLL, RESUME, REDELIVER, CANCEL, CANCEL_UPSTREAM].into_iter().find(|button| Some(button.name) == name.as_deref())
+}
+
+pub async fn fitting(service: &Service, id: JobId, progress: &Progress, has_webhook: bool) -> Result<Markup, Error> {
+    let (mut can_resume, mut can_cancel_upstream) = (false, false);
+    if matches!(progress.state, Failed | TimedOut) && progress.upstream_cancel.is_none() {
+        // These two depend on the sealed spec, so the rules are asked by trying each on a copy that is not stored.
+        let rehearse = |Loaded { job, request }: &mut Loaded, _: &_, _| {
+            let (now, before) = (service.store.clock.now(), job.progress.clone());
+            can_cancel_upstream = job.cancel(now).is_ok();
+            job.progress = before;
+            let resume = |stored| job.resume(JobRequest::default(), stored, &service.addresses, now).is_ok();
+            can_resume = request.take().is_some_and(resume);
+            job.changes = Default::default();
+        };
+        service.store.change(&[id.key], rehearse).await?;
+    }
+    let is_active = !progress.state.has_ended();
+    let buttons = [
+        (POLL, is_active && !progress.is_queued()),
+        (RESUME, can_resume),
+        (REDELIVER, has_webhook),
+        (CANCEL, is_active),
+        (CANCEL_UPSTREAM, can_cancel_upstream),
+    ];
+    Ok(html! {
+        form.buttons method="post" action={ "/ui/jobs/" (id) } {
+            @for (Button { name, label, question, .. }, _) in buttons.into_iter().filter(|(_, fits)| *fits) {
+                button.danger[question.is_some()] id=(name) name="press" value=(name) data-confirm=[question] {
+                    (label)
+                }
+            }
+        }
+    })
+}
+
+/// What the press that led to this page did.
+pub fn confirmation(query: &str) -> Option<Markup> {
+    named(parameter(query.as_bytes(), "done"))
+        .map(|button| html! { p.notice.succeeded role="status" { (button.done) } })
+}
+
+pub async fn press(
+    State(api): Shared,
+    viewer: Viewer,
+    id: Result<Id, Problem>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, ErrorPage> {
+    let (form, Id(id)) = (own_form(&api, &headers, body).await?, id?);
+    let button = named(parameter(&form, "press")).ok_or(Error::NotFound("button"))?;
+    match api.service.act(&viewer.tenant, id, &(button.action)()).await {
+        Ok(()) => Ok(Redirect::to(&format!("/ui/jobs/{id}?done={}", button.name)).into_response()),
+        Err(refusal @ (Error::Conflict(_) | Error::Invalid(_))) => {
+            let page = job::page(&api.service, &viewer, id, Some(layout::complaint(&refusal.into()))).await?;
+            Ok((StatusCode::CONFLICT, page).into_response())
+        }
+        Err(error) => Err(error.into()),
+    }
+}

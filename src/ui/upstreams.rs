@@ -1,0 +1,67 @@
+//! The upstreams' page: their load, pauses and rates.
+
+use axum::extract::State;
+use maud::{Markup, html};
+
+use super::format::{count, relative};
+use super::jobs::Selection;
+use super::layout::{self, ErrorPage, Page};
+use super::session::Viewer;
+use crate::api::Shared;
+use crate::api::upstreams::UpstreamView;
+use crate::domain::time::Time;
+
+pub async fn show(State(api): Shared, viewer: Viewer) -> Result<Page, ErrorPage> {
+    let (loads, now) = (api.service.store.upstreams(&viewer.tenant).await?, api.service.store.clock.now());
+    let content = html! {
+        .heading { h1 { "Upstreams" } }
+        section.card {
+            @if loads.is_empty() { p.empty { "No upstream has jobs or limits yet." } } @else {
+                table #upstreams .rows {
+                    thead { tr {
+                        th { "Upstream" } th { "State" } th.number { "Active jobs" } th.number { "Queued" }
+                        th.number { "Set rate" } th.number { "Learned rate" } th.number { "At once" }
+                    } }
+                    tbody { @for load in loads { (row(&UpstreamView::new(load, now), now)) } }
+                }
+            }
+        }
+        p.muted {
+            "polld learns a rate after it is throttled. Set limits, or end a pause, with "
+            code { "PUT /v1/upstreams/{name}" } "."
+        }
+    };
+    Ok(layout::live(&viewer, "Upstreams", "/ui/upstreams", None, content))
+}
+
+/// Why nothing is sent, and until when.
+pub fn pause(upstream: &UpstreamView, now: Time) -> Option<Markup> {
+    if upstream.paused {
+        return Some(html! { "Held until its limits are set again." });
+    }
+    upstream.paused_until.map(|until| html! { "Throttled or down; resumes " (relative(until.0, now)) "." })
+}
+
+fn row(upstream: &UpstreamView, now: Time) -> Markup {
+    let rate = |rate: Option<f64>| html! { @if let Some(rate) = rate { (rate) "/s" } @else { span.muted { "none" } } };
+    html! {
+        tr {
+            td.lead.text { a href=(Selection::default().with("upstream", &upstream.name).url()) { (upstream.name) } }
+            td.text.whole {
+                @match pause(upstream, now) {
+                    Some(why) => { span.badge.throttled { "paused" } " " span.muted { (why) } },
+                    None if upstream.active_jobs == 0 => span.badge.canceled { "idle" },
+                    None => span.badge.polling { "active" },
+                }
+            }
+            td.number data-name="Active jobs" {
+                (count(upstream.active_jobs))
+                @if let Some(most) = upstream.max_active_jobs { span.muted { " of " (count(most.into())) } }
+            }
+            td.number data-name="Queued" { (count(upstream.queued_jobs)) }
+            td.number data-name="Set rate" { (rate(upstream.requests_per_second)) }
+            td.number data-name="Learned rate" { (rate(upstream.learned_requests_per_second)) }
+            td.number data-name="At once" { (count(upstream.max_concurrent.into())) }
+        }
+    }
+}
