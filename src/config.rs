@@ -95,7 +95,6 @@ fn seconds_from(least: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
     }
 }
 
-/// An empty variable is the same as none, as compose files and shells often leave one.
 fn given(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }

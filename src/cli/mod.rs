@@ -11,7 +11,7 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::app::Server;
 use crate::config::{DEFAULT_LISTEN, ServeFlags, socket_address};
@@ -48,7 +48,7 @@ enum Command {
 pub fn run() -> ExitCode {
     let print = |text: &str| std::io::stdout().write_all(text.as_bytes()).map_err(|error| error.to_string());
     let succeeded = |()| ExitCode::SUCCESS;
-    let result = match Cli::parse().command {
+    let result = match parse().command {
         Command::Serve(flags) => block_on(serve(*flags)),
         Command::Demo(flags) => block_on(demo::run(*flags)),
         Command::Wait(flags) => wait::run(*flags),
@@ -60,6 +60,14 @@ pub fn run() -> ExitCode {
         eprintln!("polld: {why}");
         ExitCode::FAILURE
     })
+}
+
+/// An empty variable is the same as none, as compose files and shells often leave one.
+fn parse() -> Cli {
+    let is_empty = |arg: &Arg| arg.get_env().and_then(std::env::var_os).is_some_and(|value| value.is_empty());
+    let unset_empty = |arg: Arg| if is_empty(&arg) { arg.env(None) } else { arg };
+    let matches = Cli::command().mut_subcommands(|command| command.mut_args(unset_empty)).get_matches();
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
 }
 
 fn block_on(command: impl Future<Output = Result<ExitCode, String>>) -> Result<ExitCode, String> {

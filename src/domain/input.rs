@@ -5,7 +5,7 @@ use std::fmt;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use serde::de::{DeserializeOwned, Deserializer, IgnoredAny, Visitor};
+use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, IgnoredAny, Visitor};
 
 use super::json::{self, Json, Kind};
 use super::text::{clean, nearest};
@@ -112,7 +112,7 @@ fn explain(path: &str, message: &str) -> Invalid {
     let expected = match expected {
         "f64" => "a number",
         "u16" => "an HTTP code, such as 404",
-        "u32" | "u64" => "a whole number, not negative, in range",
+
         "a boolean" => "true or false",
         "a sequence" => "a list",
         other if other == "a map" || other.starts_with("struct ") => "an object",
@@ -154,6 +154,13 @@ macro_rules! objects {
     )+};
 }
 pub(crate) use objects;
+
+/// A count, which some languages and spreadsheets write as `10.0`.
+pub fn whole<'de, D: Deserializer<'de>, T: TryFrom<u64>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let Some(number) = Option::<f64>::deserialize(deserializer)? else { return Ok(None) };
+    let count = T::try_from(number as u64).ok().filter(|_| number >= 0.0 && number.fract() == 0.0);
+    count.map(Some).ok_or_else(|| D::Error::custom("must be a whole number, not negative, in range"))
+}
 
 /// A string, number or boolean as text.
 pub fn scalar_text(value: &Json) -> Option<String> {
@@ -226,6 +233,13 @@ mod tests {
         ] {
             assert_eq!(read::<JobRequest>(&json(job)).err().unwrap().to_string(), said);
         }
+    }
+
+    #[test]
+    fn a_count_may_have_a_zero_fraction() {
+        let attempts = |text| read::<JobRequest>(&json(text)).map(|job| job.strategy.unwrap().max_attempts);
+        assert_eq!(attempts(r#"{"strategy":{"max_attempts":10.0}}"#), Ok(Some(10)));
+        assert_eq!(attempts(r#"{"strategy":{"max_attempts":2.5}}"#).unwrap_err().field, "strategy.max_attempts");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::input::{Invalid, objects, require};
+use super::input::{Invalid, objects, require, whole};
 
 pub const DEFAULT_MAX_CONCURRENT: u32 = 256;
 
@@ -45,8 +45,10 @@ pub struct Limits {
     /// Over all nodes, from 0.001 to 100000. Default: no set rate.
     pub requests_per_second: Option<f64>,
     /// Requests at once on each node, at least 1. Default 256.
+    #[serde(default, deserialize_with = "whole")]
     pub max_concurrent: Option<u32>,
     /// Past this many active jobs, those with a `submit` wait unsubmitted, oldest first. Default: no limit.
+    #[serde(default, deserialize_with = "whole")]
     pub max_active_jobs: Option<u32>,
     /// Send nothing until the next `PUT`. Default false, which also ends a pause that the upstream caused.
     pub paused: Option<bool>,

@@ -39,7 +39,7 @@ impl Chores {
                     Notice::Due(Queue::Webhooks, lane, due) => self.webhooks.send(Event::Due(lane, due)),
                     Notice::Revoked(Queue::Jobs, key, claim) => self.jobs.send(Event::Revoked(key, claim)),
                     Notice::Revoked(Queue::Webhooks, key, claim) => self.webhooks.send(Event::Revoked(key, claim)),
-                    Notice::Upstream(upstream) => self.jobs.send(Event::Upstreams(vec![upstream], None)),
+                    Notice::Upstreams(upstreams) => self.jobs.send(Event::Upstreams(upstreams, None)),
                     Notice::Queued => self.admit.notify_one(),
                     Notice::Ended(key) => {
                         self.waiters.wake(key);

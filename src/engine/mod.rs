@@ -72,11 +72,11 @@ impl Engine {
             limits: settings.limits,
             rooms: Default::default(),
         };
-        let (jobs, run_jobs) = Scheduler::new(runner, store.clone(), lease.clone(), slots(), stopping.clone());
+        let (jobs, run_jobs) = Scheduler::build(runner, store.clone(), lease.clone(), slots(), stopping.clone());
         let recorder = Batcher::start(store.clone());
         let deliverer = Deliverer { store: store.clone(), outbound, secrets: secrets.clone(), recorder };
         let (webhooks, run_webhooks) =
-            Scheduler::new(deliverer, store.clone(), lease.clone(), slots(), stopping.clone());
+            Scheduler::build(deliverer, store.clone(), lease.clone(), slots(), stopping.clone());
 
         let (waiters, look) = (Arc::new(Waiters::default()), Arc::new(Notify::new()));
         let chores = Arc::new(Chores {

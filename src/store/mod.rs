@@ -105,7 +105,7 @@ pub enum Notice {
     Ended(i64),
     /// Some job waits for a place under `max_active_jobs`.
     Queued,
-    Upstream(Upstream),
+    Upstreams(Vec<Upstream>),
 }
 
 pub type Notices = mpsc::UnboundedReceiver<Vec<Notice>>;

@@ -83,7 +83,7 @@ impl Store {
                      FROM v WHERE upstreams.lane = v.lane";
         tx.execute_batch(&rows, write).await?;
         tx.commit().await?;
-        self.announce(upstreams.into_iter().map(Notice::Upstream).collect());
+        self.announce(vec![Notice::Upstreams(upstreams)]);
         Ok(())
     }
 

@@ -163,9 +163,9 @@ fn wait_sends_what_the_job_owes_before_it_exits() {
 }
 
 #[test]
-fn an_interrupt_cancels_only_work_that_wait_started() {
+fn an_interrupt_cancels_only_when_asked_to() {
     let cases: [(bool, &[&str], &str, usize); 4] = [
-        (true, &[], "INT", 1),
+        (true, &[], "INT", 0),
         (false, &[], "TERM", 0),
         (true, &["--cancel-on-interrupt=false"], "TERM", 0),
         (false, &["--cancel-on-interrupt"], "INT", 1),
@@ -194,7 +194,7 @@ fn an_interrupt_in_mid_submit_cancels_once_the_reply_is_in() {
         "poll": {"url": "jobs/{{ remote_id }}"},
         "cancel": {"method": "DELETE", "url": "jobs/{{ remote_id }}"},
     }));
-    let log = interrupt(&job, &[], (&upstream, "POST /jobs"), "INT");
+    let log = interrupt(&job, &["--cancel-on-interrupt"], (&upstream, "POST /jobs"), "INT");
     assert!(upstream.count("DELETE /jobs/j-1") == 1 && log.contains("canceled the upstream's job \"j-1\""), "{log}");
 }
 

@@ -45,7 +45,7 @@ pub struct WaitFlags {
     /// The upstream's own id for the job, for a preset to follow
     #[arg(long, value_name = "ID")]
     remote_id: Option<String>,
-    /// Send the job's `cancel` on Ctrl-C or SIGTERM [default: only if the job has a submit]
+    /// Send the job's `cancel` on Ctrl-C or SIGTERM, instead of leaving its work running
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
     cancel_on_interrupt: Option<Switch>,
     #[command(flatten)]
@@ -207,8 +207,8 @@ impl WaitFlags {
         Ok(flagged.over(filed))
     }
 
-    pub fn cancel_on_interrupt(&self) -> Option<bool> {
-        self.cancel_on_interrupt.as_ref().map(|switch| switch.is_on)
+    pub fn cancel_on_interrupt(&self) -> bool {
+        self.cancel_on_interrupt.as_ref().is_some_and(|switch| switch.is_on)
     }
 
     fn url(&self) -> Result<Option<&str>, String> {

@@ -55,7 +55,7 @@ async fn start(flags: WaitFlags, job: JobRequest) -> Result<ExitCode, String> {
     let service = Service::start(settings).await.map_err(|error| error.to_string())?;
     let status = match Follower::register(&service, DEFAULT_TENANT, &job).await {
         Ok(job) => {
-            let cancels = flags.cancel_on_interrupt().unwrap_or(spec.submit.is_some());
+            let cancels = flags.cancel_on_interrupt();
             Ok(Wait { job, spec, cancels, folder: flags.output, screen: Screen::new() }.run(stop).await)
         }
         Err(error) => Err(error.to_string()),

@@ -77,6 +77,7 @@ pub fn parse(source: &str, span: Range<usize>) -> Result<ast::Expr<'_>, SyntaxEr
         let at = cause.range().map_or(0, |range| range.start);
         let mend = match text.as_bytes().get(at) {
             Some(b'=') => "compare with `==`",
+            Some(0x80..) => "that is a special space, quote or sign, as pasting leaves; type a plain one",
             _ => "check the operators, quotes and brackets there",
         };
         error(at, &problem, mend)

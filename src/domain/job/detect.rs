@@ -1,6 +1,7 @@
 //! Finds status words in a reply, for jobs that do not say where to look.
 
 use serde::de::IgnoredAny;
+use unicode_normalization::char::is_combining_mark;
 
 use crate::domain::json::{Json, Kind};
 use crate::domain::reply::Reply;
@@ -35,7 +36,9 @@ pub fn detect(reply: &Reply) -> Detected {
         Some(body) => found.read_object(body, None),
         None => {
             let text = std::str::from_utf8(plain_body(reply)).unwrap_or_default();
-            if !text.is_empty() && text.chars().all(|c| c.is_alphabetic() || c == '_' || c == '-') {
+            if !text.is_empty()
+                && text.chars().all(|c| c.is_alphabetic() || is_combining_mark(c) || c == '_' || c == '-')
+            {
                 found.words.push(Word { text: clean(text), place: "text".into() });
             }
         }

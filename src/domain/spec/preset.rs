@@ -42,7 +42,7 @@ pub fn apply(caller: JobRequest) -> Result<JobRequest, Invalid> {
     let Some(name) = &caller.preset else { return Ok(caller) };
     let preset = find_preset(name).ok_or_else(|| {
         let guess = nearest(name, PRESETS.iter().map(|preset| preset.name.as_str())).unwrap_or_default();
-        Invalid::new("preset", format!("is not known; did you mean `{guess}`? GET /v1/presets lists them"))
+        Invalid::new("preset", format!("is not known; did you mean `{guess}`?"))
     })?;
     let mut base = preset.job.clone();
     let given = [&caller.vars, &preset.job.vars];

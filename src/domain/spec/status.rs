@@ -1,5 +1,7 @@
 //! Status words and rules: a job's own account of what replies mean.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::formula::{Compiler, Formula, Moment};
 use super::strategy::check_codes;
 use super::wire::{RuleFields, StatusFields};
@@ -21,8 +23,13 @@ pub enum Meaning {
 
 pub struct StatusSpec {
     pub from: Option<Formula<Expression>>,
-    /// In lower case.
+    /// Folded.
     listed: Vec<(String, Meaning)>,
+}
+
+/// One spelling for a word in any letter case, and with its accents composed or not.
+fn fold(word: &str) -> String {
+    if word.is_ascii() { word.to_ascii_lowercase() } else { word.to_uppercase().to_lowercase().nfc().collect() }
 }
 
 impl StatusSpec {
@@ -36,7 +43,7 @@ impl StatusSpec {
         ] {
             for (index, word) in words.iter().flatten().enumerate() {
                 let field = format!("status.{name}[{index}]");
-                let word = scalar_text(word).map(|word| word.trim().to_lowercase()).unwrap_or_default();
+                let word = scalar_text(word).map(|word| fold(word.trim())).unwrap_or_default();
                 require(index < MAX_WORDS, &field, "a list may hold at most 200 words")?;
                 require(!word.is_empty(), &field, "must be a word")?;
                 let clashes = listed.iter().any(|(other, meant)| *other == word && *meant != meaning);
@@ -48,7 +55,7 @@ impl StatusSpec {
     }
 
     pub fn meaning(&self, word: &str) -> Meaning {
-        let word = word.to_lowercase();
+        let word = fold(word);
         if let Some((_, meaning)) = self.listed.iter().find(|(listed, _)| *listed == word) {
             return *meaning;
         }
@@ -112,5 +119,18 @@ impl Rule {
     pub fn reads(&self, name: Name) -> bool {
         self.when.as_ref().is_some_and(|when| when.inner.reads(name))
             || self.message.as_ref().is_some_and(|message| message.inner.reads(name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fold;
+
+    #[test]
+    fn words_match_in_any_case_and_composition() {
+        for (listed, sent) in [("terminé", "TERMINE\u{301}"), ("Straße", "STRASSE"), ("tamamlandı", "TAMAMLANDI")] {
+            assert_eq!(fold(listed), fold(sent));
+        }
+        assert_ne!(fold("terminé"), fold("termine"));
     }
 }

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::domain::input::objects;
+use crate::domain::input::{objects, whole};
 use crate::domain::json::Json;
 use crate::domain::keywords::{Backoff, RulePhase, Verdict};
 
@@ -154,6 +154,7 @@ pub struct StrategyFields {
     #[schema(value_type = Option<f64>)]
     pub max_wait: Option<Option<f64>>,
     /// The job times out after this many pending replies, at least 1. Default: no limit.
+    #[serde(default, deserialize_with = "whole")]
     pub max_attempts: Option<u64>,
     /// The wait before the first poll. Default 0.
     pub initial_delay: Option<f64>,
@@ -177,6 +178,7 @@ pub struct RetryFields {
     /// Default: 408, 429 and every 5xx but 501.
     pub retry_on_status: Option<Vec<u16>>,
     /// Retries in a row. Default: 5 until the job has had a good reply, then only time limits them.
+    #[serde(default, deserialize_with = "whole")]
     pub max_retries: Option<u64>,
     pub strategy: Option<Backoff>,
     /// At least 0.1. Default 2, growing exponentially unless `strategy` says otherwise.

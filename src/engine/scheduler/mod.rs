@@ -66,7 +66,7 @@ pub struct Scheduler<W: Worker> {
 
 impl<W: Worker> Scheduler<W> {
     /// The future ends once `stopping` is cancelled and nothing runs any more.
-    pub fn new(
+    pub fn build(
         worker: W,
         store: Arc<Store>,
         lease: Arc<Lease>,
