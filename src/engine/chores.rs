@@ -89,8 +89,10 @@ impl Chores {
     pub async fn keep_surveying(self: Arc<Self>, mut since: Time) {
         loop {
             tokio::time::timeout(self.pace(), self.admit.notified()).await.ok();
+            let began = Instant::now();
             since = self.survey(since).await.unwrap_or(since);
-            sleep(Duration::from_millis(10)).await;
+            // Every ending asks for a survey, and they must not crowd out the writes.
+            sleep((began.elapsed() * 4).clamp(Duration::from_millis(10), self.pace())).await;
         }
     }
 

@@ -48,6 +48,10 @@ impl Worker for Deliverer {
         Next::Gone
     }
 
+    fn unrecorded(&self) -> usize {
+        self.recorder.pending()
+    }
+
     async fn give_up(&self, turn: Turn<Self>) {
         self.record(turn, DeliveryState::Failed, None, None).await;
     }

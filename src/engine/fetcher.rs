@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 
 use super::runner::{Item, Live, Runner};
 use super::scheduler::{Next, Slot, Turn};
+use crate::domain::exchange::ByteLimits;
 use crate::domain::job::progress::Source;
 use crate::domain::job::{Answer, Exchange, Fault, Job, Task};
 use crate::domain::keywords::ErrorCode;
@@ -22,6 +23,9 @@ use crate::store::{StoreError, Upload};
 const AT_ONCE: usize = 4;
 /// How soon a part's retry is noticed while others are still downloading.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
+
+/// A page that an expression reads is held in memory, and may be this large however small replies must be.
+const READABLE_PAGE_BYTES: u64 = 16 << 20;
 
 struct Download {
     runner: Arc<Runner>,
@@ -107,7 +111,8 @@ impl Download {
         runner.limits.check_parts(self.total.load(Relaxed).saturating_add(body.length().unwrap_or(0)))?;
         let mut page = Bytes::new();
         if Job::reads_page(&self.spec, self.source, code) {
-            (page, self.room) = body.read_all(runner.limits, &runner.rooms[2], &lane).await?;
+            let limits = ByteLimits { reply: runner.limits.reply.max(READABLE_PAGE_BYTES), ..runner.limits };
+            (page, self.room) = body.read_all(limits, &runner.rooms[2], &lane).await?;
             for piece in page.chunks(Upload::CHUNK_BYTES) {
                 self.append(piece).await?;
             }

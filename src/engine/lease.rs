@@ -11,6 +11,9 @@ use crate::store::{Result, Store};
 /// A node that was given up may commit one last claim, so the dead are still looked for this long after any company.
 const VIGIL: Duration = Duration::from_secs(60);
 
+/// A node may start just as the database returns, before the live ones have renewed their rows.
+const RETURN_TIME: Duration = Duration::from_secs(3);
+
 pub struct Lease {
     pub node: i64,
     length: Duration,
@@ -39,10 +42,19 @@ pub struct Standing {
 impl Lease {
     pub async fn take(store: &Store, length: Duration) -> Result<Lease> {
         let now = Instant::now();
-        let state = State { valid_until: now + length, epoch: 0, has_company: false, reap_from: now, reap_until: now };
+        let state = State {
+            valid_until: now + length,
+            epoch: 0,
+            has_company: false,
+            reap_from: now + RETURN_TIME.min(length),
+            reap_until: now,
+        };
         let lease = Lease { node: rand::random_range(1..i64::MAX), length, state: Mutex::new(state) };
         lease.renew(store).await?;
-        store.reap(lease.node).await.map(|_| lease)
+        if !lease.standing().has_company {
+            store.reap(lease.node).await?;
+        }
+        Ok(lease)
     }
 
     pub fn standing(&self) -> Standing {

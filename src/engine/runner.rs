@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use futures_util::FutureExt;
+
 use super::patiently;
 use super::scheduler::{Next, Slot, Turn, Worker};
 use super::secrets::{LiveCredential, Secrets};
@@ -18,7 +20,7 @@ use crate::domain::text::shown_url;
 use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
 use crate::outbound::{Authority, Incoming, Outbound, Room, Rooms};
-use crate::store::{Batcher, JobWrite, Loaded, Store, StoreError, StoredJob, Upload};
+use crate::store::{Batcher, Claim, JobWrite, Loaded, Store, StoreError, StoredJob, Upload};
 
 /// A job that is due again within this many seconds stays claimed, which saves a write and its compiling.
 const STAY_WITHIN: f64 = 1.5;
@@ -75,12 +77,22 @@ impl Worker for Runner {
 
     async fn run(self: &Arc<Self>, item: Item, turn: Turn<Self>, slot: Slot<Self>) -> Next<Item> {
         self.store.metrics.lateness.observe(self.now().since(turn.hold.due).max(0.0));
-        let (mut live, _rooms) = match item {
-            Item::Live(live) => (live, Default::default()),
-            Item::Stored(stored) => match Box::pin(self.load(&stored, &turn.lane)).await {
-                Ok(loaded) => loaded,
-                Err(error) => return self.set_aside(&turn, error).await,
-            },
+        let (mut live, _rooms, slot) = match item {
+            Item::Live(live) => (live, Default::default(), slot),
+            Item::Stored(stored) => {
+                let mut slot = Some(slot);
+                let (live, rooms) = match Box::pin(self.load(&stored, &turn.lane, &mut slot)).await {
+                    Ok(loaded) => loaded,
+                    Err(error) => return self.set_aside(&turn, error).await,
+                };
+                match slot {
+                    Some(slot) => (live, rooms, slot),
+                    None => match turn.ask_for_slot().await {
+                        Ok(slot) => (live, rooms, slot),
+                        Err(_) => return Next::Release,
+                    },
+                }
+            }
         };
         let mut _room = Room::default();
         match live.job.next_task() {
@@ -99,6 +111,10 @@ impl Worker for Runner {
         self.finish(live, &turn).await
     }
 
+    fn unrecorded(&self) -> usize {
+        self.recorder.pending()
+    }
+
     async fn give_up(&self, turn: Turn<Self>) {
         self.fail(&turn, "a bug in polld stopped this job; its log has the details").await;
     }
@@ -109,14 +125,20 @@ impl Runner {
         self.store.clock.now()
     }
 
-    async fn load(&self, stored: &StoredJob, lane: &Lane) -> Result<(Box<Live>, [Room; 2]), StoreError> {
-        let spec_room = self.rooms[0].reserve(lane, stored.spec_bytes as u64).await;
+    /// Gives `slot` up if it must wait for room, because those who hold the room may be waiting for a slot.
+    async fn load(
+        &self,
+        stored: &StoredJob,
+        lane: &Lane,
+        slot: &mut Option<Slot<Self>>,
+    ) -> Result<(Box<Live>, [Room; 2]), StoreError> {
+        let spec_room = wait_without(slot, self.rooms[0].reserve(lane, stored.spec_bytes as u64)).await;
         let Loaded { mut job, request } = self.store.unseal(stored).await?;
         request.ok_or_else(|| StoreError::Rejected("the stored job cannot be read".into()))?;
         let mut reply_room = Room::default();
         if job.needs_stored_replies() {
-            reply_room =
-                self.rooms[1].reserve(lane, job.progress.response.as_ref().map_or(0, |latest| latest.size)).await;
+            let bytes = job.progress.response.as_ref().map_or(0, |latest| latest.size);
+            reply_room = wait_without(slot, self.rooms[1].reserve(lane, bytes)).await;
             self.store.load_replies(&mut job).await?;
         }
         Ok((Box::new(Live { job, spec_bytes: stored.spec_bytes, is_slow: false }), [spec_room, reply_room]))
@@ -156,7 +178,7 @@ impl Runner {
             return Self::next(live, stays, bytes);
         }
         let keep_late_reply = || async {
-            let take = |loaded: &mut Loaded, _: &Lane, _: bool| {
+            let take = |loaded: &mut Loaded, _: &Lane, _: Option<Claim>| {
                 loaded.job.decide_late_submit(exchange.clone(), self.now(), &mut rand::rng());
             };
             self.store.change(&[turn.hold.key], take).await
@@ -170,7 +192,11 @@ impl Runner {
         let result = async {
             let Incoming { code, headers, url, after_303, auth, body } = self.open(spec, lane, request).await?;
             let bytes;
-            (bytes, room) = body.read_all(self.limits, &self.rooms[2], lane).await?;
+            (bytes, room) = match body.read_all(self.limits, &self.rooms[2], lane).await {
+                // A refusal has said what matters in its head.
+                Err(Fault::Broken(_)) if matches!(code, 429 | 503) => Default::default(),
+                read => read?,
+            };
             Ok(Answer {
                 size: bytes.len() as u64,
                 reply: Arc::new(Reply::new(code, headers, bytes, url)),
@@ -285,9 +311,11 @@ impl Runner {
 
     async fn fail(&self, turn: &Turn<Self>, why: &str) {
         let end = || async {
-            let end = |loaded: &mut Loaded, _: &Lane, _: bool| {
-                let task = loaded.job.next_task().unwrap_or(Task::Poll);
-                loaded.job.abandon(task, ErrorCode::InternalError.because(why), self.now());
+            let end = |loaded: &mut Loaded, _: &Lane, claim: Option<Claim>| {
+                if claim == Some(turn.hold.claim) {
+                    let task = loaded.job.next_task().unwrap_or(Task::Poll);
+                    loaded.job.abandon(task, ErrorCode::InternalError.because(why), self.now());
+                }
             };
             self.store.change(&[turn.hold.key], end).await
         };
@@ -295,6 +323,15 @@ impl Runner {
             tracing::error!(%error, why, "a job can be neither run nor ended; it waits for the next start of polld");
         }
     }
+}
+
+async fn wait_without(slot: &mut Option<Slot<Runner>>, room: impl Future<Output = Room>) -> Room {
+    let mut room = std::pin::pin!(room);
+    if let Some(room) = room.as_mut().now_or_never() {
+        return room;
+    }
+    *slot = None;
+    room.await
 }
 
 fn log_step(job_id: JobId, step: &Step) {

@@ -167,6 +167,10 @@ fn dress(request: &Outgoing, hop: &Hop, authority: Option<&Authority<'_>>) -> (R
         (*wire.headers_mut(), auth) = (request.headers.clone(), Auth::Own);
         *wire.body_mut() = request.body.clone().filter(|_| hop.keeps_body).map(Into::into);
     }
+    if hop.after_303 {
+        // The tag is the status's, and the result may happen to have the same.
+        wire.headers_mut().remove(http::header::IF_NONE_MATCH);
+    }
     if let Some(basic) = request.basic.clone().filter(|_| origin == request.url.origin()) {
         wire.headers_mut().entry(AUTHORIZATION).or_insert(basic);
     }

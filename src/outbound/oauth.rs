@@ -51,9 +51,12 @@ impl Tokens {
 
 /// The token or failure, and for how many seconds to keep it.
 async fn request(outbound: &Outbound, url: &Url, client: &OAuth2, now: Time) -> (Token, f64) {
-    let (headers, form) = grant(client);
+    let ((mut headers, form), mut url) = (grant(client), url.clone());
+    if let Some(basic) = link::take_basic(&mut url) {
+        headers.entry(AUTHORIZATION).or_insert(basic);
+    }
     let reply = async {
-        let (code, headers, body) = outbound.post(url.clone(), headers, form.into(), TIMEOUT).await?;
+        let (code, headers, body) = outbound.post(url, headers, form.into(), TIMEOUT).await?;
         Ok((code, headers, body.read_some(MAX_REPLY_BYTES).await?))
     };
     let out = |why: String| Err(Fault::NoToken(format!("no token could be had: {why}")));

@@ -6,7 +6,7 @@ use crate::domain::job::Refusal;
 use crate::domain::keywords::State;
 use crate::domain::spec::JobRequest;
 use crate::domain::upstream::{Lane, Limits};
-use crate::store::{Filter, Loaded};
+use crate::store::{Claim, Filter, Loaded};
 
 const PAGE: usize = 500;
 
@@ -60,7 +60,7 @@ impl Service {
             return Ok((self.store.redeliver(keys).await?, None));
         }
         let (mut count, mut refusal) = (0, None);
-        let change = |Loaded { job, request }: &mut Loaded, _: &Lane, _: bool| {
+        let change = |Loaded { job, request }: &mut Loaded, _: &Lane, _: Option<Claim>| {
             let now = self.store.clock.now();
             let result = match (action, request.take()) {
                 (Action::Resume(overlay), Some(stored)) => {

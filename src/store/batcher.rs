@@ -1,8 +1,11 @@
 //! Group commit: whatever has gathered while one transaction ran goes into the next.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Result, Store, StoreError};
@@ -23,11 +26,16 @@ pub trait Batched: Sized + Send + Sync + 'static {
 type Reply<T> = oneshot::Sender<(T, Result<<T as Batched>::Output>)>;
 
 /// Each caller waits for its own write, so the queue is no longer than the callers are many.
-pub struct Batcher<T: Batched>(mpsc::UnboundedSender<(T, Reply<T>)>);
+pub struct Batcher<T: Batched> {
+    queue: mpsc::UnboundedSender<(T, Reply<T>)>,
+    pending: Arc<AtomicUsize>,
+}
 
 impl<T: Batched> Batcher<T> {
     pub fn start(store: Arc<Store>) -> Batcher<T> {
         let (sender, mut queue) = mpsc::unbounded_channel::<(T, Reply<T>)>();
+        let batcher = Batcher { queue: sender, pending: Arc::default() };
+        let pending = batcher.pending.clone();
         tokio::spawn(async move {
             while let Some((first, reply)) = queue.recv().await {
                 let mut bytes = first.bytes();
@@ -41,18 +49,24 @@ impl<T: Batched> Batcher<T> {
                     replies.push(reply);
                 }
                 let results = write_all(&store, &mut batch).await;
+                pending.fetch_sub(batch.len(), Relaxed);
                 for (reply, answer) in replies.into_iter().zip(batch.into_iter().zip(results)) {
                     reply.send(answer).ok();
                 }
             }
         });
-        Batcher(sender)
+        batcher
+    }
+
+    pub fn pending(&self) -> usize {
+        self.pending.load(Relaxed)
     }
 
     /// Gives the item back with the result, once that is durable.
     pub async fn write(&self, item: T) -> (T, Result<T::Output>) {
         let (reply, answer) = oneshot::channel();
-        self.0.send((item, reply)).ok();
+        self.pending.fetch_add(1, Relaxed);
+        self.queue.send((item, reply)).ok();
         match answer.await {
             Ok(answer) => answer,
             // The runtime is shutting down, and takes this task with it.
@@ -73,16 +87,21 @@ impl<T: Batched> Batcher<T> {
 }
 
 async fn write_all<T: Batched>(store: &Store, batch: &mut [T]) -> Vec<Result<T::Output>> {
-    match T::write(store, batch).await {
+    match try_write(store, batch).await {
         Ok(outputs) => outputs.into_iter().map(Ok).collect(),
         Err(error) if error.is_passing() || batch.len() == 1 => batch.iter().map(|_| Err(error.clone())).collect(),
         // One bad item must not harm the others.
         Err(_) => {
             let mut results = Vec::new();
             for item in batch.chunks_mut(1) {
-                results.push(T::write(store, item).await.map(|mut outputs| outputs.remove(0)));
+                results.push(try_write(store, item).await.map(|mut outputs| outputs.remove(0)));
             }
             results
         }
     }
+}
+
+async fn try_write<T: Batched>(store: &Store, batch: &mut [T]) -> Result<Vec<T::Output>> {
+    let written = AssertUnwindSafe(T::write(store, batch)).catch_unwind().await;
+    written.unwrap_or_else(|_| Err(StoreError::Rejected("a bug in polld stopped the write".into())))
 }

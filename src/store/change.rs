@@ -9,12 +9,16 @@ use crate::domain::upstream::Lane;
 const GROUP_BYTES: i64 = 8 << 20;
 
 /// Changes that are written, but not yet committed.
-pub(super) struct Uncommitted(Vec<JobWrite>, Vec<Notice>);
+pub(super) struct Uncommitted(pub Vec<JobWrite>, Vec<Notice>);
 
 impl Store {
-    /// Calls `change` on each of these jobs that exists, with its lane and whether it is claimed.
+    /// Calls `change` on each of these jobs that exists, with its lane and its claim.
     /// Those that it changes are stored.
-    pub async fn change(&self, keys: &[i64], mut change: impl FnMut(&mut Loaded, &Lane, bool) + Send) -> Result<()> {
+    pub async fn change(
+        &self,
+        keys: &[i64],
+        mut change: impl FnMut(&mut Loaded, &Lane, Option<Claim>) + Send,
+    ) -> Result<()> {
         let mut rest = keys;
         while !rest.is_empty() {
             let mut tx = self.db.write().await?;
@@ -30,7 +34,7 @@ impl Store {
         &self,
         tx: &mut Tx<'_>,
         keys: &[i64],
-        change: &mut (impl FnMut(&mut Loaded, &Lane, bool) + Send),
+        change: &mut (impl FnMut(&mut Loaded, &Lane, Option<Claim>) + Send),
     ) -> Result<Uncommitted> {
         let keys = Rows::ids(keys.iter().copied());
         if tx.is_postgres() {
@@ -51,7 +55,7 @@ impl Store {
             if loaded.job.needs_stored_replies() || loaded.job.progress.state.can_resume() {
                 self.load_replies_in(tx, &mut loaded.job).await?;
             }
-            change(&mut loaded, &lane, claim.is_some());
+            change(&mut loaded, &lane, claim);
             if loaded.job.changes.any {
                 notices.extend(claim.map(|claim| Notice::Revoked(Queue::Jobs, id.key, claim)));
                 writes.push(self.prepare(&mut loaded.job, &lane, None, false, None));

@@ -40,6 +40,8 @@ pub trait Claimable: Sized + Send + 'static {
 pub struct Want {
     pub lane: Lane,
     pub count: usize,
+    /// No more rows are taken once they weigh this much.
+    pub bytes: usize,
     pub due_by: Time,
 }
 
@@ -70,11 +72,18 @@ impl Store {
         );
         let later = format!("SELECT wake_at FROM {table} WHERE lane = $1 AND wake_at > $2 ORDER BY wake_at LIMIT 1");
         let mut answers = Vec::new();
-        for Want { lane, count, due_by } in wants {
-            let rows = tx.query(&due, &params![&*lane.0, *due_by, *count as i64]).await?;
-            let read = |row: &Row| Ok((row.get(0)?, Time(row.get(1)?), T::from_row(row)?));
-            let rows: Vec<(i64, Time, T)> = rows.iter().map(read).collect::<Result<_>>()?;
-            let next_due = match rows.last().filter(|_| rows.len() == *count) {
+        for Want { lane, count, bytes, due_by } in wants {
+            let (mut rows, mut weight, mut has_more) = (Vec::new(), 0, false);
+            for row in tx.query(&due, &params![&*lane.0, *due_by, *count as i64]).await? {
+                let stored = T::from_row(&row)?;
+                weight += stored.bytes();
+                rows.push((row.get::<i64>(0)?, Time(row.get(1)?), stored));
+                has_more = rows.len() == *count || weight >= *bytes;
+                if has_more {
+                    break;
+                }
+            }
+            let next_due = match rows.last().filter(|_| has_more) {
                 Some((_, due, _)) => Some(*due),
                 None => {
                     tx.query(&later, &params![&*lane.0, *due_by]).await?.pop().map_or(Ok(None), |row| row.time(0))?

@@ -40,34 +40,51 @@ impl Store {
         let digests: Vec<_> = filter.labels.iter().map(|label| self.sealer.digest(tenant, label.as_bytes())).collect();
         let from = filter.created_after.map_or(0, JobId::first_key_after);
         let mut params = params![tenant, from, before, limit as i64].to_vec();
-        let mut terms = vec!["j.tenant = $1".to_owned()];
-        let mut add = |term: &str, param| {
+        let mut number = |param| {
             params.push(param);
-            terms.push(term.replace('?', &format!("${}", params.len())));
+            format!("${}", params.len())
         };
-        // SQLite joins in the order written, so the table that is likely to have the fewest rows goes first.
-        let (mut tables, mut key, mut other_labels) = ("jobs j", "j.id", &digests[..]);
+        // Each condition is a column and its value. The first leads: it is likely to match the fewest rows.
+        let (mut tables, mut key, mut conditions, mut terms) = ("jobs j", "j.id", Vec::new(), Vec::new());
+        let mut labels = digests.iter();
         if let Some(state) = filter.delivery {
             (tables, key) = ("deliveries d CROSS JOIN jobs j", "d.id");
-            add("d.state <> 'delivered' AND d.state = ? AND d.tenant = $1 AND j.id = d.id", state.as_str().into());
-        } else if let Some((first, others)) = digests.split_first() {
-            (tables, key, other_labels) = ("labels l CROSS JOIN jobs j", "l.job_id", others);
-            add("l.label = ? AND j.id = l.job_id", first.into());
+            terms.push(format!(
+                "d.state <> 'delivered' AND d.state = {} AND j.id = d.id",
+                number(state.as_str().into())
+            ));
+            conditions.push(("d.tenant", "$1".to_owned()));
+        } else if let Some(first) = labels.next() {
+            (tables, key) = ("labels l CROSS JOIN jobs j", "l.job_id");
+            terms.push("j.id = l.job_id".into());
+            conditions.push(("l.label", number(first.into())));
         }
-        for digest in other_labels {
-            add("EXISTS (SELECT 1 FROM labels WHERE job_id = j.id AND label = ?)", digest.into());
+        for label in labels {
+            terms.push(format!(
+                "EXISTS (SELECT 1 FROM labels WHERE job_id = j.id AND label = {})",
+                number(label.into())
+            ));
         }
-        for (term, value) in [
-            ("j.error_code = ?", filter.error_code.map(ErrorCode::as_str)),
-            ("j.upstream = ?", filter.upstream.as_deref()),
-            ("j.state = ?", filter.state.map(State::as_str)),
+        for (column, value) in [
+            ("j.error_code", filter.error_code.map(ErrorCode::as_str)),
+            ("j.state", filter.state.map(State::as_str)),
+            ("j.upstream", filter.upstream.as_deref()),
         ] {
-            value.into_iter().for_each(|value| add(term, Param::from(value)));
+            conditions.extend(value.map(|value| (column, number(Param::from(value)))));
         }
-        let page = format!(
-            "SELECT {key} AS id FROM {tables} WHERE {} AND {key} >= $2 AND {key} < $3 ORDER BY {key} DESC LIMIT $4",
-            terms.join(" AND ")
-        );
+        let (column, value) = if conditions.is_empty() { ("j.tenant", "$1".to_owned()) } else { conditions.remove(0) };
+        terms.extend((column != "j.tenant").then(|| "j.tenant = $1".to_owned()));
+        // The concatenation keeps a planner from taking this column's index instead.
+        terms.extend(conditions.iter().map(|(column, value)| format!("{column} || '' = {value}")));
+        // Given an equality, Postgres may walk the primary key instead, past a million newer jobs.
+        let span = match self.db.is_postgres() {
+            true => format!(
+                "({column}, {key}) >= ({value}, $2) AND ({column}, {key}) < ({value}, $3) ORDER BY {column} DESC,"
+            ),
+            false => format!("{column} = {value} AND {key} >= $2 AND {key} < $3 ORDER BY"),
+        };
+        terms.push(span);
+        let page = format!("SELECT {key} AS id FROM {tables} WHERE {} {key} DESC LIMIT $4", terms.join(" AND "));
         let whole = format!(
             "SELECT {FOUND} FROM ({page}) page CROSS JOIN jobs j CROSS JOIN schedule s \
              WHERE j.id = page.id AND s.id = page.id ORDER BY page.id DESC"

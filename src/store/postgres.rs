@@ -12,19 +12,17 @@ use super::OpenError;
 use super::sql::{Output, Param, Pools, Row, Rows};
 
 /// Every statement is written for an index. Queue tables swing between empty and huge faster than their statistics
-/// do, so the planner is not left to choose a scan. A frozen node's locks are dropped with its session.
+/// do, so the planner may neither choose a scan nor keep a plan. A frozen node's locks are dropped with its session.
 macro_rules! settings {
     () => {
         "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL enable_hashjoin = off; \
-         SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; SET LOCAL idle_in_transaction_session_timeout = '5s'"
+         SET LOCAL enable_mergejoin = off; SET LOCAL jit = off; SET LOCAL plan_cache_mode = force_custom_plan; \
+         SET LOCAL idle_in_transaction_session_timeout = '5s'"
     };
 }
 
 pub const BEGIN_WRITE: &str = concat!("BEGIN ISOLATION LEVEL READ COMMITTED; ", settings!());
-pub const BEGIN_READ: &str = concat!(
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL plan_cache_mode = force_custom_plan; ",
-    settings!()
-);
+pub const BEGIN_READ: &str = concat!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; ", settings!());
 
 const CONNECTIONS: u32 = 10;
 

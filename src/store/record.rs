@@ -197,17 +197,21 @@ async fn claims_that_hold(tx: &mut Tx<'_>, batch: &[JobWrite]) -> Result<Vec<boo
 /// Gives how many of the writes found their row, under their claim.
 async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
     let claim = |write: &JobWrite| write.claim.map(|claim| claim.0);
-    let staying = writes.iter().filter(|write| write.stays).map(|w| params![w.id.key, claim(w), w.due, &w.progress]);
-    let staying = Rows::new("id, claim, due_at, progress", staying);
+    // SQLite rewrites the index of any column that a statement names, so jobs that stay get one that names none.
+    // Postgres compares values, and one statement keeps its locks in order.
+    let is_sqlite = !tx.is_postgres();
+    let (short, full): (Vec<&JobWrite>, Vec<_>) = writes.iter().partition(|write| write.stays && is_sqlite);
+    let short =
+        Rows::new("id, claim, due_at, progress", short.iter().map(|w| params![w.id.key, claim(w), w.due, &w.progress]));
     let stay = "UPDATE schedule SET due_at = v.due_at, progress = v.progress \
                 FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim";
-    let leaving = writes.iter().filter(|write| !write.stays);
-    let leaving = leaving.map(|w| params![w.id.key, claim(w), &*w.lane.0, w.is_queued, w.due, &w.progress]);
-    let leaving = Rows::new("id, claim, lane, queued, due_at, progress", leaving);
-    let leave = "UPDATE schedule SET lane = v.lane, queued = v.queued, wake_at = v.due_at, due_at = v.due_at, \
-                 node = NULL, claim = NULL, progress = v.progress \
+    let full = full.iter().map(|w| params![w.id.key, claim(w), w.stays, &*w.lane.0, w.is_queued, w.due, &w.progress]);
+    let full = Rows::new("id, claim, stays, lane, queued, due_at, progress", full);
+    let stay_or_leave = "UPDATE schedule SET lane = v.lane, queued = v.queued, due_at = v.due_at, progress = v.progress, \
+                 wake_at = CASE v.stays WHEN 0 THEN v.due_at END, node = CASE v.stays WHEN 1 THEN schedule.node END, \
+                 claim = CASE v.stays WHEN 1 THEN schedule.claim END \
                  FROM v WHERE schedule.id = v.id AND (v.claim IS NULL OR schedule.claim = v.claim)";
-    Ok(tx.execute_batch(&staying, stay).await? + tx.execute_batch(&leaving, leave).await?)
+    Ok(tx.execute_batch(&short, stay).await? + tx.execute_batch(&full, stay_or_leave).await?)
 }
 
 async fn write_replies(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<()> {

@@ -132,7 +132,7 @@ impl Store {
         let limits =
             tx.query(&sql, &params![&*lane.0]).await?.pop().map(|row| from_json::<Limits>(row.get(0)?)).transpose()?;
         let places = match limits.and_then(|limits| limits.max_active_jobs) {
-            Some(most) => i64::from(most) - count_active(&mut tx, lane).await?,
+            Some(most) => i64::from(most) - count_active(&mut tx, lane, most.into()).await?,
             None => i64::MAX,
         };
         let oldest = "SELECT id FROM schedule WHERE lane = $1 AND queued = 1 ORDER BY id LIMIT $2";
@@ -141,7 +141,8 @@ impl Store {
         keys.truncate(group_size(&mut tx, &keys).await?);
         let now = self.clock.now();
         let changes = self.change_in(&mut tx, &keys, &mut |loaded, _, _| loaded.job.admit(now)).await?;
-        self.commit_changes(tx, changes).await.map(|()| !keys.is_empty())
+        let has_admitted = !changes.0.is_empty();
+        self.commit_changes(tx, changes).await.map(|()| has_admitted)
     }
 
     /// Unclaimed jobs whose `max_wait` passed in that span.
@@ -192,10 +193,11 @@ impl Store {
 }
 
 /// Jobs with a request to come. One that still owes a cancel counts, as its work goes on upstream until then.
-async fn count_active(tx: &mut Tx<'_>, lane: &Lane) -> Result<i64> {
-    let sql = "SELECT (SELECT count(*) FROM schedule WHERE lane = $1 AND wake_at IS NOT NULL) \
+/// Counting may stop at `enough`.
+async fn count_active(tx: &mut Tx<'_>, lane: &Lane, enough: i64) -> Result<i64> {
+    let sql = "SELECT (SELECT count(*) FROM (SELECT 1 FROM schedule WHERE lane = $1 AND wake_at IS NOT NULL LIMIT $2) waiting) \
                + (SELECT count(*) FROM schedule WHERE node > 0 AND lane = $1)";
-    tx.query(sql, &params![&*lane.0]).await?.pop().map_or(Ok(0), |row| row.get(0))
+    tx.query(sql, &params![&*lane.0, enough]).await?.pop().map_or(Ok(0), |row| row.get(0))
 }
 
 async fn load_of(tx: &mut Tx<'_>, lane: Lane, now: Time) -> Result<Option<UpstreamLoad>> {
@@ -211,5 +213,5 @@ async fn load_of(tx: &mut Tx<'_>, lane: Lane, now: Time) -> Result<Option<Upstre
     let queued =
         tx.query("SELECT count(*) FROM schedule WHERE lane = $1 AND queued = 1", &params![&*lane.0]).await?.pop();
     let queued_jobs = queued.map_or(Ok(0), |row| row.get(0))?;
-    Ok(Some(UpstreamLoad { upstream, active_jobs: count_active(tx, &lane).await?, queued_jobs }))
+    Ok(Some(UpstreamLoad { upstream, active_jobs: count_active(tx, &lane, i64::MAX).await?, queued_jobs }))
 }

@@ -21,8 +21,17 @@ impl Job {
         let (owed, due) = match (submit_timeout, self.progress.submitting_since) {
             (Some(timeout), Some(since)) => (UpstreamCancel::AwaitingSubmit, since.plus(timeout + LATE_REPLY_MARGIN)),
             (Some(_), None) if self.progress.submission == Submission::NotTaken => return,
-            _ if self.request(Task::Cancel, now).is_err() => return,
-            _ => (UpstreamCancel::OwedSince(now), now),
+            _ => match self.request(Task::Cancel, now) {
+                Ok(_) => (UpstreamCancel::OwedSince(now), now),
+                Err(failure) => {
+                    if let Some(error) = self.progress.error.as_mut().filter(|_| self.changes.any) {
+                        *error = error
+                            .code
+                            .because(format!("{}; no cancel could be sent: {}", error.message, failure.message));
+                    }
+                    return;
+                }
+            },
         };
         (self.progress.upstream_cancel, self.progress.due) = (Some(owed), Some(due));
         (self.progress.tries, self.changes.any) = (Tries::default(), true);

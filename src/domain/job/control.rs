@@ -66,7 +66,7 @@ impl Job {
             return conflict("the upstream was told to cancel this job");
         }
         let names_job = overlay.remote_id.is_some() || overlay.poll.as_ref().is_some_and(|poll| poll.url.is_some());
-        let keeps_remote_id = overlay.remote_id.is_none();
+        let keeps_remote_id = overlay.remote_id.is_none() && stored.submit.is_some();
         let (spec, request) = overlay.amend(stored, addresses).map_err(Refusal::Invalid)?;
         let earlier = std::mem::take(&mut self.progress);
         let never_taken = spec.submit.is_some() && earlier.submission == Submission::NotTaken;
@@ -78,8 +78,9 @@ impl Job {
             submission: if names_job { Submission::Accepted } else { earlier.submission },
             remote_id: earlier.remote_id.filter(|_| keeps_remote_id),
             poll_link: earlier.poll_link.filter(|_| !names_job || !self.spec.poll.has_url()),
-            last_good_code: earlier.last_good_code,
-            last_status: earlier.last_status,
+            // What another upstream job answered says nothing about this one.
+            last_good_code: earlier.last_good_code.filter(|_| !names_job),
+            last_status: earlier.last_status.filter(|_| !names_job),
             response: earlier.response,
             history: earlier.history,
             ..Progress::default()

@@ -93,19 +93,29 @@ pub fn plain_body(reply: &Reply) -> &[u8] {
     reply.body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&reply.body).trim_ascii()
 }
 
-/// Names the kind, if this is the sort of reply that a proxy or a broken connection leaves.
+/// Names the kind, if this is the sort of reply that a proxy, a broken connection or a careless encoder leaves.
 pub fn stray_kind(reply: &Reply) -> Option<&'static str> {
     let body = plain_body(reply);
     if reply.json().is_some() || body.is_empty() {
         return None;
     }
-    let starts_with =
-        |start: &str| body.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start.as_bytes()));
+    let head = String::from_utf8_lossy(&body[..body.len().min(512)]).to_ascii_lowercase();
     let is_typed_html = reply.header("content-type").is_some_and(|kind| kind.to_ascii_lowercase().contains("html"));
-    if is_typed_html || ["<!doctype html", "<html", "<head>", "<body"].into_iter().any(starts_with) {
+    let has_tag = ["<!doctype html", "<html", "<head>", "<body"].iter().any(|tag| head.contains(tag));
+    if is_typed_html || (body[0] == b'<' && has_tag) || head.starts_with("<h1>") || head.starts_with("<title>") {
         return Some("an HTML page");
     }
-    let is_cut =
-        matches!(body[0], b'{' | b'[') && serde_json::from_slice::<IgnoredAny>(body).is_err_and(|e| e.is_eof());
-    is_cut.then_some("JSON that is cut short")
+    if !matches!(body[0], b'{' | b'[') {
+        return None;
+    }
+    // A cut inside a number is a syntax error to the parser, until a digit is added.
+    let parse = |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text);
+    if [body, &[body, b"0"].concat()].iter().any(|text| parse(text).is_err_and(|error| error.is_eof())) {
+        return Some("JSON that is cut short");
+    }
+    // A status that cannot be read might have said "failed". Lines of JSON are a result like any other.
+    let is_lines = body.iter().position(|&byte| byte == b'\n').is_some_and(|end| parse(&body[..end]).is_ok());
+    let text = String::from_utf8_lossy(body).to_ascii_lowercase();
+    let has_status = STATUS_KEYS.iter().chain(&["done", "error"]).any(|key| text.contains(&format!("\"{key}\"")));
+    (body[0] == b'{' && has_status && !is_lines).then_some("JSON that is not valid")
 }

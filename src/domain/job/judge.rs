@@ -15,6 +15,9 @@ use crate::domain::time::Time;
 /// Retries in a row for a job that has never had a good reply, and does not say.
 const DEFAULT_MAX_RETRIES: u32 = 5;
 
+/// One job's retry policy must not silence its whole upstream for longer than a hint could.
+const LONGEST_PAUSE: f64 = 24.0 * 3600.0;
+
 /// For how long a part, or a cancel, is retried.
 pub const RETRY_WINDOW: f64 = 3600.0;
 
@@ -186,7 +189,7 @@ impl Job {
         let is_throttled = judged.finding == Finding::Throttled;
         let hint = hint_of(result, &judged.finding, now);
         let wait = hint.unwrap_or_else(|| self.spec.retry.delay(tries.failures, rng));
-        judged.pause = (is_throttled || (code == Some(503) && hint.is_some())).then_some(wait);
+        judged.pause = (is_throttled || (code == Some(503) && hint.is_some())).then_some(wait.min(LONGEST_PAUSE));
         tries.failures = tries.failures.saturating_add(1);
         tries.throttled = tries.throttled.saturating_add(is_throttled.into());
         tries.renewed &= code.is_none();

@@ -5,12 +5,14 @@ use rand::Rng;
 use super::judge::{Finding, Judged, fit, hint_of, http_error};
 use super::progress::{PollLink, Slot, Submission, Tries, UpstreamCancel};
 use super::{Answer, Decision, Exchange, Fault, Job, Task};
-use crate::domain::hint::wait_hint;
+
 use crate::domain::keywords::{ErrorCode, Failure, RulePhase, State};
 use crate::domain::spec::link;
 use crate::domain::time::Time;
 
 const POLL_URL_HEADERS: [&str; 4] = ["azure-asyncoperation", "operation-location", "location", "content-location"];
+
+const RETRY_AFTER_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", "x-ms-retry-after-ms"];
 
 impl Job {
     /// This must be stored before the submit is sent: whoever finds it without an outcome knows not to send again.
@@ -133,7 +135,7 @@ impl Job {
         let headers = &answer.reply.headers;
         match answer.reply.code {
             200..300 | 303 => (Judged::new(Finding::Pending, "the submit was accepted"), Submission::Accepted),
-            503 if headers.contains_key("retry-after") || wait_hint(headers, false, now).is_some() => {
+            503 if RETRY_AFTER_HEADERS.iter().any(|name| headers.contains_key(*name)) => {
                 (Judged::new(Finding::Transient, "HTTP 503 with Retry-After: not taken"), Submission::NotTaken)
             }
             code @ (408 | 500..) => unknown(&format!("the submit got HTTP {code}")),

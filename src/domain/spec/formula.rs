@@ -1,5 +1,9 @@
 //! Expressions and templates that know which field they stand in, so that every error names it.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use crate::domain::expression::{EvalError, Expression, Name, Scope, Template, Value};
 use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::{ErrorCode, Failure};
@@ -8,9 +12,15 @@ use crate::domain::keywords::{ErrorCode, Failure};
 const MAX_FORMULAS: usize = 400;
 const REPLY_IN_HAND: [Name; 4] = [Name::Code, Name::Headers, Name::Body, Name::Text];
 
+static STRING_LITERAL: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r#"'(\\.|[^'\\])*('|$)|"(\\.|[^"\\])*("|$)"#).expect("it is valid"));
+static UNKNOWN_NAME: LazyLock<Regex> = LazyLock::new(|| Regex::new("^(unknown [a-z ]+) `[^`]*`").expect("it is valid"));
+
 pub struct Formula<T> {
     field: String,
     pub inner: T,
+    /// Messages quote no string of its source.
+    is_secret: bool,
 }
 
 impl<T> Formula<T> {
@@ -21,7 +31,8 @@ impl<T> Formula<T> {
     fn blame(&self, error: EvalError) -> Failure {
         match error {
             EvalError::GaveUp(why) => ErrorCode::GaveUp.because(why),
-            failed @ EvalError::Failed(_) => self.failure(failed),
+            EvalError::Failed(message) if self.is_secret => self.failure(STRING_LITERAL.replace_all(&message, "'…'")),
+            EvalError::Failed(message) => self.failure(message),
         }
     }
 }
@@ -63,6 +74,8 @@ pub struct Compiler {
     /// Whether the job's stored replies must be loaded before it can go on.
     pub reads_stored_replies: bool,
     pub formulas: usize,
+    /// Under a preset, the vars that the job has: a header that needs any other is left out.
+    pub preset_vars: Option<Vec<String>>,
 }
 
 impl Compiler {
@@ -72,7 +85,7 @@ impl Compiler {
             Invalid::new(&field, format!("{error}{hint}"))
         })?;
         self.note(|name| inner.reads(name), &field, at)?;
-        Ok(Formula { field, inner })
+        Ok(Formula { field, inner, is_secret: false })
     }
 
     pub fn optional(
@@ -89,7 +102,19 @@ impl Compiler {
         if inner.literal().is_none() {
             self.note(|name| inner.reads(name), &field, at)?;
         }
-        Ok(Formula { field, inner })
+        Ok(Formula { field, inner, is_secret: false })
+    }
+
+    /// For a header's value.
+    pub fn secret_template(&mut self, source: &str, field: String) -> Result<Formula<Template>, Invalid> {
+        match self.template(source, field, Moment::Request) {
+            Ok(template) => Ok(Formula { is_secret: true, ..template }),
+            Err(invalid) => Err(Invalid::new(invalid.field, UNKNOWN_NAME.replace(&invalid.message, "$1"))),
+        }
+    }
+
+    pub fn lacks_vars_of(&self, template: &Template) -> bool {
+        self.preset_vars.as_ref().is_some_and(|given| !template.var_names().iter().all(|name| given.contains(name)))
     }
 
     fn note(&mut self, reads: impl Fn(Name) -> bool, field: &str, at: Moment) -> Result<(), Invalid> {

@@ -128,7 +128,9 @@ impl JobRequest {
 impl JobSpec {
     /// Also writes the defaults into `job`.
     pub fn compile(job: &mut JobRequest) -> Result<JobSpec, Invalid> {
-        let compiler = &mut Compiler::default();
+        let given_vars = job.vars.iter().flatten().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone());
+        let compiler =
+            &mut Compiler { preset_vars: job.preset.is_some().then(|| given_vars.collect()), ..Compiler::default() };
         let base_url = job.base_url.as_deref().map(link::absolute).transpose();
         let base_url = base_url.map_err(|why| Invalid::new("base_url", why))?;
         let mut request = |fields: &RequestFields, phase: Phase| {
@@ -211,7 +213,10 @@ fn first_url(
     let mut scope = Scope { vars: vars.clone(), job_id: "0".into(), ..Scope::default() };
     scope.remote_id = remote_id.as_ref().and_then(|template| template.text(&scope).ok());
     match first.url(&scope, base_url.as_ref(), None) {
-        Some(url) => url.map_err(|failure| Invalid::new(format!("{}.url", first.field), failure.message)),
+        Some(url) => url.map_err(|failure| {
+            let field = format!("{}.url", first.field);
+            Invalid::new(&field, failure.message.trim_start_matches(&format!("{field}: ")))
+        }),
         None if job.preset.is_some() => Err(Invalid::new(
             "poll.url",
             "give a `submit` to start a job, or its `remote_id` or `poll.url` to follow one",

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::wire::{FetchFields, JobRequest, RequestFields, Strings};
+use super::wire::{FetchFields, JobRequest, RequestFields};
 use crate::domain::expression::{Expression, Name, Template};
 use crate::domain::input::Invalid;
 use crate::domain::text::nearest;
@@ -59,19 +59,7 @@ pub fn apply(caller: JobRequest) -> Result<JobRequest, Invalid> {
             drop_what_needs_remote_id(&mut base);
         }
     }
-    let requests = [&mut base.submit, &mut base.poll, &mut base.cancel].into_iter().flatten();
-    let requests = requests.chain(base.fetch.iter_mut().flatten().map(|entry| &mut entry.request));
-    for headers in requests.map(|request| &mut request.headers).chain([&mut base.headers]).flatten() {
-        drop_headers_without_their_vars(headers, has_var);
-    }
     Ok(caller.over(base))
-}
-
-fn drop_headers_without_their_vars(headers: &mut Strings, has_var: impl Fn(&str) -> bool) {
-    headers.retain(|_, value| {
-        let template = value.as_deref().and_then(|value| Template::compile(value).ok());
-        template.is_none_or(|template| template.var_names().iter().all(|name| has_var(name)))
-    });
 }
 
 fn drop_what_needs_remote_id(base: &mut JobRequest) {

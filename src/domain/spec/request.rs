@@ -38,12 +38,15 @@ pub struct Headers(Vec<(HeaderName, Formula<Template>)>);
 
 impl Headers {
     pub fn compile(headers: &Option<Strings>, field: &str, compiler: &mut Compiler) -> Result<Headers, Invalid> {
-        let compile = |(name, value, field): (HeaderName, &str, String)| {
-            let template = compiler.template(value, field.clone(), Moment::Request)?;
+        let mut compiled = Vec::new();
+        for (name, value, field) in entries(headers, field)? {
+            let template = compiler.secret_template(value, field.clone())?;
             header_value(template.inner.literal_prefix()).map_err(|why| Invalid::new(field, why))?;
-            Ok((name, template))
-        };
-        entries(headers, field)?.into_iter().map(compile).collect::<Result<_, _>>().map(Headers)
+            if !compiler.lacks_vars_of(&template.inner) {
+                compiled.push((name, template));
+            }
+        }
+        Ok(Headers(compiled))
     }
 
     /// Adds the headers that `into` does not have yet.

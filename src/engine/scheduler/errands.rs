@@ -7,7 +7,7 @@ use super::{Event, Scheduler, Worker};
 use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
 use crate::engine::patiently;
-use crate::store::{Claim, Claimable, Store, Want};
+use crate::store::{Claim, Claimable, Loaded, Result, Store, Want};
 
 const MAX_LANES_PER_CLAIM: usize = 64;
 const MAX_ROWS_PER_CLAIM: usize = 1024;
@@ -32,13 +32,13 @@ impl<W: Worker> Scheduler<W> {
         {
             seen += 1;
             // Lanes that want at the same time share the claim, so that a small one is not kept behind large ones.
-            let share =
-                (MAX_ROWS_PER_CLAIM / self.hungry.len().min(MAX_LANES_PER_CLAIM)).min(self.room_for_rows(lane).max(1));
+            let sharers = self.hungry.len().min(MAX_LANES_PER_CLAIM);
+            let (share, bytes) = (MAX_ROWS_PER_CLAIM / sharers, self.room_for(lane) / sharers);
             let Some(state) = self.lanes.get_mut(lane).filter(|state| !state.is_paused(now)) else { continue };
             if let Appetite::Now { count, due_by } = state.appetite(now) {
                 (state.is_claiming, state.stored_due) = (true, None);
                 rows += count.min(share);
-                wants.push(Want { lane: lane.clone(), count: count.min(share), due_by });
+                wants.push(Want { lane: lane.clone(), count: count.min(share), bytes, due_by });
             }
         }
         self.hungry.drain(..seen);
@@ -93,12 +93,12 @@ impl<W: Worker> Scheduler<W> {
     }
 }
 
-async fn time_out_paused_jobs(store: &Store, lane: &Lane, paused_since: Time) -> crate::store::Result<()> {
+async fn time_out_paused_jobs(store: &Store, lane: &Lane, paused_since: Time) -> Result<()> {
     let now = store.clock.now();
     loop {
         let (keys, mut ended) = (store.past_deadline(lane, paused_since, now).await?, 0);
-        let time_out = |loaded: &mut crate::store::Loaded, _: &Lane, is_claimed: bool| {
-            if !is_claimed {
+        let time_out = |loaded: &mut Loaded, _: &Lane, claim: Option<Claim>| {
+            if claim.is_none() {
                 loaded.job.time_out_in_pause(now);
                 ended += usize::from(loaded.job.changes.ended);
             }

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 
 use super::lane::{Appetite, Waiter};
 use super::turn::Hold;
-use super::{Event, HORIZON, MEMORY_BYTES, Next, ROW_BYTES, Scheduler, Slot, Turn, Worker};
+use super::{Event, HORIZON, MEMORY_BYTES, Next, Scheduler, Slot, Turn, Worker};
 use crate::domain::pacing::{Admit, Signal};
 use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
@@ -14,14 +14,22 @@ use crate::domain::upstream::Lane;
 /// How often a paused lane is searched for jobs that have run out of time.
 const SWEEP_EVERY: f64 = 0.5;
 
+const MAX_UNRECORDED: usize = 1024;
+
 impl<W: Worker> Scheduler<W> {
     pub(super) fn serve_all(&mut self, now: Time) {
-        // Those that have waited come first. Any that still cannot start goes to the back.
+        // Those that have waited come first, and any that got a slot then goes to the back.
         if self.can_start_any() {
+            let mut served = Vec::new();
             for lane in std::mem::take(&mut self.starved) {
+                let used = self.slots.used();
                 self.touched.swap_remove(&lane);
                 self.serve(&lane, now);
+                if self.slots.used() > used && self.starved.last() == Some(&lane) {
+                    served.extend(self.starved.pop());
+                }
             }
+            self.starved.extend(served);
         }
         for lane in std::mem::take(&mut self.touched) {
             self.serve(&lane, now);
@@ -30,8 +38,7 @@ impl<W: Worker> Scheduler<W> {
 
     fn can_start_any(&self) -> bool {
         // Outcomes that wait to be recorded hold memory, so a slow database slows the sending too.
-        let unrecorded = self.running.saturating_sub(self.slots.used());
-        self.may_send && self.slots.used() < self.slots.total() && unrecorded < self.slots.total().max(1024)
+        self.may_send && self.slots.used() < self.slots.total() && self.worker.unrecorded() < MAX_UNRECORDED
     }
 
     fn serve(&mut self, lane: &Lane, now: Time) {
@@ -143,7 +150,7 @@ impl<W: Worker> Scheduler<W> {
     /// Gives the time at which to think about claiming again.
     fn plan_claim(&mut self, lane: &Lane, now: Time) -> Option<Time> {
         match self.lanes.get(lane)?.appetite(now) {
-            Appetite::Now { .. } if self.room_for_rows(lane) == 0 => Some(now.plus(0.25)),
+            Appetite::Now { .. } if self.room_for(lane) == 0 => Some(now.plus(0.25)),
             Appetite::Now { .. } => {
                 self.hungry.insert(lane.clone());
                 None
@@ -153,9 +160,11 @@ impl<W: Worker> Scheduler<W> {
         }
     }
 
-    /// As with slots, a lane takes more memory only while it holds less than remains free.
-    pub(super) fn room_for_rows(&self, lane: &Lane) -> usize {
+    /// The bytes that a lane may claim. As with slots, it stops before it holds more than remains free; but one that
+    /// holds nothing gets a row until the budget is far overdrawn.
+    pub(super) fn room_for(&self, lane: &Lane) -> usize {
         let held_by_lane = self.lanes.get(lane).map_or(0, |state| state.held_bytes);
-        MEMORY_BYTES.saturating_sub(self.held_bytes + held_by_lane).div_ceil(4 * ROW_BYTES)
+        let least = usize::from(held_by_lane == 0 && self.held_bytes < 2 * MEMORY_BYTES);
+        (MEMORY_BYTES.saturating_sub(self.held_bytes + held_by_lane) / 4).max(least)
     }
 }

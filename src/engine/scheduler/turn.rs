@@ -21,6 +21,9 @@ pub trait Worker: Send + Sync + Sized + 'static {
         slot: Slot<Self>,
     ) -> impl Future<Output = Next<Self::Item>> + Send;
 
+    /// How many outcomes wait to be stored.
+    fn unrecorded(&self) -> usize;
+
     /// Sees to a row whose run panicked, so that it is not tried for ever.
     fn give_up(&self, turn: Turn<Self>) -> impl Future<Output = ()> + Send;
 }
