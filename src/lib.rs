@@ -11,6 +11,7 @@ mod metrics;
 mod outbound;
 mod service;
 mod store;
+mod threads;
 mod ui;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -20,9 +21,4 @@ pub use crate::cli::run;
 /// A panic harms only the job or request that it happened in, so a poisoned lock is still of use.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Does work on that many bytes. If they are many, the thread's other tasks move to another meanwhile.
-fn heavy<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
-    if bytes > 64 * 1024 { tokio::task::block_in_place(work) } else { work() }
 }

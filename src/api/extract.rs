@@ -37,12 +37,12 @@ impl Body {
     }
 
     pub fn json(&self) -> Result<Json, Problem> {
-        Ok(crate::heavy(self.bytes.len(), || input::document(self.bytes.clone()))?)
+        Ok(crate::threads::heavy(self.bytes.len(), || input::document(self.bytes.clone()))?)
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let json = self.json()?;
-        Ok(crate::heavy(self.bytes.len(), || input::read(&json))?)
+        Ok(crate::threads::heavy(self.bytes.len(), || input::read(&json))?)
     }
 }
 

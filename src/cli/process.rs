@@ -11,12 +11,7 @@ use crate::config::LogFormat;
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     // Each request in flight takes a descriptor, and the usual soft limit is 1,024.
     rlimit::increase_nofile_limit(1 << 20).ok();
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
-        // One core is left to the database.
-        builder.worker_threads(std::thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1));
-    }
-    builder.enable_all().build()
+    crate::threads::runtime("polld-main")
 }
 
 /// Only polld's own events are logged: its libraries' would quote URLs and headers.

@@ -6,6 +6,9 @@ const MAX_SHOWN_BYTES: usize = 1024;
 
 /// At most 1 KiB, with nothing that a terminal or a log reader would act on.
 pub fn clean(text: &str) -> String {
+    if text.len() <= MAX_SHOWN_BYTES && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return text.to_owned();
+    }
     let mut shown = String::with_capacity(text.len().min(MAX_SHOWN_BYTES));
     for character in text.chars() {
         let character = match character {

@@ -27,7 +27,7 @@ use self::waiters::Waiters;
 use crate::domain::exchange::ByteLimits;
 use crate::domain::time::Time;
 use crate::outbound::Outbound;
-use crate::store::{Batcher, Notices, Result, Store, StoreError};
+use crate::store::{Batcher, Notices, OpenError, Result, Store, StoreError};
 
 /// How long requests in flight get to finish and be stored, once the node is told to stop.
 const DRAIN: Duration = Duration::from_secs(7);
@@ -58,7 +58,11 @@ impl Engine {
         notices: Notices,
         outbound: Arc<Outbound>,
         settings: &Settings,
-    ) -> Result<Engine> {
+    ) -> Result<Engine, OpenError> {
+        // It lasts as long as the process, because it may have opened connections that the database pool shares.
+        let threads = crate::threads::runtime("polld-jobs")
+            .map_err(|error| OpenError(format!("cannot start threads: {error}")))?;
+        let threads = &*Box::leak(Box::new(threads));
         let lease = Arc::new(Lease::take(&store, settings.lease).await?);
         let secrets = Arc::new(Secrets::new(store.clone()));
         let (stopping, stopped, schedulers) = (CancellationToken::new(), CancellationToken::new(), TaskTracker::new());
@@ -91,7 +95,7 @@ impl Engine {
         });
         // Pauses and limits are known before anything is claimed.
         let surveyed = chores.survey(Time(0)).await?;
-        schedulers.spawn(vital(run_jobs));
+        schedulers.spawn_on(vital(run_jobs), threads.handle());
         schedulers.spawn(vital(run_webhooks));
         schedulers.close();
         let until_stopped = |chore| tokio::spawn(stopped.clone().run_until_cancelled_owned(vital(chore)));

@@ -26,7 +26,7 @@ use crate::store::{Batcher, Claim, JobWrite, Loaded, Store, StoreError, StoredJo
 const STAY_WITHIN: f64 = 1.5;
 const MAX_STAYING_BYTES: usize = 128 * 1024;
 /// A job whose expressions took longer than this is judged off the threads that keep time for the others.
-const SLOW_MICROS: u128 = 2000;
+const SLOW_MICROS: u128 = 10_000;
 
 pub struct Runner {
     pub store: Arc<Store>,
@@ -60,7 +60,7 @@ impl Live {
     pub fn think<T>(&mut self, bytes: u64, work: impl FnOnce(&mut Job) -> T) -> T {
         let weight = if self.is_slow { usize::MAX } else { self.bytes() + bytes as usize };
         let began = Instant::now();
-        let result = crate::heavy(weight, || work(&mut self.job));
+        let result = crate::threads::heavy(weight, || work(&mut self.job));
         self.is_slow |= self.job.spec.has_formulas && began.elapsed().as_micros() > SLOW_MICROS;
         result
     }
@@ -83,7 +83,7 @@ impl Worker for Runner {
                 let mut slot = Some(slot);
                 let (live, rooms) = match Box::pin(self.load(&stored, &turn.lane, &mut slot)).await {
                     Ok(loaded) => loaded,
-                    Err(error) => return self.set_aside(&turn, error).await,
+                    Err(error) => return Box::pin(self.set_aside(&turn, error)).await,
                 };
                 match slot {
                     Some(slot) => (live, rooms, slot),
@@ -173,7 +173,7 @@ impl Runner {
             }
         };
         slot.finish(self.decide(&mut live, Task::Submit, exchange.clone()));
-        let (stays, bytes) = self.may_stay(&mut live, turn);
+        let (stays, bytes) = self.may_stay(&live, turn);
         if self.save(&mut live.job, turn, stays, None).await {
             return Self::next(live, stays, bytes);
         }
@@ -266,20 +266,17 @@ impl Runner {
 
     /// Records the turn, and with it gives the claim back unless the job stays.
     pub(super) async fn finish(&self, mut live: Box<Live>, turn: &Turn<Self>) -> Next<Item> {
-        let (stays, bytes) = self.may_stay(&mut live, turn);
+        let (stays, bytes) = self.may_stay(&live, turn);
         if self.save(&mut live.job, turn, stays, None).await { Self::next(live, stays, bytes) } else { Next::Gone }
     }
 
-    fn may_stay(&self, live: &mut Live, turn: &Turn<Self>) -> (bool, usize) {
+    fn may_stay(&self, live: &Live, turn: &Turn<Self>) -> (bool, usize) {
         let is_soon = live.job.progress.due.is_some_and(|due| due.since(self.now()) <= STAY_WITHIN);
         let bytes = if live.job.spec.reads_stored_replies { live.bytes() } else { 4 * live.spec_bytes };
         (turn.may_stay && is_soon && bytes <= MAX_STAYING_BYTES, bytes)
     }
 
-    fn next(mut live: Box<Live>, stays: bool, bytes: usize) -> Next<Item> {
-        if !live.job.spec.reads_stored_replies {
-            live.job.replies = Default::default();
-        }
+    fn next(live: Box<Live>, stays: bool, bytes: usize) -> Next<Item> {
         live.job.progress.due.filter(|_| stays).map_or(Next::Gone, |due| Next::Stay {
             item: Item::Live(live),
             due,
@@ -290,10 +287,14 @@ impl Runner {
     /// False if the claim is gone, and nothing was written.
     pub(super) async fn save(&self, job: &mut Job, turn: &Turn<Self>, stays: bool, upload: Option<Upload>) -> bool {
         let write = self.store.prepare(job, &turn.lane, Some(turn.hold.claim), stays, upload);
+        if !job.spec.reads_stored_replies {
+            // Their headers pin the connection's read buffer, which the next reply can have while it is warm.
+            job.replies = Default::default();
+        }
         match self.recorder.write_patiently(write).await.1 {
             Ok(holds) => holds,
             Err(error) => {
-                self.set_aside(turn, error).await;
+                Box::pin(self.set_aside(turn, error)).await;
                 false
             }
         }
@@ -305,7 +306,7 @@ impl Runner {
             tokio::time::sleep(std::time::Duration::from_millis(500)).await;
             return Next::Release;
         }
-        Box::pin(self.fail(turn, &format!("polld could not store or read this job: {error}"))).await;
+        self.fail(turn, &format!("polld could not store or read this job: {error}")).await;
         Next::Gone
     }
 

@@ -43,6 +43,8 @@ pub struct Outbound {
     pooled: Client,
     /// For submits. A pooled connection that the server has just closed looks like a submit that was cut off.
     unpooled: Client,
+    /// For webhooks and tokens. A connection is served by the threads that opened it, and webhooks have their own.
+    posting: Client,
     pub addresses: AddressRule,
 }
 
@@ -97,8 +99,8 @@ impl Outbound {
         });
         let unpooled = builder().pool_max_idle_per_host(0).connector_layer(note_connection).build();
         let explain = |error: reqwest::Error| format!("cannot set up the HTTP client: {}", root_cause(&error));
-        let (pooled, unpooled) = (builder().build().map_err(explain)?, unpooled.map_err(explain)?);
-        Ok(Outbound { pooled, unpooled, addresses: egress.addresses })
+        let (pooled, posting) = (builder().build().map_err(explain)?, builder().build().map_err(explain)?);
+        Ok(Outbound { pooled, unpooled: unpooled.map_err(explain)?, posting, addresses: egress.addresses })
     }
 
     /// Sends a job's request, and follows its redirects.
@@ -107,7 +109,7 @@ impl Outbound {
         let (mut hop, mut deadline) = (Hop::first(request), Instant::now() + timeout);
         loop {
             let (wire, auth) = dress(request, &hop, authority.as_ref());
-            let response = self.send(wire, request.phase == Phase::Submit, deadline, timeout).await?;
+            let response = self.send(wire, Some(request.phase), deadline, timeout).await?;
             let is_download = request.phase == Phase::Fetch;
             let (code, headers, body) = Body::split(response, (!is_download).then_some(deadline), timeout);
             if !hop.redirect(request.phase, code, &headers)? {
@@ -129,13 +131,13 @@ impl Outbound {
     ) -> Result<(u16, HeaderMap, Body), Fault> {
         let (mut wire, deadline) = (Request::new(Method::POST, url), Instant::now() + timeout);
         (*wire.headers_mut(), *wire.body_mut()) = (headers, Some(body.into()));
-        Ok(Body::split(self.send(wire, false, deadline, timeout).await?, Some(deadline), timeout))
+        Ok(Body::split(self.send(wire, None, deadline, timeout).await?, Some(deadline), timeout))
     }
 
     async fn send(
         &self,
         wire: Request,
-        is_submit: bool,
+        phase: Option<Phase>,
         deadline: Instant,
         timeout: Duration,
     ) -> Result<reqwest::Response, Fault> {
@@ -143,12 +145,13 @@ impl Outbound {
         if !self.addresses.allows_url(wire.url()) {
             return Err(blocked(wire.url().host_str().unwrap_or_default()));
         }
-        let (result, may_have_connected) = if is_submit {
+        let (result, may_have_connected) = if phase == Some(Phase::Submit) {
             let sending =
                 async { (timeout_at(deadline, self.unpooled.execute(wire)).await, CONNECTED.with(Cell::get)) };
             Box::pin(CONNECTED.scope(Cell::new(false), sending)).await
         } else {
-            (timeout_at(deadline, self.pooled.execute(wire)).await, true)
+            let client = if phase.is_some() { &self.pooled } else { &self.posting };
+            (timeout_at(deadline, client.execute(wire)).await, true)
         };
         let seconds = timeout.as_secs_f64();
         match result {

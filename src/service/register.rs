@@ -12,6 +12,7 @@ use crate::domain::preview::{self, Preview, PreviewRequest, Script};
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;
 use crate::store::{NewJob, Registered, Registration, StoreError};
+use crate::threads::heavy;
 
 /// A preview of costly expressions stops early, as one of many steps does.
 const PREVIEW_TIME: Duration = Duration::from_secs(5);
@@ -30,12 +31,10 @@ impl Service {
         tenant: &str,
         jobs: Vec<(Json, Option<String>)>,
     ) -> Result<Vec<Result<Admitted, Error>>, StoreError> {
-        let bytes = jobs.iter().map(|(json, _)| json.bytes().len()).sum();
-        let prepare = |(json, key): (Json, Option<String>)| self.prepare(tenant, &json, key);
-        let prepared: Vec<_> = crate::heavy(bytes, || jobs.into_iter().map(prepare).collect());
-
-        let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::new(), HashMap::new());
-        for mut job in prepared {
+        let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::with_capacity(jobs.len()), HashMap::new());
+        for (json, key) in jobs {
+            let mut job = heavy(json.bytes().len(), || self.prepare(tenant, &json, key));
+            tokio::task::coop::consume_budget().await;
             if let Some(name) = job.as_ref().ok().and_then(|new| new.job.spec.credential.clone()) {
                 if !credentials.contains_key(&name) {
                     credentials.insert(name.clone(), self.check_credential(tenant, Some(&name)).await?);

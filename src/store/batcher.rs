@@ -12,6 +12,9 @@ use super::{Result, Store, StoreError};
 
 const MAX_BATCH_ITEMS: usize = 512;
 const MAX_BATCH_BYTES: usize = 4 << 20;
+/// With this many writes about, a commit waits a moment for more to share its fixed cost.
+const BUSY_ITEMS: usize = 16;
+const LINGER: Duration = Duration::from_millis(2);
 
 /// A write that can share a transaction with others of its kind.
 pub trait Batched: Sized + Send + Sync + 'static {
@@ -37,7 +40,11 @@ impl<T: Batched> Batcher<T> {
         let batcher = Batcher { queue: sender, pending: Arc::default() };
         let pending = batcher.pending.clone();
         tokio::spawn(async move {
+            let mut is_busy = false;
             while let Some((first, reply)) = queue.recv().await {
+                if is_busy && queue.len() < MAX_BATCH_ITEMS / 4 {
+                    tokio::time::sleep(LINGER).await;
+                }
                 let mut bytes = first.bytes();
                 let (mut batch, mut replies) = (vec![first], vec![reply]);
                 while batch.len() < MAX_BATCH_ITEMS
@@ -49,7 +56,7 @@ impl<T: Batched> Batcher<T> {
                     replies.push(reply);
                 }
                 let results = write_all(&store, &mut batch).await;
-                pending.fetch_sub(batch.len(), Relaxed);
+                is_busy = pending.fetch_sub(batch.len(), Relaxed) >= BUSY_ITEMS;
                 for (reply, answer) in replies.into_iter().zip(batch.into_iter().zip(results)) {
                     reply.send(answer).ok();
                 }

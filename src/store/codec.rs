@@ -57,10 +57,11 @@ pub(super) struct Head<T> {
 }
 
 impl Store {
-    pub(super) fn seal_head(&self, reply: &Reply) -> Vec<u8> {
+    pub(super) fn seal_head(&self, reply: &Reply, with_headers: bool) -> Vec<u8> {
         let headers = reply
             .headers
             .iter()
+            .take_while(|_| with_headers)
             .filter_map(|(name, value)| Some((name.as_str(), std::str::from_utf8(value.as_bytes()).ok()?)));
         self.sealer.seal(&Head { code: reply.code, url: reply.url.as_str(), headers: headers.collect() })
     }
@@ -97,7 +98,7 @@ impl Store {
                 None => Vec::new(),
             },
         };
-        Ok(crate::heavy(spec.len(), || self.decode(stored.id, stored.progress.clone(), spec)))
+        Ok(crate::threads::heavy(spec.len(), || self.decode(stored.id, stored.progress.clone(), spec)))
     }
 
     pub async fn load_replies(&self, job: &mut Job) -> Result<()> {

@@ -73,7 +73,11 @@ impl Store {
         let mut slots = changes.replies;
         slots.dedup();
         let replies = slots.into_iter().filter_map(|slot| {
-            job.replies[slot as usize].as_ref().map(|reply| (slot, self.seal_head(reply), reply.body.clone()))
+            // A resume may bring expressions that read the submit's headers, but it polls anew.
+            let with_headers = job.spec.reads_stored_replies || slot == Slot::Submit;
+            job.replies[slot as usize]
+                .as_ref()
+                .map(|reply| (slot, self.seal_head(reply, with_headers), reply.body.clone()))
         });
         let listing = || Listing {
             state: progress.state,

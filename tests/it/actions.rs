@@ -225,3 +225,30 @@ fn bulk_actions_take_the_jobs_that_they_fit(site: &Site) {
     polld.assert_ends(&failures[0], "succeeded");
     polld.assert_ends(&failures[1], "upstream_failed");
 }
+
+#[test]
+fn a_resume_with_new_vars_sends_the_header_that_a_preset_had_left_out() {
+    let (polld, upstream) = (polld(), Mock::start());
+    upstream.answer("/job", |request, _| code(if request.header("authorization").is_some() { 200 } else { 401 }));
+    let id = polld.run_to("http_error", &polling(upstream.at("/job")).with(json!({"preset": "http"}))).id();
+    polld.post(&format!("/v1/jobs/{id}/resume"), &json!({"vars": {"token": "t"}})).ok();
+    polld.assert_ends(&id, "succeeded");
+}
+
+#[test]
+fn a_resume_onto_another_upstream_job_forgets_the_first_ones_202() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let job = polling(upstream.on("/first", [code(202)])).with(json!({"strategy": {"max_attempts": 1}}));
+    let id = polld.run_to("max_attempts", &job).id();
+    let other = upstream.on("/second", [Reply::json(json!({"progress": 10}))]);
+    polld.post(&format!("/v1/jobs/{id}/resume"), &json!({"poll": {"url": other}})).ok();
+    polld.assert_ends(&id, "no_status");
+}
+
+#[test]
+fn a_cancel_that_cannot_be_rendered_is_reported() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let cancel = json!({"cancel": {"url": upstream.at("/stop/{{ poll.body.handle }}")}});
+    let id = polld.add(&polling(upstream.on("/job", [running()])).with(cancel));
+    assert!(polld.act(&id, "cancel").ok()["error"]["message"].text().contains("cancel.url"));
+}

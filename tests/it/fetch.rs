@@ -209,3 +209,31 @@ fn a_part_is_tried_for_an_hour_whatever_max_wait_is() {
     let last = played["steps"].list().last().unwrap()["time"].number();
     assert!(ending(&played) == "fetch_failed" && (3540.0..=3600.0).contains(&last), "{} at {last}", played["error"]);
 }
+
+#[test]
+fn jobs_that_wait_for_memory_do_not_keep_the_slot_from_those_that_have_it() {
+    let (polld, upstream) = (polld(), Mock::start());
+    polld.set_upstream(&upstream.name, json!({"max_concurrent": 1}));
+    upstream.on("/files/*", [Reply::text("data")]);
+    let large = Reply::json(json!({"status": "done", "pad": "x".repeat(13 << 20)}));
+    let files = json!({"name": "file", "for_each": "range(poll.code // 50)", "request": {"url": upstream.at("/files/{{ item }}")}});
+    let job = polling(upstream.on("/job", [large])).with(json!({"fetch": [files]}));
+    polld.assert_all_end(&polld.add_all(vec![job; 5]), "succeeded");
+    assert_eq!(upstream.count("/files/*"), 20);
+}
+
+#[test]
+fn more_than_a_thousand_fetching_jobs_all_finish() {
+    let (polld, upstream) = (Site::sqlite().start_with(&["--max-concurrent", "16"]), Mock::start());
+    upstream.on("/files/*", [Reply::text("data")]);
+    let files = json!({"name": "file", "for_each": "[1, 2]", "request": {"url": upstream.at("/files/{{ item }}")}});
+    let job = polling(upstream.on("/job", [done()])).with(json!({"fetch": [files]}));
+    for name in ["a", "b", "c", "d"] {
+        polld.add_all(vec![job.clone().with(json!({"upstream": name})); 300]);
+    }
+    upstream.wait_for("/files/*", 2400);
+    until("every job has succeeded", || {
+        polld.jobs("state=fetching").is_empty() && polld.jobs("state=polling").is_empty()
+    });
+    assert!(polld.jobs("state=failed").is_empty());
+}

@@ -249,3 +249,31 @@ fn a_tenant_with_many_upstreams_leaves_room_for_another() {
     sleep(1.0);
     polld.with_key(&modest).run_to("succeeded", &polling(upstream.on("/job", [running(), done()])));
 }
+
+#[test]
+fn more_busy_upstreams_than_slots_all_get_turns() {
+    let (polld, upstream) = (Site::sqlite().start_with(&["--max-concurrent", "2"]), Mock::start());
+    upstream.on("/*", [running().after(0.05)]);
+    let jobs = |name| vec![polling(upstream.at(&format!("/{name}"))).with(json!({"upstream": name})); 6];
+    let names = ["a", "b", "c", "d", "e"];
+    polld.add_all(names.into_iter().flat_map(jobs));
+    for name in names {
+        upstream.wait_for(&format!("/{name}"), 8);
+    }
+}
+
+#[test]
+fn large_jobs_on_upstreams_that_hang_leave_memory_for_others() {
+    let (polld, hanging, healthy) = (polld(), Mock::start(), Mock::start());
+    let request = json!({"url": hanging.on("/job", [Reply::hang()]), "timeout": 600});
+    for name in ["a", "b", "c"] {
+        polld.set_upstream(name, json!({"paused": true}));
+        let large = job(json!({"poll": request, "upstream": name, "vars": {"pad": "x".repeat(15_000)}}));
+        polld.add_all(vec![large; 500]);
+    }
+    for name in ["a", "b", "c"] {
+        polld.set_upstream(name, json!({}));
+    }
+    hanging.wait_for("/job", 300);
+    polld.run_to("succeeded", &polling(healthy.on("/job", [running(), done()])));
+}

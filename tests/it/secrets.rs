@@ -145,3 +145,21 @@ fn a_browser_will_not_run_what_an_upstream_sent() {
         assert_eq!((served.header("x-content-type-options"), served.header("set-cookie")), ("nosniff", ""));
     }
 }
+
+#[test]
+fn errors_quote_nothing_from_inside_a_headers_template() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let with_header = |value: &str| polling(upstream.at("/job")).with(json!({"headers": {"X-Key": value}}));
+    let refusal = polld.post("/v1/jobs", &with_header("abc{{hidden}}")).problem(422, "invalid_field");
+    let ended = polld.run_to("expression_error", &with_header("{{ 'hidden' + vars.missing }}"));
+    assert!(!format!("{refusal}{ended}{}", polld.log()).contains("hidden"), "{refusal} {ended}");
+}
+
+#[test]
+fn a_jobs_host_header_does_not_travel_with_a_credential() {
+    let (polld, upstream) = (polld(), Mock::start());
+    polld.set_credential("vendor", json!({"origins": [upstream.url], "headers": {"X-Key": "k"}}));
+    let steered = json!({"credential": "vendor", "headers": {"Host": "other.example"}});
+    polld.run_to("succeeded", &polling(upstream.on("/job", [done()])).with(steered));
+    assert_eq!(upstream.first("/job").header("host"), Some(upstream.name.as_str()));
+}

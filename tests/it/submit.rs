@@ -155,3 +155,12 @@ fn rules_judge_a_submit_reply() {
         assert_eq!((column(played["steps"].list(), "phase"), ending(&played)), (steps, expected), "{then}");
     }
 }
+
+#[test]
+fn only_a_retry_after_header_shows_that_a_503_was_not_taken() {
+    let polld = polld();
+    for (header, expected) in [("retry-after-ms", "succeeded"), ("x-poll-interval", "submit_unknown")] {
+        let replies = [code(503).header(header, "5"), accepted("/job"), done()];
+        assert_eq!(ending(&polld.preview(json!({"submit": {"url": "jobs"}}), &replies)), expected, "{header}");
+    }
+}

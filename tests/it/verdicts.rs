@@ -250,3 +250,15 @@ fn preview_stops_at_1000_steps_and_neither_stores_nor_sends() {
     sleep(0.3);
     assert_eq!((polld.jobs("").len(), upstream.connections()), (0, 0));
 }
+
+#[test]
+fn json_that_cannot_be_read_is_not_taken_for_the_result() {
+    let polld = polld();
+    let after_202 = |body: &str| polld.preview(three_polls(), &[code(202), Reply::text(body), failed()]);
+    for body in [r#"{"progress":-0."#, r#"{"status":"failed","loss":NaN}"#, "<!-- wait --><html>", "<h1>Bad gateway"] {
+        assert_eq!(verdicts(&after_202(body)), json!(["pending", "retry", "failed"]), "{body}");
+    }
+    for body in ["{\"status\":\"failed\"}\n{\"status\":\"ok\"}\n", "[INFO] 3 rows", "a,b\n1,2"] {
+        assert_eq!(ending(&after_202(body)), "succeeded", "{body}");
+    }
+}

@@ -76,7 +76,7 @@ impl Job {
         let spec = self.spec.clone();
         let missing = || ErrorCode::InternalError.because("the job has no such request");
         let (request, scope, page) = match task {
-            Task::Submit => (spec.submit.as_ref().ok_or_else(missing)?, self.scope(now), None),
+            Task::Submit => (spec.submit.as_deref().ok_or_else(missing)?, self.scope(now), None),
             Task::Poll => {
                 // After a lost submit reply there is no id, and a resume has brought a URL that needs none.
                 if spec.submit.is_none() {
@@ -95,7 +95,7 @@ impl Job {
                 let previous = self.download(source).and_then(|open| Url::parse(open.previous_url.as_ref()?).ok());
                 (&entry.request, self.fetch_scope(source, now)?, previous)
             }
-            Task::Cancel => (spec.cancel.as_ref().ok_or_else(missing)?, self.scope(now), None),
+            Task::Cancel => (spec.cancel.as_deref().ok_or_else(missing)?, self.scope(now), None),
         };
         let page = page.or_else(|| {
             let polled = self.reply(Slot::Poll).map(|reply| reply.url.clone());

@@ -49,7 +49,7 @@ pub struct JobSpec {
     pub trusted: Arc<[Origin]>,
     /// The user and password of `base_url` or the first URL, which serve that origin's links too.
     pub basic: Option<(Origin, HeaderValue)>,
-    pub submit: Option<RequestSpec>,
+    pub submit: Option<Box<RequestSpec>>,
     pub remote_id: Option<Formula<Template>>,
     pub poll: RequestSpec,
     pub status: StatusSpec,
@@ -57,7 +57,7 @@ pub struct JobSpec {
     pub function: Option<Formula<Expression>>,
     pub retry: RetryPolicy,
     pub fetch: Vec<FetchSpec>,
-    pub cancel: Option<RequestSpec>,
+    pub cancel: Option<Box<RequestSpec>>,
     pub cancel_on_timeout: bool,
     pub webhook: Option<Webhook>,
     pub shown: Shown,
@@ -174,20 +174,21 @@ impl JobSpec {
             vars,
             trusted,
             basic,
-            submit,
+            submit: submit.map(Box::new),
             remote_id,
             poll,
             rules,
             retry,
             fetch,
-            cancel,
+            cancel: cancel.map(Box::new),
             first_url,
         })
     }
 
     fn check_addresses(&self, addresses: &AddressRule) -> Result<(), Invalid> {
-        let first = self.submit.as_ref().unwrap_or(&self.poll);
-        let others = [&self.poll].into_iter().chain(&self.cancel).chain(self.fetch.iter().map(|entry| &entry.request));
+        let first = self.submit.as_deref().unwrap_or(&self.poll);
+        let others =
+            [&self.poll].into_iter().chain(self.cancel.as_deref()).chain(self.fetch.iter().map(|entry| &entry.request));
         let urls = others.filter_map(|request| Some((request.field.as_str(), request.written.as_ref()?)));
         let webhook = self.webhook.as_ref().map(|webhook| ("webhook", &webhook.receiver.url));
         let mut urls = [(first.field.as_str(), &self.first_url)].into_iter().chain(urls).chain(webhook);

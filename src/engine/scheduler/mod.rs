@@ -32,6 +32,10 @@ const MEMORY_BYTES: usize = 64 << 20;
 /// What a claimed row takes beyond its own data.
 const ROW_BYTES: usize = 1500;
 
+/// Requests start in small groups, between which replies are read. A node that is busy then has no more in flight than
+/// it can see to, and their data stays in the processor's cache.
+const STARTS_PER_ROUND: usize = 16;
+
 pub struct Scheduler<W: Worker> {
     worker: Arc<W>,
     store: Arc<Store>,
@@ -62,6 +66,8 @@ pub struct Scheduler<W: Worker> {
     epoch: u64,
     /// The lease holds, and the node is not stopping.
     may_send: bool,
+    /// How many more requests may start in this round.
+    starts_left: usize,
 }
 
 impl<W: Worker> Scheduler<W> {
@@ -97,6 +103,7 @@ impl<W: Worker> Scheduler<W> {
             is_claiming: false,
             is_syncing: false,
             may_send: false,
+            starts_left: STARTS_PER_ROUND,
         };
         (Mailbox(sender), scheduler.run(events, stopping))
     }
@@ -105,16 +112,17 @@ impl<W: Worker> Scheduler<W> {
         let (mut events, mut is_stopping, mut next_tidy) = (Vec::new(), false, Time(0));
         while !is_stopping || self.running > 0 || self.is_claiming || self.is_syncing {
             tokio::select! {
-                biased;
-                () = stopping.cancelled(), if !is_stopping => is_stopping = true,
-                _ = inbox.recv_many(&mut events, 1024) => {}
-                () = tokio::time::sleep(self.store.clock.until(self.next_wake())) => {}
-            }
+                            biased;
+                            () = stopping.cancelled(), if !is_stopping => is_stopping = true,
+                            () = std::future::ready(()), if self.starts_left == 0 => {}
+            _ = inbox.recv_many(&mut events, 1024) => {}
+                            () = tokio::time::sleep(self.store.clock.until(self.next_wake())) => {}
+                        }
             // Each event would wake this task at once; letting the other tasks run first makes one round of many.
             tokio::task::yield_now().await;
             events.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(4096));
             let (now, standing) = (self.store.clock.now(), self.lease.standing());
-            self.may_send = standing.is_valid && !is_stopping;
+            (self.may_send, self.starts_left) = (standing.is_valid && !is_stopping, STARTS_PER_ROUND);
             events.drain(..).for_each(|event| self.take(event, now));
             if is_stopping || std::mem::replace(&mut self.epoch, standing.epoch) != standing.epoch {
                 self.drop_all_waiting();

@@ -38,7 +38,10 @@ impl<W: Worker> Scheduler<W> {
 
     fn can_start_any(&self) -> bool {
         // Outcomes that wait to be recorded hold memory, so a slow database slows the sending too.
-        self.may_send && self.slots.used() < self.slots.total() && self.worker.unrecorded() < MAX_UNRECORDED
+        self.may_send
+            && self.starts_left > 0
+            && self.slots.used() < self.slots.total()
+            && self.worker.unrecorded() < MAX_UNRECORDED
     }
 
     fn serve(&mut self, lane: &Lane, now: Time) {
@@ -48,7 +51,8 @@ impl<W: Worker> Scheduler<W> {
             false => [self.start_ready(lane, now), self.plan_claim(lane, now)],
         };
         let Some(state) = self.lanes.get_mut(lane) else { return };
-        let waiting = if state.is_full() || self.starved.contains(lane) { 0 } else { state.ready.len() };
+        let is_blocked = state.is_full() || (self.starts_left > 0 && self.starved.contains(lane));
+        let waiting = if is_blocked { 0 } else { state.ready.len() };
         self.reports.extend(state.gate.report(waiting, now).map(|report| (lane.clone(), report)));
         let is_unused = !state.has_work();
         let next_tidy = is_unused.then(|| now.plus(1.0));
@@ -113,6 +117,7 @@ impl<W: Worker> Scheduler<W> {
                 Admit::AfterSync => return None,
             }
             state.in_flight += 1;
+            self.starts_left -= 1;
             self.slots.take(lane.tenant());
             let slot = |key| Slot {
                 mailbox: self.mailbox.clone(),
@@ -136,7 +141,7 @@ impl<W: Worker> Scheduler<W> {
             (self.worker.clone(), Turn { mailbox: self.mailbox.clone(), lane: lane.clone(), hold, may_stay });
         self.running += 1;
         tokio::spawn(async move {
-            let next = match AssertUnwindSafe(worker.run(item, turn.clone(), slot)).catch_unwind().await {
+            let next = match AssertUnwindSafe(Box::pin(worker.run(item, turn.clone(), slot))).catch_unwind().await {
                 Ok(next) => next,
                 Err(_) => {
                     Box::pin(AssertUnwindSafe(worker.give_up(turn.clone())).catch_unwind()).await.ok();
