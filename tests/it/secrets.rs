@@ -152,7 +152,7 @@ fn errors_quote_nothing_from_inside_a_headers_template() {
     let with_header = |value: &str| polling(upstream.at("/job")).with(json!({"headers": {"X-Key": value}}));
     let refusal = polld.post("/v1/jobs", &with_header("abc{{hidden}}")).problem(422, "invalid_field");
     let ended = polld.run_to("expression_error", &with_header("{{ 'hidden' + vars.missing }}"));
-    assert!(!format!("{refusal}{ended}{}", polld.log()).contains("hidden"), "{refusal} {ended}");
+    assert!(!format!("{refusal}{ended}{}", polld.process.log()).contains("hidden"), "{refusal} {ended}");
 }
 
 #[test]

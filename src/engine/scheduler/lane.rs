@@ -46,6 +46,8 @@ pub struct LaneState<W: Worker> {
     pub in_flight: usize,
     /// Of every claimed row, whether it waits or runs.
     pub held_bytes: usize,
+    /// It is in the scheduler's queue for a slot.
+    pub is_starved: bool,
     pub is_claiming: bool,
     pub is_sweeping: bool,
     pub next_sweep: Time,
@@ -65,6 +67,7 @@ impl<W: Worker> LaneState<W> {
             ahead: 0,
             in_flight: 0,
             held_bytes: 0,
+            is_starved: false,
             is_claiming: false,
             is_sweeping: false,
             next_sweep: now,

@@ -8,7 +8,7 @@ mod serve;
 mod slots;
 mod turn;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
 
 use indexmap::IndexSet;
@@ -56,7 +56,7 @@ pub struct Scheduler<W: Worker> {
     /// Lanes to serve in this round.
     touched: IndexSet<Lane>,
     /// Lanes that wait for one of the node's slots, longest first.
-    starved: IndexSet<Lane>,
+    starved: VecDeque<Lane>,
     /// Lanes that wait for the next claim.
     hungry: IndexSet<Lane>,
     reports: Vec<(Lane, Report)>,
@@ -96,7 +96,7 @@ impl<W: Worker> Scheduler<W> {
             arrivals: 0,
             alarms: BTreeSet::new(),
             touched: IndexSet::new(),
-            starved: IndexSet::new(),
+            starved: VecDeque::new(),
             hungry: IndexSet::new(),
             reports: Vec::new(),
             releases: Vec::new(),

@@ -19,18 +19,18 @@ const MAX_UNRECORDED: usize = 1024;
 impl<W: Worker> Scheduler<W> {
     pub(super) fn serve_all(&mut self, now: Time) {
         // Those that have waited come first, and any that got a slot then goes to the back.
-        if self.can_start_any() {
-            let mut served = Vec::new();
-            for lane in std::mem::take(&mut self.starved) {
-                let used = self.slots.used();
-                self.touched.swap_remove(&lane);
-                self.serve(&lane, now);
-                if self.slots.used() > used && self.starved.last() == Some(&lane) {
-                    served.extend(self.starved.pop());
-                }
+        let mut served = Vec::new();
+        for _ in 0..self.starved.len() {
+            let Some(lane) = self.can_start_any().then(|| self.starved.pop_front()).flatten() else { break };
+            let used = self.slots.used();
+            self.lanes.entry(lane.clone()).and_modify(|state| state.is_starved = false);
+            self.touched.swap_remove(&lane);
+            self.serve(&lane, now);
+            if self.slots.used() > used && self.starved.back() == Some(&lane) {
+                served.extend(self.starved.pop_back());
             }
-            self.starved.extend(served);
         }
+        self.starved.extend(served);
         for lane in std::mem::take(&mut self.touched) {
             self.serve(&lane, now);
         }
@@ -51,7 +51,7 @@ impl<W: Worker> Scheduler<W> {
             false => [self.start_ready(lane, now), self.plan_claim(lane, now)],
         };
         let Some(state) = self.lanes.get_mut(lane) else { return };
-        let is_blocked = state.is_full() || (self.starts_left > 0 && self.starved.contains(lane));
+        let is_blocked = state.is_full() || (self.starts_left > 0 && state.is_starved);
         let waiting = if is_blocked { 0 } else { state.ready.len() };
         self.reports.extend(state.gate.report(waiting, now).map(|report| (lane.clone(), report)));
         let is_unused = !state.has_work();
@@ -108,7 +108,9 @@ impl<W: Worker> Scheduler<W> {
                 return None;
             }
             if !can_start_any || !self.slots.has_room(lane.tenant(), state.in_flight) {
-                self.starved.insert(lane.clone());
+                if !std::mem::replace(&mut state.is_starved, true) {
+                    self.starved.push_back(lane.clone());
+                }
                 return None;
             }
             match state.gate.admit(now) {
