@@ -230,7 +230,9 @@ fn bulk_actions_take_the_jobs_that_they_fit(site: &Site) {
 fn a_resume_with_new_vars_sends_the_header_that_a_preset_had_left_out() {
     let (polld, upstream) = (polld(), Mock::start());
     upstream.answer("/job", |request, _| code(if request.header("authorization").is_some() { 200 } else { 401 }));
-    let id = polld.run_to("http_error", &polling(upstream.at("/job")).with(json!({"preset": "http"}))).id();
+    let id = polld
+        .run_to("http_error", &polling(upstream.at("/job")).with(json!({"preset": "http", "base_url": upstream.url})))
+        .id();
     polld.post(&format!("/v1/jobs/{id}/resume"), &json!({"vars": {"token": "t"}})).ok();
     polld.assert_ends(&id, "succeeded");
 }

@@ -108,7 +108,7 @@ mod tests {
             ("task", r#""t-1""#, "Application/JSON; charset=utf-8", "0007-task-t-1.json"),
             ("../up", r#""../../etc/passwd""#, "", "0007-___up-______etc_passwd"),
             ("out", r#""https://a.example/x/cat.png?sig=secret""#, "image/png", "0007-out-cat.png"),
-            ("résumé", r#""a\\b:\u0000\u001b\n.""#, "application/fhir+ndjson", "0007-résumé-a_b____.ndjson"),
+            ("résumé", r#""a\\b:\u0000\u001b\n.""#, "application/vnd.example+ndjson", "0007-résumé-a_b____.ndjson"),
             ("rows", r#"{"id":1}"#, "text/plain", "0007-rows.txt"),
             (".", "null", "application/octet-stream", "0007"),
             ("n", &long, "", &format!("0007-n-{}", "𝒜".repeat(24))),
