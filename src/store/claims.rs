@@ -1,7 +1,7 @@
 //! Taking due rows, one lane at a time, and giving them back. Jobs and webhooks are claimed alike.
 
 use super::sql::{Row, Rows, params};
-use super::{Notice, Result, Store, VERSION};
+use super::{Notice, Result, Store, Upstream, VERSION, upstreams};
 use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
 
@@ -50,6 +50,8 @@ pub struct Claimed<T> {
     pub rows: Vec<(i64, Time, T)>,
     /// When the lane's earliest unclaimed row is due, or a little sooner.
     pub next_due: Option<Time>,
+    /// Read with the rows, so that a limit holds from the moment that it was set, through whichever node.
+    pub upstream: Option<Upstream>,
 }
 
 /// The distinct values of an indexed column, found by hopping along the index instead of reading all of it.
@@ -89,7 +91,11 @@ impl Store {
                     tx.query(&later, &params![&*lane.0, *due_by]).await?.pop().map_or(Ok(None), |row| row.time(0))?
                 }
             };
-            answers.push(Claimed { rows, next_due });
+            let upstream = match T::QUEUE {
+                Queue::Jobs if tx.is_postgres() && !rows.is_empty() => upstreams::stored(&mut tx, lane).await?,
+                _ => None,
+            };
+            answers.push(Claimed { rows, next_due, upstream });
         }
         let keys = answers.iter().flat_map(|answer| &answer.rows).map(|(key, ..)| params![*key, node, claim.0]);
         let taken = Rows::new("id, node, claim", keys);

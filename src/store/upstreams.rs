@@ -200,9 +200,13 @@ async fn count_active(tx: &mut Tx<'_>, lane: &Lane, enough: i64) -> Result<i64> 
     tx.query(sql, &params![&*lane.0, enough]).await?.pop().map_or(Ok(0), |row| row.get(0))
 }
 
+pub(super) async fn stored(tx: &mut Tx<'_>, lane: &Lane) -> Result<Option<Upstream>> {
+    let rows = tx.query(&format!("SELECT {COLUMNS} FROM upstreams WHERE lane = $1"), &params![&*lane.0]).await?;
+    rows.first().map(Upstream::from_row).transpose()
+}
+
 async fn load_of(tx: &mut Tx<'_>, lane: Lane, now: Time) -> Result<Option<UpstreamLoad>> {
-    let stored = tx.query(&format!("SELECT {COLUMNS} FROM upstreams WHERE lane = $1"), &params![&*lane.0]).await?.pop();
-    let upstream = stored.map_or_else(|| Ok(Upstream::unrestricted(lane.clone())), |row| Upstream::from_row(&row))?;
+    let upstream = stored(tx, &lane).await?.unwrap_or_else(|| Upstream::unrestricted(lane.clone()));
     let any_job = "SELECT 1 FROM jobs WHERE tenant = $1 AND upstream = $2 LIMIT 1";
     if upstream.limits == Limits::default()
         && upstream.pace.restricts_until() <= now

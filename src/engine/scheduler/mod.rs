@@ -161,7 +161,9 @@ impl<W: Worker> Scheduler<W> {
             Event::Claimed { wants, claim, epoch, result } => {
                 self.is_claiming = false;
                 // After a failure, the lanes are taken to be as due as they were.
-                let unclaimed = || wants.iter().map(|_| Claimed { rows: Vec::new(), next_due: Some(now) }).collect();
+                let unclaimed = || {
+                    wants.iter().map(|_| Claimed { rows: Vec::new(), next_due: Some(now), upstream: None }).collect()
+                };
                 for (want, claimed) in wants.iter().zip(result.unwrap_or_else(|_| unclaimed())) {
                     self.take_claimed(&want.lane, claimed, claim, epoch, now);
                 }
@@ -205,6 +207,7 @@ impl<W: Worker> Scheduler<W> {
     }
 
     fn take_claimed(&mut self, lane: &Lane, claimed: Claimed<W::Stored>, claim: Claim, epoch: u64, now: Time) {
+        self.hear(claimed.upstream.into_iter().collect(), None, now);
         let state = self.touch(lane, now);
         state.is_claiming = false;
         if let Some(due) = claimed.next_due.filter(|due| due.since(now) <= HORIZON) {
