@@ -23,7 +23,7 @@ def now() -> str:
 def rare_job(mock: Mock, n: int) -> Json:
     """Times out at its first poll, and its webhook stays pending."""
     webhook = {"url": f"{mock.url}/code/500", "retry_schedule": [DAY]}
-    job = mock.job(f"rare{n}", polls=2, max_attempts=1)
+    job = mock.job(f"rare{n}", polls=100, max_attempts=1)
     return job | {"webhook": webhook, "upstream": "rare", "labels": {"team": "rare"}}
 
 
