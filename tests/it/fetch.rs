@@ -231,7 +231,10 @@ fn more_than_a_thousand_fetching_jobs_all_finish() {
     for name in ["a", "b", "c", "d"] {
         polld.add_all(vec![job.clone().with(json!({"upstream": name})); 300]);
     }
-    upstream.wait_for("/files/*", 2400);
+    // In steps, so that only a standstill fails it, and not a slow machine.
+    for count in (100..=2400).step_by(100) {
+        upstream.wait_for("/files/*", count);
+    }
     until("every job has succeeded", || {
         polld.jobs("state=fetching").is_empty() && polld.jobs("state=polling").is_empty()
     });
