@@ -11,7 +11,7 @@ use crate::domain::json::Json;
 use crate::domain::preview::{self, Preview, PreviewRequest, Script};
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;
-use crate::store::{NewJob, Registered, Registration, StoreError};
+use crate::store::{Idempotency, NewJob, Registered, Registration, StoreError};
 use crate::threads::heavy;
 
 /// A preview of costly expressions stops early, as one of many steps does.
@@ -33,7 +33,10 @@ impl Service {
     ) -> Result<Vec<Result<Admitted, Error>>, StoreError> {
         let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::with_capacity(jobs.len()), HashMap::new());
         for (json, key) in jobs {
-            let mut job = heavy(json.bytes().len(), || self.prepare(tenant, &json, key));
+            let (idempotency, mut job) = heavy(json.bytes().len(), || match self.read(tenant, &json, key) {
+                Ok((request, idempotency)) => (idempotency.clone(), self.prepare(tenant, request, idempotency)),
+                Err(invalid) => (None, Err(invalid)),
+            });
             tokio::task::coop::consume_budget().await;
             if let Some(name) = job.as_ref().ok().and_then(|new| new.job.spec.credential.clone()) {
                 if !credentials.contains_key(&name) {
@@ -41,7 +44,7 @@ impl Service {
                 }
                 job = credentials[&name].clone().and(job);
             }
-            checks.push(job.map(|new| valid.push(new)));
+            checks.push(job.map(|new| valid.push(new)).map_err(|invalid| (invalid, idempotency)));
         }
         let (Registration(valid), outcomes) = match valid.is_empty() {
             true => (Registration(valid), Ok(Vec::new())),
@@ -50,14 +53,14 @@ impl Service {
         let (mut stored, mut results) = (valid.into_iter().zip(outcomes?), Vec::new());
         for check in checks {
             results.push(match check.map(|()| stored.next().expect("each valid job has an outcome")) {
-                Err(invalid) => Err(invalid.into()),
+                Err((invalid, None)) => Err(invalid.into()),
+                // It may have been valid when it first came, before its credential or its network was taken away.
+                Err((invalid, Some(idempotency))) => match self.store.registered_as(&idempotency).await? {
+                    Some(id) => self.repeat(tenant, id).await?,
+                    None => Err(invalid.into()),
+                },
                 Ok((_, Registered::Conflict)) => Err(Error::IdempotencyConflict),
-                Ok((_, Registered::Repeat(id))) => self
-                    .store
-                    .view(tenant, id)
-                    .await?
-                    .map(|view| Admitted { id, view, is_new: false })
-                    .ok_or(NO_SUCH_JOB),
+                Ok((_, Registered::Repeat(id))) => self.repeat(tenant, id).await?,
                 Ok((NewJob { job, .. }, Registered::Created)) => {
                     let view = JobView::new(job.id, job.spec.shown.clone(), &job.progress, self.store.clock.now());
                     Ok(Admitted { id: job.id, view, is_new: true })
@@ -67,7 +70,16 @@ impl Service {
         Ok(results)
     }
 
-    fn prepare(&self, tenant: &str, json: &Json, outer_key: Option<String>) -> Result<NewJob, Invalid> {
+    async fn repeat(&self, tenant: &str, id: JobId) -> Result<Result<Admitted, Error>, StoreError> {
+        Ok(self.store.view(tenant, id).await?.map(|view| Admitted { id, view, is_new: false }).ok_or(NO_SUCH_JOB))
+    }
+
+    fn read(
+        &self,
+        tenant: &str,
+        json: &Json,
+        outer_key: Option<String>,
+    ) -> Result<(JobRequest, Option<Idempotency>), Invalid> {
         let request: JobRequest = input::read(json)?;
         let own_key = request.idempotency_key.as_deref().map(|key| key.trim().to_owned());
         let agree = own_key.is_none() || outer_key.is_none() || own_key == outer_key;
@@ -75,6 +87,10 @@ impl Service {
         let key = own_key.or(outer_key);
         let key_fits = key.as_ref().is_none_or(|key| (1..=1024).contains(&key.len()));
         require(key_fits, "idempotency_key", "takes 1 to 1,024 bytes")?;
+        Ok((request, key.map(|key| self.store.idempotency(tenant, &key, &input::fingerprint(json)))))
+    }
+
+    fn prepare(&self, tenant: &str, request: JobRequest, idempotency: Option<Idempotency>) -> Result<NewJob, Invalid> {
         let (spec, request) = request.admit(&self.addresses)?;
         let now = self.store.clock.now();
         let id = {
@@ -83,8 +99,7 @@ impl Service {
             *latest = id.key;
             id
         };
-        let fingerprint = key.as_ref().map(|_| input::fingerprint(json));
-        Ok(self.store.new_job(tenant, Job::new(id, spec, now), &request, key.as_deref().zip(fingerprint.as_deref())))
+        Ok(self.store.new_job(tenant, Job::new(id, spec, now), &request, idempotency))
     }
 
     pub(super) async fn check_credential(

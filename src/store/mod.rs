@@ -32,7 +32,7 @@ pub use self::list::Filter;
 pub use self::parts::Upload;
 pub use self::read::Found;
 pub use self::record::JobWrite;
-pub use self::register::{NewJob, Registered, Registration};
+pub use self::register::{Idempotency, NewJob, Registered, Registration};
 pub use self::seal::SecretKey;
 pub use self::upstreams::{Upstream, UpstreamLoad};
 use crate::clock::Clock;

@@ -16,9 +16,12 @@ pub struct NewJob {
     shown: String,
     spec: Vec<u8>,
     labels: Vec<Vec<u8>>,
-    /// Digests of the idempotency key, and of the job that came with it.
-    idempotency: Option<(Vec<u8>, Vec<u8>)>,
+    idempotency: Option<Idempotency>,
 }
+
+/// Digests of an idempotency key, and of the job that came with it.
+#[derive(Clone)]
+pub struct Idempotency(Vec<u8>, Vec<u8>);
 
 /// The jobs of one request: all are stored, or none.
 pub struct Registration(pub Vec<NewJob>);
@@ -33,15 +36,24 @@ pub enum Registered {
 }
 
 impl Store {
-    /// `idempotency` is the key and the job's fingerprint.
-    pub fn new_job(&self, tenant: &str, job: Job, request: &JobRequest, idempotency: Option<(&str, &[u8])>) -> NewJob {
-        let digest = |value| self.sealer.digest(tenant, value);
+    pub fn idempotency(&self, tenant: &str, key: &str, fingerprint: &[u8]) -> Idempotency {
+        Idempotency(self.sealer.digest(tenant, key.as_bytes()), self.sealer.digest(tenant, fingerprint))
+    }
+
+    /// The job that has both this key and this fingerprint.
+    pub async fn registered_as(&self, Idempotency(key, fingerprint): &Idempotency) -> Result<Option<JobId>> {
+        let sql = "SELECT id, salt FROM jobs WHERE idempotency = $1 AND fingerprint = $2";
+        let found = self.db.query(sql, &params![key, fingerprint]).await?.pop();
+        found.map(|row| Ok(JobId { key: row.get(0)?, salt: row.get(1)? })).transpose()
+    }
+
+    pub fn new_job(&self, tenant: &str, job: Job, request: &JobRequest, idempotency: Option<Idempotency>) -> NewJob {
         NewJob {
             lane: Lane::new(tenant, &job.spec.shown.upstream),
             shown: to_json(&job.spec.shown),
             spec: self.sealer.seal(request),
             labels: self.label_digests(tenant, &job.spec.shown),
-            idempotency: idempotency.map(|(key, fingerprint)| (digest(key.as_bytes()), digest(fingerprint))),
+            idempotency,
             job,
         }
     }
@@ -121,7 +133,8 @@ async fn insert_jobs(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<Vec<Re
     loop {
         let rows = unsettled.iter().map(|&index| {
             let NewJob { job, lane, shown, spec, idempotency, .. } = &*jobs[index];
-            let (key, fingerprint) = idempotency.as_ref().map(|(key, fingerprint)| (key, fingerprint)).unzip();
+            let (key, fingerprint) =
+                idempotency.as_ref().map(|Idempotency(key, fingerprint)| (key, fingerprint)).unzip();
             let (id, state) = (job.id, job.progress.state.as_str());
             params![id.key, id.salt, lane.tenant(), lane.name(), state, job.deadline(), key, fingerprint, shown, spec]
         });
@@ -131,7 +144,7 @@ async fn insert_jobs(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<Vec<Re
         }
         let rows = unsettled.iter().map(|&index| {
             let new = &jobs[index];
-            params![index as i64, new.job.id.key, new.idempotency.as_ref().map(|(key, _)| key)]
+            params![index as i64, new.job.id.key, new.idempotency.as_ref().map(|Idempotency(key, _)| key)]
         });
         let rows = Rows::new("number, id, idempotency", rows);
         let holders = "SELECT v.number, j.id, j.salt, j.fingerprint FROM v CROSS JOIN jobs j \
@@ -142,7 +155,7 @@ async fn insert_jobs(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<Vec<Re
             let new = &jobs[index];
             results[index] = match &new.idempotency {
                 _ if holder == new.job.id => Registered::Created,
-                Some((_, fingerprint)) if row.get::<Option<&[u8]>>(3)? == Some(fingerprint) => {
+                Some(Idempotency(_, fingerprint)) if row.get::<Option<&[u8]>>(3)? == Some(fingerprint) => {
                     Registered::Repeat(holder)
                 }
                 Some(_) if holder.key != new.job.id.key => Registered::Conflict,

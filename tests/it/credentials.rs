@@ -4,7 +4,10 @@ use base64::Engine;
 
 use crate::harness::*;
 
-on_both_databases!(a_credential_can_be_replaced_and_removed_under_a_running_job);
+on_both_databases!(
+    a_credential_can_be_replaced_and_removed_under_a_running_job,
+    a_repeated_registration_finds_its_job_after_the_credential_has_gone,
+);
 
 /// Stores the credential `vendor`, whose tokens come from `issuer`, and returns the field that names it.
 fn use_oauth2(polld: &Api, upstream: &Mock, issuer: &Mock) -> Value {
@@ -47,6 +50,21 @@ fn a_credential_can_be_replaced_and_removed_under_a_running_job(site: &Site) {
     for expected in ["credential_error", "succeeded"] {
         polld.act(&id, "resume").ok();
         polld.assert_ends(&id, expected);
+    }
+}
+
+fn a_repeated_registration_finds_its_job_after_the_credential_has_gone(site: &Site) {
+    let (polld, upstream) = (site.start(), Mock::start());
+    polld.set_credential("vendor", json!({"origins": [upstream.url], "headers": {"x-key": "key"}}));
+    let job =
+        polling(upstream.on("/job", [done()])).with(json!({"credential": "vendor", "idempotency_key": "order-1"}));
+    let id = polld.add(&job);
+    polld.delete("/v1/credentials/vendor").expect(204);
+
+    assert_has(&polld.post("/v1/jobs", &job).ok(), json!({"id": id}));
+    for other in [json!({"idempotency_key": "order-2"}), json!({"labels": {"another": "job"}})] {
+        let refusal = polld.post("/v1/jobs", &job.clone().with(other)).problem(422, "invalid_field");
+        assert_has(&refusal, json!({"field": "credential"}));
     }
 }
 
