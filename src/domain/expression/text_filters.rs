@@ -44,6 +44,23 @@ pub fn upper(value: Data, args: &Args<'_>) -> Outcome<Data> {
     change_case(value, args, str::to_uppercase)
 }
 
+pub fn capitalize(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    change_case(value, args, capitalized)
+}
+
+pub fn title(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    let ends_word = |found: char| found.is_whitespace() || "-({[<".contains(found);
+    on_text(value, args, |_, text| {
+        let word = |word: &str| args.budget.spend(ITEM + 13 * word.len()).map(|()| capitalized(word));
+        text.split_inclusive(ends_word).map(word).collect::<Outcome<String>>().map(Data::from)
+    })
+}
+
+fn capitalized(text: &str) -> String {
+    let (first, rest) = text.split_at(text.ceil_char_boundary(1));
+    first.to_uppercase() + &rest.to_lowercase()
+}
+
 fn change_case(value: Data, args: &Args<'_>, change: fn(&str) -> String) -> Outcome<Data> {
     on_text(value, args, |_, text| {
         // Outside ASCII each character is looked up in a table, and may grow.
@@ -105,6 +122,46 @@ pub fn replace(value: Data, args: &Args<'_>) -> Outcome<Data> {
             copied = at + old.len();
         }
         append(&mut out, &bytes[copied..], args.budget)?;
+        Ok(Data::Text(out.into()))
+    })
+}
+
+pub fn truncate(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, text| {
+        let or = |index: usize, default| {
+            if args.values[index].is_absent() { Ok(default) } else { limit(&args.values[index]) }
+        };
+        let (length, cuts_words, leeway) = (or(0, 255)?, args.values[1].is_true(), or(3, 5)?);
+        let end = if args.values[2].is_absent() { Bytes::from_static(b"...") } else { args.text(2)? };
+        args.budget.spend(text.len().min(length.saturating_add(leeway).saturating_mul(4)))?;
+        if text.chars().nth(length.saturating_add(leeway)).is_none() {
+            return Ok(Data::Text(bytes.clone()));
+        }
+        let Some(room) = length.checked_sub(utf8(&end).chars().count()) else {
+            return fail("the length is less than that of the ending");
+        };
+        let kept: String = text.chars().take(room).collect();
+        let kept = kept.rsplit_once(' ').filter(|_| !cuts_words).map_or(&*kept, |(words, _)| words);
+        Ok([kept, utf8(&end)].concat().into())
+    })
+}
+
+pub fn escape(value: Data, args: &Args<'_>) -> Outcome<Data> {
+    on_text(value, args, |bytes, _| {
+        let mut out = Vec::new();
+        for piece in bytes.split_inclusive(|byte| b"&<>'\"".contains(byte)) {
+            let (plain, entity): (_, &[u8]) = match piece {
+                [plain @ .., b'&'] => (plain, b"&amp;"),
+                [plain @ .., b'<'] => (plain, b"&lt;"),
+                [plain @ .., b'>'] => (plain, b"&gt;"),
+                [plain @ .., b'\''] => (plain, b"&#39;"),
+                [plain @ .., b'"'] => (plain, b"&#34;"),
+                plain => (plain, b""),
+            };
+            args.budget.spend(ITEM / 8)?;
+            append(&mut out, plain, args.budget)?;
+            append(&mut out, entity, args.budget)?;
+        }
         Ok(Data::Text(out.into()))
     })
 }
