@@ -112,12 +112,12 @@ impl<W: Worker> Scheduler<W> {
         let (mut events, mut is_stopping, mut next_tidy) = (Vec::new(), false, Time(0));
         while !is_stopping || self.running > 0 || self.is_claiming || self.is_syncing {
             tokio::select! {
-                            biased;
-                            () = stopping.cancelled(), if !is_stopping => is_stopping = true,
-                            () = std::future::ready(()), if self.starts_left == 0 => {}
-            _ = inbox.recv_many(&mut events, 1024) => {}
-                            () = tokio::time::sleep(self.store.clock.until(self.next_wake())) => {}
-                        }
+                biased;
+                () = stopping.cancelled(), if !is_stopping => is_stopping = true,
+                () = std::future::ready(()), if self.starts_left == 0 => {}
+                _ = inbox.recv_many(&mut events, 1024) => {}
+                () = tokio::time::sleep(self.store.clock.until(self.next_wake())) => {}
+            }
             // Each event would wake this task at once; letting the other tasks run first makes one round of many.
             tokio::task::yield_now().await;
             events.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(4096));
