@@ -1,5 +1,6 @@
 //! Runs jobs and delivers webhooks in the background.
 
+mod cache;
 mod chores;
 mod deliverer;
 mod fetcher;
