@@ -13,7 +13,7 @@ use super::runner::Runner;
 use super::scheduler::{Event, HORIZON, Mailbox};
 use super::waiters::Waiters;
 use crate::domain::time::Time;
-use crate::store::{Notice, Notices, Queue, Result, Store};
+use crate::store::{ClaimedDelivery, Notice, Notices, Queue, Result, Store};
 
 /// A change may be committed this many seconds after the time that it bears.
 const COMMIT_LAG: f64 = 10.0;
@@ -39,6 +39,10 @@ impl Chores {
                     Notice::Due(Queue::Webhooks, lane, due) => self.webhooks.send(Event::Due(lane, due)),
                     Notice::Revoked(Queue::Jobs, key, claim) => self.jobs.send(Event::Revoked(key, claim)),
                     Notice::Revoked(Queue::Webhooks, key, claim) => self.webhooks.send(Event::Revoked(key, claim)),
+                    Notice::Claimed(webhook) => {
+                        let ClaimedDelivery { lane, due, claim, epoch, stored, .. } = *webhook;
+                        self.webhooks.send(Event::Handed { lane, row: (stored.job_id.key, due, stored), claim, epoch });
+                    }
                     Notice::Upstreams(upstreams) => self.jobs.send(Event::Upstreams(upstreams, None)),
                     Notice::Queued => self.admit.notify_one(),
                     Notice::Ended(key) => {

@@ -69,19 +69,22 @@ impl Engine {
         let (stopping, stopped, schedulers) = (CancellationToken::new(), CancellationToken::new(), TaskTracker::new());
         let slots = || Slots::new(settings.max_concurrent, settings.has_several_tenants);
 
+        let recorder = Batcher::start(store.clone());
+        let deliverer =
+            Deliverer { store: store.clone(), outbound: outbound.clone(), secrets: secrets.clone(), recorder };
+        let (webhooks, run_webhooks) =
+            Scheduler::build(deliverer, store.clone(), lease.clone(), slots(), stopping.clone());
         let runner = Runner {
             store: store.clone(),
-            outbound: outbound.clone(),
+            outbound,
             secrets: secrets.clone(),
             recorder: Batcher::start(store.clone()),
+            lease: lease.clone(),
+            webhooks: webhooks.clone(),
             limits: settings.limits,
             rooms: Default::default(),
         };
         let (jobs, run_jobs) = Scheduler::build(runner, store.clone(), lease.clone(), slots(), stopping.clone());
-        let recorder = Batcher::start(store.clone());
-        let deliverer = Deliverer { store: store.clone(), outbound, secrets: secrets.clone(), recorder };
-        let (webhooks, run_webhooks) =
-            Scheduler::build(deliverer, store.clone(), lease.clone(), slots(), stopping.clone());
 
         let (waiters, look) = (Arc::new(Waiters::default()), Arc::new(Notify::new()));
         let chores = Arc::new(Chores {

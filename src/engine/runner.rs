@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use futures_util::FutureExt;
 
+use super::deliverer::Deliverer;
+use super::lease::Lease;
 use super::patiently;
-use super::scheduler::{Next, Slot, Turn, Worker};
+use super::scheduler::{Mailbox, Next, Slot, Turn, Worker};
 use super::secrets::{LiveCredential, Secrets};
 use crate::domain::exchange::ByteLimits;
 use crate::domain::history::Step;
@@ -33,6 +35,8 @@ pub struct Runner {
     pub outbound: Arc<Outbound>,
     pub secrets: Arc<Secrets>,
     pub recorder: Batcher<JobWrite>,
+    pub lease: Arc<Lease>,
+    pub webhooks: Mailbox<Deliverer>,
     pub limits: ByteLimits,
     /// For specs, stored replies and new replies. A turn asks them in this order.
     pub rooms: [Rooms; 3],
@@ -286,7 +290,11 @@ impl Runner {
 
     /// False if the claim is gone, and nothing was written.
     pub(super) async fn save(&self, job: &mut Job, turn: &Turn<Self>, stays: bool, upload: Option<Upload>) -> bool {
-        let write = self.store.prepare(job, &turn.lane, Some(turn.hold.claim), stays, upload);
+        let has_ended = job.changes.ended;
+        let mut write = self.store.prepare(job, &turn.lane, Some(turn.hold.claim), stays, upload);
+        if has_ended && self.webhooks.takes_handed_rows(self.now()) {
+            write.claim_webhook(self.lease.node, self.lease.standing().epoch);
+        }
         if !job.spec.reads_stored_replies {
             // Their headers pin the connection's read buffer, which the next reply can have while it is warm.
             job.replies = Default::default();

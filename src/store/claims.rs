@@ -1,6 +1,6 @@
 //! Taking due rows, one lane at a time, and giving them back. Jobs and webhooks are claimed alike.
 
-use super::sql::{Row, Rows, params};
+use super::sql::{Row, Rows, Tx, params};
 use super::{Notice, Result, Store, Upstream, VERSION, upstreams};
 use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
@@ -106,11 +106,8 @@ impl Store {
     }
 
     pub async fn release(&self, queue: Queue, rows: &[(i64, Claim)]) -> Result<()> {
-        let table = queue.table();
-        let sql = format!("UPDATE {table} SET {RELEASED} FROM v WHERE {table}.id = v.id AND {table}.claim = v.claim");
-        let rows = Rows::new("id, claim", rows.iter().map(|(key, claim)| params![*key, claim.0]));
         let mut tx = self.db.write().await?;
-        tx.execute_batch(&rows, &sql).await?;
+        release(&mut tx, queue, rows).await?;
         tx.commit().await
     }
 
@@ -139,6 +136,13 @@ impl Store {
         self.announce(notices);
         tx.commit().await
     }
+}
+
+pub(super) async fn release(tx: &mut Tx<'_>, queue: Queue, rows: &[(i64, Claim)]) -> Result<()> {
+    let table = queue.table();
+    let sql = format!("UPDATE {table} SET {RELEASED} FROM v WHERE {table}.id = v.id AND {table}.claim = v.claim");
+    let rows = Rows::new("id, claim", rows.iter().map(|(key, claim)| params![*key, claim.0]));
+    tx.execute_batch(&rows, &sql).await.map(drop)
 }
 
 pub(super) const RELEASED: &str = "wake_at = due_at, node = NULL, claim = NULL";

@@ -1,5 +1,7 @@
 //! The webhook outbox. A delivery is written in the transaction that ends its job.
 
+use std::borrow::Cow;
+
 use bytes::Bytes;
 
 use super::claims::{Claimable, Queue};
@@ -16,7 +18,7 @@ use crate::domain::upstream::Lane;
 use crate::domain::view::{JobView, PARTS_IN_WEBHOOK, Stamp, WebhookEvent, event_type};
 
 pub(super) struct NewDelivery {
-    key: i64,
+    job_id: JobId,
     lane: Lane,
     record: String,
     receiver: Vec<u8>,
@@ -24,9 +26,53 @@ pub(super) struct NewDelivery {
     event: WebhookEvent,
     /// The reply that the event still lacks, because it was not in memory.
     missing_body: Option<Slot>,
+    claimed: Option<ClaimedDelivery>,
 }
 
-/// A claimed delivery.
+/// A delivery that is stored with a claim on it, so that its first try needs no transaction of its own.
+#[derive(Clone)]
+pub struct ClaimedDelivery {
+    pub lane: Lane,
+    pub due: Time,
+    pub claim: Claim,
+    node: i64,
+    /// Of the node's lease, from before the claim was written.
+    pub epoch: u64,
+    pub stored: StoredDelivery,
+}
+
+impl NewDelivery {
+    /// Does nothing if the event lacks something that only the database has.
+    pub(super) fn claim_for(&mut self, node: i64, epoch: u64) {
+        if self.missing_body.is_none() && self.event.data.part_count.is_none() {
+            let (record, receiver, body) = (self.record.clone(), self.receiver.clone(), to_json(&self.event).into());
+            let stored = StoredDelivery { job_id: self.job_id, record, receiver, body };
+            let (lane, due, claim) = (self.lane.clone(), self.ended_at, Claim(rand::random()));
+            self.claimed = Some(ClaimedDelivery { lane, due, claim, node, epoch, stored });
+        }
+    }
+
+    pub(super) fn claim(&self) -> Option<(i64, Claim)> {
+        self.claimed.as_ref().map(|claimed| (self.job_id.key, claimed.claim))
+    }
+
+    async fn body(&self, tx: &mut Tx<'_>, public_url: &str) -> Result<Bytes> {
+        if let Some(claimed) = &self.claimed {
+            return Ok(claimed.stored.body.clone());
+        }
+        let (key, mut event) = (self.job_id.key, Cow::Borrowed(&self.event));
+        if let Some(slot) = self.missing_body {
+            event.to_mut().data.set_body(read::reply_body(tx, key, slot).await?);
+        }
+        if event.data.part_count.is_some() {
+            event.to_mut().data.set_parts(parts::describe(tx, key, PARTS_IN_WEBHOOK).await?, public_url);
+        }
+        Ok(to_json(&event).into())
+    }
+}
+
+/// What a try needs.
+#[derive(Clone)]
 pub struct StoredDelivery {
     pub job_id: JobId,
     record: String,
@@ -77,13 +123,14 @@ impl Store {
             missing_body = None;
         }
         Some(NewDelivery {
-            key: job.id.key,
+            job_id: job.id,
             lane: Lane::new(tenant, &crate::domain::text::clean(authority(&webhook.receiver.url))),
             record: to_json(&Delivery::new(job.id, progress.run, progress.state)),
             receiver: self.sealer.seal(&webhook.fields),
             ended_at,
             event: WebhookEvent { kind: event_type(progress.state), timestamp: Stamp(ended_at), data },
             missing_body,
+            claimed: None,
         })
     }
 
@@ -94,21 +141,10 @@ impl Store {
         notices: &mut Vec<Notice>,
     ) -> Result<()> {
         let mut bodies = Vec::new();
-        for NewDelivery { key, event, missing_body, .. } in owed {
-            if missing_body.is_none() && event.data.part_count.is_none() {
-                bodies.push(to_json(event));
-                continue;
-            }
-            let mut event = event.clone();
-            if let Some(slot) = missing_body {
-                event.data.set_body(read::reply_body(tx, *key, *slot).await?);
-            }
-            if event.data.part_count.is_some() {
-                event.data.set_parts(parts::describe(tx, *key, PARTS_IN_WEBHOOK).await?, &self.public_url);
-            }
-            bodies.push(to_json(&event));
+        for new in owed {
+            bodies.push(new.body(tx, &self.public_url).await?);
         }
-        let resumed = Rows::ids(owed.iter().filter(|new| new.event.data.run > 1).map(|new| new.key));
+        let resumed = Rows::ids(owed.iter().filter(|new| new.event.data.run > 1).map(|new| new.job_id.key));
         give_up_pending(tx, &resumed, notices).await?;
         let archive = "INSERT INTO past_deliveries (job_id, created_at, state, record) \
                        SELECT d.id, d.created_at, d.state, d.record FROM v CROSS JOIN deliveries d WHERE d.id = v.id";
@@ -116,16 +152,22 @@ impl Store {
         tx.execute_batch(&resumed, "DELETE FROM deliveries WHERE id IN (SELECT id FROM v)").await?;
 
         let rows = owed.iter().zip(&bodies).map(|(new, body)| {
-            params![new.key, new.lane.tenant(), &*new.lane.0, new.ended_at, &new.record, &new.receiver, body.as_bytes()]
+            let NewDelivery { job_id, lane, ended_at, record, receiver, claimed, .. } = new;
+            let (node, claim) = claimed.as_ref().map(|claimed| (claimed.node, claimed.claim.0)).unzip();
+            params![job_id.key, lane.tenant(), &*lane.0, *ended_at, node, claim, record, receiver, &body[..]]
         });
-        let rows = Rows::new("id, tenant, lane, ended_at, record, receiver, body", rows);
+        let rows = Rows::new("id, tenant, lane, ended_at, node, claim, record, receiver, body", rows);
         let insert = format!(
-            "INSERT INTO deliveries (id, version, tenant, lane, state, created_at, wake_at, due_at, record, receiver, body) \
-             SELECT id, {VERSION}, tenant, lane, 'pending', ended_at, ended_at, ended_at, record, receiver, body \
-             FROM v WHERE true ON CONFLICT DO NOTHING"
+            "INSERT INTO deliveries \
+             (id, version, tenant, lane, state, created_at, wake_at, due_at, node, claim, record, receiver, body) \
+             SELECT id, {VERSION}, tenant, lane, 'pending', ended_at, CASE WHEN claim IS NULL THEN ended_at END, ended_at, \
+             node, claim, record, receiver, body FROM v WHERE true ON CONFLICT DO NOTHING"
         );
         tx.execute_batch(&rows, &insert).await?;
-        notices.extend(owed.iter().map(|new| Notice::Due(Queue::Webhooks, new.lane.clone(), new.ended_at)));
+        notices.extend(owed.iter().map(|new| match &new.claimed {
+            Some(claimed) => Notice::Claimed(Box::new(claimed.clone())),
+            None => Notice::Due(Queue::Webhooks, new.lane.clone(), new.ended_at),
+        }));
         Ok(())
     }
 

@@ -27,7 +27,7 @@ use tokio::sync::mpsc;
 pub use self::batcher::{Batched, Batcher};
 pub use self::claims::{Claim, Claimable, Claimed, Queue, Want};
 pub use self::codec::{Loaded, StoredJob};
-pub use self::deliveries::{DeliveryRecord, DeliveryWrite, StoredDelivery};
+pub use self::deliveries::{ClaimedDelivery, DeliveryRecord, DeliveryWrite, StoredDelivery};
 pub use self::list::Filter;
 pub use self::parts::Upload;
 pub use self::read::Found;
@@ -97,11 +97,14 @@ impl From<StoreError> for OpenError {
     }
 }
 
-/// Something that this node has just committed. Notices only save time: a periodic look finds the same things.
+/// Something that this node has just committed. But for `Claimed`, notices only save time: a periodic look finds the
+/// same things.
 pub enum Notice {
     Due(Queue, Lane, Time),
     /// The claim on this row, which may be this node's, is void.
     Revoked(Queue, i64, Claim),
+    /// This node is to send the webhook, or give the claim back.
+    Claimed(Box<ClaimedDelivery>),
     Ended(i64),
     /// Some job waits for a place under `max_active_jobs`.
     Queued,

@@ -6,7 +6,7 @@ use super::deliveries::{self, NewDelivery};
 use super::parts::{self, Upload};
 use super::register::insert_labels;
 use super::sql::{Rows, Tx, params};
-use super::{Batched, Claim, Notice, Queue, Result, Store, to_json};
+use super::{Batched, Claim, Notice, Queue, Result, Store, claims, to_json};
 use crate::domain::history::STEPS_KEPT;
 use crate::domain::id::JobId;
 use crate::domain::job::Job;
@@ -55,6 +55,19 @@ struct Ending {
     elapsed: f64,
     may_have_parts: bool,
     delivery: Option<NewDelivery>,
+}
+
+impl JobWrite {
+    /// If the job ends with a webhook, that is stored as claimed by `node`, and announced as such.
+    pub fn claim_webhook(&mut self, node: i64, epoch: u64) {
+        if let Some(delivery) = self.ending.as_mut().and_then(|ending| ending.delivery.as_mut()) {
+            delivery.claim_for(node, epoch);
+        }
+    }
+
+    fn webhook_claim(&self) -> Option<(i64, Claim)> {
+        self.ending.as_ref()?.delivery.as_ref()?.claim()
+    }
 }
 
 impl Store {
@@ -172,6 +185,10 @@ impl Batched for JobWrite {
             let mut tx = store.db.write().await?;
             if !is_first_try {
                 holds = claims_that_hold(&mut tx, batch).await?;
+                // An ending whose commit seemed to fail may have landed, with a webhook that nobody was told to send.
+                let lost = batch.iter().zip(&holds).filter(|(_, holds)| !**holds);
+                let unheard: Vec<_> = lost.filter_map(|(write, _)| write.webhook_claim()).collect();
+                claims::release(&mut tx, Queue::Webhooks, &unheard).await?;
             }
             let mut writes: Vec<_> =
                 batch.iter().zip(&holds).filter_map(|(write, holds)| holds.then_some(write)).collect();

@@ -56,6 +56,19 @@ fn work_goes_on_after_postgres_crashed() {
 }
 
 #[test]
+fn a_webhook_is_sent_though_the_reply_to_its_commit_was_lost() {
+    // A database from outside may use TLS, which would hide the transaction from the relay.
+    let Some(cluster) = Cluster::private() else { return };
+    let (site, relay) = Site::in_cluster(&cluster).behind_relay();
+    let (polld, upstream, receiver) = (site.start_with(&["--lease", "600"]), Mock::start(), Mock::start());
+    relay.lose_reply_to_commit_of("job.succeeded");
+    let id = polld.add(&polling(upstream.on("/job", [done()])).with(receiver.as_receiver()));
+    polld.delivery(&id, "delivered");
+    assert!(relay.has_seen_that_transaction());
+    assert_eq!((upstream.count("/job"), receiver.count("/hook")), (1, 1));
+}
+
+#[test]
 fn work_goes_on_after_the_disk_was_full() {
     if Command::new("prlimit").arg("--version").output().is_err() {
         return not_run("it limits a running process's file size with `prlimit`, from util-linux");

@@ -12,6 +12,7 @@ on_both_databases!(
     a_retry_has_the_same_id_and_body,
     a_failed_delivery_can_be_sent_again,
     a_pending_webhook_outlives_a_kill,
+    a_receiver_that_falls_far_behind_gets_each_webhook_once,
     after_a_rotation_both_secrets_sign,
 );
 
@@ -101,6 +102,21 @@ fn a_pending_webhook_outlives_a_kill(site: &Site) {
     site.start().delivery(&id, "delivered");
     assert_one_message(&receiver);
     assert_eq!(receiver.seen("/hook")[2].event(&secret)["data"]["id"], id);
+}
+
+fn a_receiver_that_falls_far_behind_gets_each_webhook_once(site: &Site) {
+    // More than a node holds for one receiver.
+    const JOBS: usize = 1500;
+    let (polld, upstream, receiver, gate) = (site.start(), Mock::start(), Mock::start(), Gate::default());
+    let url = receiver.on("/hook", [code(204).behind(&gate)]);
+    let job = announcing(&upstream, json!({"url": url}));
+    (0..3).for_each(|_| drop(polld.add_all(vec![job.clone(); JOBS / 3])));
+    until("every job has ended", || polld.items("/v1/jobs?state=polling&limit=1").is_empty());
+    gate.open();
+    let ids = || receiver.seen("/hook").iter().map(|hook| hook.json()["data"].id()).collect::<Vec<_>>();
+    receiver.wait_for("/hook", JOBS);
+    receiver.assert_falls_silent("/hook");
+    assert_eq!((ids().len(), BTreeSet::from_iter(ids()).len()), (JOBS, JOBS));
 }
 
 fn after_a_rotation_both_secrets_sign(site: &Site) {

@@ -102,7 +102,16 @@ impl<W: Worker> LaneState<W> {
     }
 
     pub fn may_keep(&self, hold: &Hold, now: Time) -> bool {
-        now.since(hold.claimed_at) < STINT || self.stored_due.is_none_or(|due| now.since(due) < 0.1)
+        now.since(hold.claimed_at) < STINT || !self.has_stored_backlog(now)
+    }
+
+    /// A row that is handed over must not pass a backlog, or add to one that other nodes cannot reach.
+    pub fn is_behind(&self, now: Time) -> bool {
+        self.has_stored_backlog(now) || self.ready.len() >= 2 * MAX_CLAIM
+    }
+
+    fn has_stored_backlog(&self, now: Time) -> bool {
+        self.stored_due.is_some_and(|due| now.since(due) >= 0.1)
     }
 
     /// A lane is claimed only as fast as it is served, so a backlog stays in the database.

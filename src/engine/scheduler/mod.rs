@@ -80,10 +80,11 @@ impl<W: Worker> Scheduler<W> {
         stopping: CancellationToken,
     ) -> (Mailbox<W>, impl Future<Output = ()>) {
         let (sender, events) = mpsc::unbounded_channel();
+        let mailbox = Mailbox::new(sender);
         let scheduler = Scheduler {
             worker: Arc::new(worker),
             epoch: lease.standing().epoch,
-            mailbox: Mailbox(sender.clone()),
+            mailbox: mailbox.clone(),
             store,
             lease,
             slots,
@@ -105,7 +106,7 @@ impl<W: Worker> Scheduler<W> {
             may_send: false,
             starts_left: STARTS_PER_ROUND,
         };
-        (Mailbox(sender), scheduler.run(events, stopping))
+        (mailbox, scheduler.run(events, stopping))
     }
 
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Event<W>>, stopping: CancellationToken) {
@@ -168,6 +169,13 @@ impl<W: Worker> Scheduler<W> {
                     self.take_claimed(&want.lane, claimed, claim, epoch, now);
                 }
             }
+            Event::Handed { lane, row, claim, epoch } => {
+                let is_behind = self.touch(&lane, now).is_behind(now) || self.room_for(&lane) == 0;
+                if is_behind {
+                    self.mailbox.take_no_handed_rows_until(now.plus(1.0));
+                }
+                self.take_row(&lane, row, claim, epoch == self.epoch && !is_behind, now);
+            }
             Event::Synced(reports, result) => {
                 self.is_syncing = false;
                 match result {
@@ -213,16 +221,17 @@ impl<W: Worker> Scheduler<W> {
         if let Some(due) = claimed.next_due.filter(|due| due.since(now) <= HORIZON) {
             state.note_stored(due, now);
         }
-        for (key, due, stored) in claimed.rows {
-            let hold = Hold { key, claim, due, bytes: stored.bytes() + ROW_BYTES, claimed_at: now };
-            self.claims.insert(key, claim);
-            self.account(lane, 0, hold.bytes);
-            if epoch == self.epoch {
-                self.schedule(lane, hold, stored.into(), true, now)
-            } else {
-                self.release(lane, hold)
-            }
+        for row in claimed.rows {
+            self.take_row(lane, row, claim, epoch == self.epoch, now);
         }
+    }
+
+    fn take_row(&mut self, lane: &Lane, row: (i64, Time, W::Stored), claim: Claim, is_kept: bool, now: Time) {
+        let (key, due, stored) = row;
+        let hold = Hold { key, claim, due, bytes: stored.bytes() + ROW_BYTES, claimed_at: now };
+        self.claims.insert(key, claim);
+        self.account(lane, 0, hold.bytes);
+        if is_kept { self.schedule(lane, hold, stored.into(), true, now) } else { self.release(lane, hold) }
     }
 
     fn schedule(&mut self, lane: &Lane, hold: Hold, item: W::Item, is_fresh: bool, now: Time) {

@@ -1,6 +1,7 @@
 //! What passes between the scheduler and the tasks that it starts.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -59,6 +60,13 @@ pub enum Event<W: Worker> {
         epoch: u64,
         result: Result<Vec<Claimed<W::Stored>>, StoreError>,
     },
+    /// A row that was claimed for this node as it was written, with its key and due time.
+    Handed {
+        lane: Lane,
+        row: (i64, Time, W::Stored),
+        claim: Claim,
+        epoch: u64,
+    },
     Synced(Vec<(Lane, Report)>, Result<Vec<(Lane, Grant)>, StoreError>),
     Swept(Lane),
     Answered {
@@ -71,18 +79,34 @@ pub enum Event<W: Worker> {
     Done(Lane, Hold, Next<W::Item>),
 }
 
-pub struct Mailbox<W: Worker>(pub(super) mpsc::UnboundedSender<Event<W>>);
+pub struct Mailbox<W: Worker> {
+    events: mpsc::UnboundedSender<Event<W>>,
+    /// The `Time` until which rows that are handed over would only be given back.
+    behind_until: Arc<AtomicI64>,
+}
 
 impl<W: Worker> Mailbox<W> {
+    pub(super) fn new(events: mpsc::UnboundedSender<Event<W>>) -> Mailbox<W> {
+        Mailbox { events, behind_until: Arc::default() }
+    }
+
+    pub fn takes_handed_rows(&self, now: Time) -> bool {
+        now >= Time(self.behind_until.load(Relaxed))
+    }
+
+    pub(super) fn take_no_handed_rows_until(&self, time: Time) {
+        self.behind_until.store(time.0, Relaxed);
+    }
+
     pub fn send(&self, event: Event<W>) {
         // A scheduler that has stopped has no more use for it.
-        self.0.send(event).ok();
+        self.events.send(event).ok();
     }
 }
 
 impl<W: Worker> Clone for Mailbox<W> {
     fn clone(&self) -> Self {
-        Mailbox(self.0.clone())
+        Mailbox { events: self.events.clone(), behind_until: self.behind_until.clone() }
     }
 }
 
