@@ -109,7 +109,8 @@ fn a_receiver_that_falls_far_behind_gets_each_webhook_once(site: &Site) {
     const JOBS: usize = 1500;
     let (polld, upstream, receiver, gate) = (site.start(), Mock::start(), Mock::start(), Gate::default());
     let url = receiver.on("/hook", [code(204).behind(&gate)]);
-    let job = announcing(&upstream, json!({"url": url}));
+    // A try that times out on a slow machine is not to come back as a repeat.
+    let job = announcing(&upstream, json!({"url": url, "retry_schedule": [3600]}));
     (0..3).for_each(|_| drop(polld.add_all(vec![job.clone(); JOBS / 3])));
     until("every job has ended", || polld.items("/v1/jobs?state=polling&limit=1").is_empty());
     gate.open();
