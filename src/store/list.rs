@@ -74,6 +74,8 @@ impl Store {
         }
         let (column, value) = if conditions.is_empty() { ("j.tenant", "$1".to_owned()) } else { conditions.remove(0) };
         terms.extend((column != "j.tenant").then(|| "j.tenant = $1".to_owned()));
+        // Postgres does not infer this from a comparison of rows, and the index has only such jobs.
+        terms.extend((column == "j.error_code").then(|| "j.error_code IS NOT NULL".to_owned()));
         // The concatenation keeps a planner from taking this column's index instead.
         terms.extend(conditions.iter().map(|(column, value)| format!("{column} || '' = {value}")));
         // Given an equality, Postgres may walk the primary key instead, past a million newer jobs.

@@ -17,6 +17,7 @@ on_both_databases!(
     an_idempotency_key_names_one_job,
     racing_registrations_under_one_key_make_one_job,
 );
+on_postgres!(the_list_by_error_code_uses_its_index);
 
 fn a_job_needs_only_a_url_and_shows_what_happened(site: &Site) {
     let (polld, upstream) = (site.start(), Mock::start());
@@ -176,6 +177,14 @@ fn the_list_filters(site: &Site) {
     }
     let listed = json!({"part_count": 1, "parts": null, "response": {"code": 200, "json": null, "text": null}});
     assert_has(&polld.jobs("label=url:x:y")[0], listed);
+}
+
+fn the_list_by_error_code_uses_its_index(site: &Site) {
+    let (polld, upstream) = (site.start(), Mock::start());
+    polld.run_to("upstream_failed", &polling(upstream.on("/job", [failed()])));
+    assert_eq!(polld.jobs("error_code=upstream_failed").len(), 1);
+    polld.kill();
+    until("the index has been read", || site.database().unwrap().scans_of("jobs_by_error") > 0);
 }
 
 fn a_batch_answers_each_job_in_order(site: &Site) {

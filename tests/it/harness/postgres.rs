@@ -169,6 +169,15 @@ impl Database {
         execute(&self.url, script).unwrap();
     }
 
+    /// A connection reports its scans late, and at the latest when it closes.
+    pub fn scans_of(&self, index: &str) -> i64 {
+        block_on(async {
+            let mut connection = PgConnection::connect(self.url.as_str()).await.unwrap();
+            let scans = sqlx::query_scalar("SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = $1");
+            scans.bind(index).fetch_one(&mut connection).await.unwrap()
+        })
+    }
+
     /// Every row of every table as text, in which bytes are written in hexadecimal.
     pub fn rows(&self) -> Vec<String> {
         const TABLES: &str = "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables \
