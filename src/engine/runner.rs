@@ -119,6 +119,10 @@ impl Worker for Runner {
         self.recorder.pending()
     }
 
+    fn is_out_of_room(&self, lane: &Lane) -> bool {
+        self.rooms[2].is_used_up(lane)
+    }
+
     async fn give_up(&self, turn: Turn<Self>) {
         self.fail(&turn, "a bug in polld stopped this job; its log has the details").await;
     }

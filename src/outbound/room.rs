@@ -40,6 +40,11 @@ impl Rooms {
         room
     }
 
+    pub fn is_used_up(&self, lane: &Lane) -> bool {
+        let share = crate::lock(&self.0).get(&*lane.0).and_then(Weak::upgrade);
+        share.is_some_and(|share| share.available_permits() == 0)
+    }
+
     fn share(&self, name: &str, kib: u32) -> Arc<Semaphore> {
         let mut shares = crate::lock(&self.0);
         shares.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {

@@ -141,6 +141,22 @@ fn a_reply_is_capped_after_decompression_and_in_time() {
 }
 
 #[test]
+fn an_upstream_whose_replies_would_wait_for_memory_gets_few_requests() {
+    let (polld, upstream, gate) = (Site::sqlite().start(), Mock::start(), Gate::default());
+    let endless = polling(upstream.on("/large", [Reply::text(&" ".repeat(200_000)).repeated(80, 1.0)]));
+    polld.add_all(vec![endless; 4]);
+    upstream.wait_for("/large", 4);
+    upstream.assert_falls_silent("/large");
+
+    let ids = polld.add_all(vec![polling(upstream.on("/small", [done().behind(&gate)])); 100]);
+    upstream.wait_for("/small", 28);
+    upstream.assert_falls_silent("/small");
+    assert_eq!(upstream.count("/small"), 28);
+    gate.open();
+    polld.assert_all_end(&ids, "succeeded");
+}
+
+#[test]
 fn the_parts_of_a_job_are_capped_together() {
     let (polld, upstream) = (Site::sqlite().start_with(&["--max-fetch-bytes", "30000"]), Mock::start());
     upstream.on("/third", [Reply::text(&"x".repeat(10_000))]);

@@ -4,7 +4,7 @@ use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
 
-use super::lane::{Appetite, Waiter};
+use super::lane::{Appetite, LaneState, Waiter};
 use super::turn::Hold;
 use super::{Event, HORIZON, MEMORY_BYTES, Next, Scheduler, Slot, Turn, Worker};
 use crate::domain::pacing::{Admit, Signal};
@@ -15,6 +15,8 @@ use crate::domain::upstream::Lane;
 const SWEEP_EVERY: f64 = 0.5;
 
 const MAX_UNRECORDED: usize = 1024;
+/// A reply that waits for memory fills its socket's buffers. Hundreds would use up what the kernel allows all sockets.
+const MAX_IN_FLIGHT_WITHOUT_ROOM: usize = 32;
 
 impl<W: Worker> Scheduler<W> {
     pub(super) fn serve_all(&mut self, now: Time) {
@@ -51,7 +53,7 @@ impl<W: Worker> Scheduler<W> {
             false => [self.start_ready(lane, now), self.plan_claim(lane, now)],
         };
         let Some(state) = self.lanes.get_mut(lane) else { return };
-        let is_blocked = state.is_full() || (self.starts_left > 0 && state.is_starved);
+        let is_blocked = is_full(&*self.worker, lane, state) || (self.starts_left > 0 && state.is_starved);
         let waiting = if is_blocked { 0 } else { state.ready.len() };
         self.reports.extend(state.gate.report(waiting, now).map(|report| (lane.clone(), report)));
         let is_unused = !state.has_work();
@@ -104,7 +106,7 @@ impl<W: Worker> Scheduler<W> {
                 }
                 continue;
             }
-            if state.is_full() {
+            if is_full(&*self.worker, lane, state) {
                 return None;
             }
             if !can_start_any || !self.slots.has_room(lane.tenant(), state.in_flight) {
@@ -174,4 +176,8 @@ impl<W: Worker> Scheduler<W> {
         let least = usize::from(held_by_lane == 0 && self.held_bytes < 2 * MEMORY_BYTES);
         (MEMORY_BYTES.saturating_sub(self.held_bytes + held_by_lane) / 4).max(least)
     }
+}
+
+fn is_full<W: Worker>(worker: &W, lane: &Lane, state: &LaneState<W>) -> bool {
+    state.is_full() || (state.in_flight >= MAX_IN_FLIGHT_WITHOUT_ROOM && worker.is_out_of_room(lane))
 }

@@ -25,6 +25,11 @@ pub trait Worker: Send + Sync + Sized + 'static {
     /// How many outcomes wait to be stored.
     fn unrecorded(&self) -> usize;
 
+    /// Whether a large reply from this lane would have to wait for memory.
+    fn is_out_of_room(&self, _lane: &Lane) -> bool {
+        false
+    }
+
     /// Sees to a row whose run panicked, so that it is not tried for ever.
     fn give_up(&self, turn: Turn<Self>) -> impl Future<Output = ()> + Send;
 }
