@@ -1,7 +1,7 @@
 //! What `/metrics` shows.
 //!
-//! Any key may read the totals, so their labels are polld's own words. The breakdown names tenants and their upstreams,
-//! and is only for the operator.
+//! The totals cover all tenants, so a tenant's key gets them only where there is no other. The breakdown names tenants
+//! and their upstreams, and is only for the operator.
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -23,6 +23,9 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 const MAX_NAMED_UPSTREAMS: usize = 200;
 
 const SECONDS: [f64; 15] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
+
+const READY_HELP: &str = "1 while /readyz is 200";
+const TENANTS_FILE_HELP: &str = "0 while the tenants file is bad and an earlier one is in use";
 
 pub struct Metrics {
     registry: Registry,
@@ -77,10 +80,10 @@ impl Metrics {
     pub fn new(detail: Detail, traces: Traces) -> Metrics {
         let mut registry = Registry::with_prefix("polld");
         macro_rules! metric {
-            ($name:literal, $help:literal) => {
+            ($name:literal, $help:expr) => {
                 metric!($name, $help, Default::default())
             };
-            ($name:literal, $help:literal, $new:expr) => {
+            ($name:literal, $help:expr, $new:expr) => {
                 register(&mut registry, $name, $help, $new)
             };
         }
@@ -97,8 +100,8 @@ impl Metrics {
             webhook_backlog_age: metric!("webhook_backlog_age_seconds", "The age of the oldest of them"),
             commit: metric!("commit_seconds", "How long a write took, from begin to commit", seconds()),
             database_errors: metric!("database_errors", "Database operations that failed"),
-            ready: metric!("ready", "1 while /readyz is 200"),
-            tenants_file_ok: metric!("tenants_file_ok", "0 while the tenants file is bad and an earlier one is in use"),
+            ready: metric!("ready", READY_HELP),
+            tenants_file_ok: metric!("tenants_file_ok", TENANTS_FILE_HELP),
             breakdown: (detail == Detail::ByTenantAndUpstream).then(Breakdown::new),
             traces,
             registry,
@@ -124,12 +127,28 @@ impl Metrics {
 
     pub fn render(&self, detail: Detail) -> String {
         let breakdown = self.breakdown.as_ref().filter(|_| detail == Detail::ByTenantAndUpstream);
-        let mut registries = [&self.registry].into_iter().chain(breakdown.map(|breakdown| &breakdown.registry));
-        let mut text = String::new();
-        let written = registries.try_for_each(|registry| encode_registry(&mut text, registry));
-        written.and(encode_eof(&mut text)).expect("writing to a String cannot fail");
-        text
+        encode([&self.registry].into_iter().chain(breakdown.map(|breakdown| &breakdown.registry)))
     }
+
+    /// For one tenant among several: the counts of its own jobs, and what no tenant's work changes.
+    pub fn render_for_tenant(&self, counts: &[(State, i64)]) -> String {
+        let mut registry = Registry::with_prefix("polld");
+        let jobs = Family::<Labels<1>, Gauge>::default();
+        for (state, count) in counts {
+            jobs.get_or_create(&[("state", state.as_str())]).set(*count);
+        }
+        registry.register("jobs", "This tenant's jobs, by state; the same on every node", jobs);
+        registry.register("ready", READY_HELP, self.ready.clone());
+        registry.register("tenants_file_ok", TENANTS_FILE_HELP, self.tenants_file_ok.clone());
+        encode([&registry].into_iter())
+    }
+}
+
+fn encode<'a>(mut registries: impl Iterator<Item = &'a Registry>) -> String {
+    let mut text = String::new();
+    let written = registries.try_for_each(|registry| encode_registry(&mut text, registry));
+    written.and(encode_eof(&mut text)).expect("writing to a String cannot fail");
+    text
 }
 
 impl Breakdown {

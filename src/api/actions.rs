@@ -133,7 +133,8 @@ pub async fn delete_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) 
 
 /// Cancel many jobs
 ///
-/// Every job that the filters select and that a cancel fits. At least one filter is required.
+/// Every active job that the filters select. Ended jobs are skipped unless `state` names theirs. At least one filter is
+/// required.
 #[utoipa::path(post, path = "/v1/jobs/cancel", tag = "jobs", params(FilterQuery),
     responses((status = 200, description = "How many.", body = Count)))]
 pub async fn cancel_jobs(State(web): Shared, Caller(caller): Caller, RawQuery(query): RawQuery) -> Counted {
@@ -153,7 +154,7 @@ pub async fn resume_jobs(State(web): Shared, Caller(caller): Caller, RawQuery(qu
 
 /// Send many webhooks again
 ///
-/// The latest of every job that the filters select. At least one filter is required.
+/// That of the present ending of every job that the filters select, delivered or not. At least one filter is required.
 #[utoipa::path(post, path = "/v1/jobs/redeliver", tag = "jobs", params(FilterQuery),
     responses((status = 200, description = "How many.", body = Count)))]
 pub async fn redeliver_jobs(State(web): Shared, Caller(caller): Caller, RawQuery(query): RawQuery) -> Counted {

@@ -126,13 +126,15 @@ pub async fn list_events(
     }
     let last_event_id = text_of("last-event-id").filter(|id| !id.is_empty());
     let query = feed_query.read(last_event_id).map_err(Problem::of_query)?;
-    let events = web.service.clone().event_stream(&caller, query).await?.map(|event| {
+    let (start, events) = web.service.clone().event_stream(&caller, query).await?;
+    let events = events.map(|event| {
         let item = EventView::of(&event);
         let data = serde_json::to_string(&item).expect("an event is plain JSON");
         sse::Event::default().id(&item.cursor).event(item.kind).data(data)
     });
-    // Some proxies hold the headers back until the body begins.
-    let messages = stream::iter([sse::Event::default().comment("")]).chain(events).map(Ok::<_, Infallible>);
+    // With this id, a reader who connects again before the first event skips nothing. It also begins the body, until
+    // which some proxies hold the headers back.
+    let messages = stream::iter([sse::Event::default().id(start.to_string())]).chain(events).map(Ok::<_, Infallible>);
     let stream = Sse::new(messages).keep_alive(KeepAlive::new().interval(COMMENT_INTERVAL));
     Ok(([("x-accel-buffering", "no")], stream).into_response())
 }

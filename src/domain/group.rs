@@ -49,6 +49,7 @@ pub struct Group {
     /// How many members stand in each ending. No count is zero.
     states: IndexMap<State, u32>,
     pub finished_at: Option<Time>,
+    latest_job_ended_at: Option<Time>,
     /// How often it has ended: a member's resume opens it again.
     pub times_ended: u32,
 }
@@ -69,24 +70,35 @@ impl Group {
         Ok(())
     }
 
+    pub fn is_full(&self) -> bool {
+        self.registered >= self.size
+    }
+
     /// False if the group is full.
     pub fn join(&mut self) -> bool {
-        let has_place = self.registered < self.size;
+        let has_place = !self.is_full();
         self.registered += u32::from(has_place);
         has_place
     }
 
-    pub fn count_change(&mut self, from: State, to: State) {
+    pub fn count_change(&mut self, from: State, to: State, now: Time) {
         if let Some(count) = self.states.get_mut(&from) {
             *count -= 1;
         }
         if to.has_ended() {
             *self.states.entry(to).or_default() += 1;
+            self.latest_job_ended_at = Some(now);
         }
         self.states.retain(|_, count| *count > 0);
         if self.ended() < self.size {
             self.finished_at = None;
         }
+    }
+
+    /// Whether retention must spare its jobs, though they ended before `until`. Their results are wanted together, so
+    /// they all last as long as the one that ends last.
+    pub fn keeps_its_jobs(&self, until: Time) -> bool {
+        self.registered > self.ended() || self.finished_at.max(self.latest_job_ended_at) >= Some(until)
     }
 
     /// Ends the group if all its jobs have ended. True if this call did.

@@ -31,6 +31,11 @@ impl JobId {
         (moment.unix_millis() + 1).max(0).saturating_mul(1 << COUNTER_BITS)
     }
 
+    /// The least key of a job whose `created_at` is not earlier than `moment`.
+    pub fn first_key_from(moment: Time) -> i64 {
+        JobId::first_key_after(Time(moment.0 - 1))
+    }
+
     pub fn created_at(self) -> Time {
         Time((self.key >> COUNTER_BITS) * 1000)
     }
@@ -86,6 +91,7 @@ mod tests {
             assert_eq!((id.uuid().get_version_num(), id.created_at()), (7, now));
             assert_eq!(JobId::parse(&id.to_string().to_uppercase()), Some(id));
             assert!(id.key < JobId::first_key_after(now) && id.key >= JobId::first_key_after(now.plus(-0.001)));
+            assert!(id.key >= JobId::first_key_from(now) && id.key < JobId::first_key_from(Time(now.0 + 1)));
             previous = id;
         }
     }

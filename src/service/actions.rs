@@ -130,7 +130,15 @@ impl Service {
         let counted = |count| Changed { count, ..Changed::default() };
         Ok(match action {
             Action::Cancel => {
-                self.store.change(keys, selection, |loaded, _| loaded.job.cancel(self.clock.now())).await?
+                let cancel = |loaded: &mut Loaded, _| {
+                    // Canceling an ended job's work rules out a resume for good, so a filter must ask for that.
+                    let state = loaded.job.progress.state();
+                    if state.has_ended() && selection.is_some_and(|chosen| !chosen.filter.states.contains(&state)) {
+                        return Err(Refusal::Conflict(format!("the job is {state} already")));
+                    }
+                    loaded.job.cancel(self.clock.now())
+                };
+                self.store.change(keys, selection, cancel).await?
             }
             Action::Resume(resume) => {
                 let mut resume = resume.clone();

@@ -86,20 +86,22 @@ impl Service {
         Reader::new(caller, query, size)?.next_page(self, Some(Instant::now() + patience)).await
     }
 
+    /// Gives the place where the stream begins, and the stream.
     /// A bad cursor is refused at once. The stream ends when the node stops, or on any later error, of which the
     /// reader learns when it connects again.
     pub async fn event_stream(
         self: Arc<Self>,
         caller: &Principal,
         query: EventQuery,
-    ) -> Result<impl Stream<Item = Arc<FeedEvent>> + use<>, Error> {
+    ) -> Result<(Cursor, impl Stream<Item = Arc<FeedEvent>> + use<>), Error> {
         let mut reader = Reader::new(caller, query, STREAM_PAGE)?;
-        let first = reader.read(&self).await?.events;
+        let first = reader.read(&self).await?;
+        let start = first.events.first().map_or(first.next, |event| Cursor(event.cursor.0 - 1));
         let stopping = self.engine.stopping.clone().cancelled_owned();
         let later = stream::unfold((self, reader), |(service, mut reader)| async move {
             let page = reader.next_page(&service, None).await.ok().filter(|page| !page.events.is_empty())?;
             Some((stream::iter(page.events), (service, reader)))
         });
-        Ok(stream::iter(first).chain(later.flatten()).take_until(stopping))
+        Ok((start, stream::iter(first.events).chain(later.flatten()).take_until(stopping)))
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Service;
 use crate::metrics::{Breakdown, Detail, tenant_label};
-use crate::store::StoreError;
+use crate::store::{Filter, StoreError};
 use crate::tenants::{Principal, Role};
 
 const COUNT_TIME: Duration = Duration::from_secs(2);
@@ -37,6 +37,13 @@ impl Service {
 
     /// In the OpenMetrics text format.
     pub async fn metrics(&self, caller: &Principal) -> String {
+        self.metrics.ready.set((self.readiness() == Readiness::Ready).into());
+        self.metrics.tenants_file_ok.set(self.tenants.is_file_good().into());
+        let is_operator = caller.role() == Role::Metrics || caller.key().is_none();
+        if !is_operator && self.tenants.may_be_several() {
+            let counts = tokio::time::timeout(COUNT_TIME, self.summary(caller, &Filter::default())).await;
+            return self.metrics.render_for_tenant(&counts.ok().and_then(Result::ok).unwrap_or_default());
+        }
         let mut fresh_until = self.counts_fresh_until.lock().await;
         if Instant::now() >= *fresh_until {
             // The other metrics matter most when the database is away, so the counts are then left as they were.
@@ -44,9 +51,6 @@ impl Service {
             tokio::time::timeout(COUNT_TIME, self.count_in_database()).await.ok();
             *fresh_until = Instant::now() + began.elapsed() * COUNT_REUSE_FACTOR;
         }
-        self.metrics.ready.set((self.readiness() == Readiness::Ready).into());
-        self.metrics.tenants_file_ok.set(self.tenants.is_file_good().into());
-        let is_operator = caller.role() == Role::Metrics || caller.key().is_none();
         self.metrics.render(if is_operator { Detail::ByTenantAndUpstream } else { Detail::Totals })
     }
 

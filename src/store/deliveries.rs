@@ -7,6 +7,7 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::claims::{Claimable, Queue};
+use super::filter::IS_OF_PRESENT_ENDING;
 use super::outbox::SealedReceiver;
 use super::row::{FromRow, Row};
 use super::sql::{Access, Rows, Tx, params};
@@ -105,6 +106,7 @@ impl Store {
     }
 
     /// Sends each job's latest webhook again, on a fresh schedule. Gives how many had one.
+    /// With a `selection`, a webhook from before its job's resume is left alone.
     pub async fn redeliver(&self, jobs: &[i64], selection: Option<Selection<'_>>) -> Result<usize> {
         let mut tx = self.db.write().await?;
         let locking = tx.locking("ORDER BY d.id FOR UPDATE OF d");
@@ -114,7 +116,14 @@ impl Store {
         let (keys, now) = (Rows::ids(jobs.iter().copied()), self.clock.now());
         let (mut records, mut notices) = (Vec::new(), Vec::new());
         let locked: Vec<(i64, Lane, Option<Claim>, String)> = tx.query_batch(&keys, &sql).await?;
-        let selected = self.still_selected(&mut tx, selection, jobs).await?;
+        let mut selected = self.still_selected(&mut tx, selection, jobs).await?;
+        if selection.is_some() {
+            let present = format!(
+                "SELECT d.id FROM v CROSS JOIN deliveries d CROSS JOIN jobs j \
+                 WHERE d.id = v.id AND j.id = v.id AND {IS_OF_PRESENT_ENDING}"
+            );
+            selected = tx.query_batch(&Rows::ids(selected), &present).await?;
+        }
         for (key, lane, claim, record) in locked.into_iter().filter(|(key, ..)| selected.contains(key)) {
             records.push((key, to_json(&Delivery { failures: 0, ..from_json(&record)? })));
             notices.extend(claim.map(|claim| Notice::Revoked(Queue::Webhooks, key, claim)));

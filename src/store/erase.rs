@@ -2,7 +2,7 @@
 
 use super::deliveries::{self, Topic};
 use super::sql::{Rows, Tx, params};
-use super::{Notice, Result, Selection, Store, events};
+use super::{Notice, Result, Selection, Store, events, groups};
 use crate::domain::time::Time;
 
 /// One transaction erases at most this many jobs, and stops after this many bytes.
@@ -21,10 +21,8 @@ impl Store {
         let mut rest = keys;
         while !rest.is_empty() {
             let mut tx = self.db.write().await?;
-            let sizes = format!("SELECT {STORED_BYTES} FROM (SELECT id FROM v) j");
-            let sizes: Vec<i64> = tx.query_batch(&Rows::ids(rest.iter().copied().take(BATCH_JOBS)), &sizes).await?;
             let batch;
-            (batch, rest) = rest.split_at(batch_length(sizes));
+            (batch, rest) = rest.split_at(batch_length(&mut tx, rest).await?);
             let locking = tx.locking("ORDER BY s.id FOR UPDATE OF s");
             let lock = format!("SELECT s.id FROM v CROSS JOIN schedule s WHERE s.id = v.id {locking}");
             let locked: Vec<i64> = tx.query_batch(&Rows::ids(batch.iter().copied()), &lock).await?;
@@ -37,43 +35,65 @@ impl Store {
         Ok(count)
     }
 
-    /// Erases one batch of the jobs that ended from `from` to `until` and owe nothing.
+    /// Erases one batch of the jobs that ended from `from` to `until`, owe nothing, and are not kept by their group.
     /// Gives where the next batch starts, if there may be more.
     pub async fn prune(&self, from: Time, until: Time) -> Result<Option<Time>> {
         // Most passes find nothing, and need not hold up the writer to learn that.
         let candidates = format!(
-            "SELECT j.id, j.finished_at, {STORED_BYTES} FROM jobs j WHERE j.finished_at >= $1 AND j.finished_at < $2 \
+            "SELECT j.id, j.finished_at, j.group_id FROM jobs j WHERE j.finished_at >= $1 AND j.finished_at < $2 \
              AND {OWES_NO_WEBHOOK} AND NOT EXISTS (SELECT 1 FROM schedule s WHERE s.id = j.id AND s.due_at IS NOT NULL) \
              ORDER BY j.finished_at LIMIT {BATCH_JOBS}"
         );
-        let mut jobs: Vec<(i64, Time, i64)> = self.db.query(&candidates, &params![from, until]).await?;
-        jobs.truncate(batch_length(jobs.iter().map(|(.., size)| *size)));
-        let Some(&(_, next, _)) = jobs.last() else { return Ok(None) };
+        let candidates: Vec<EndedJob> = self.db.query(&candidates, &params![from, until]).await?;
+        let Some(&(_, latest, _)) = candidates.last() else { return Ok(None) };
+        let mut tx = self.db.read().await?;
+        let mut jobs = not_kept_by_groups(&mut tx, candidates, until).await?;
+        jobs.truncate(batch_length(&mut tx, &keys_of(&jobs)).await?);
+        tx.commit().await?;
+        let Some(&(_, next, _)) = jobs.last() else { return Ok(Some(Time(latest.0 + 1))) };
+
         let mut tx = self.db.write().await?;
         let locking = tx.locking("FOR UPDATE OF s SKIP LOCKED");
         let lock = format!("SELECT s.id FROM v CROSS JOIN schedule s WHERE s.id = v.id {locking}");
-        let locked: Vec<i64> = tx.query_batch(&Rows::ids(jobs.iter().map(|(key, ..)| *key)), &lock).await?;
-        // A job may have been resumed, and may even have ended again, since it was chosen.
+        let locked: Vec<i64> = tx.query_batch(&Rows::ids(keys_of(&jobs)), &lock).await?;
+        // A job, or another of its group, may have been resumed, and may even have ended again, since it was chosen.
         let still_expired = format!(
-            "SELECT j.id FROM v CROSS JOIN jobs j WHERE j.id = v.id AND j.finished_at < v.until AND {OWES_NO_WEBHOOK}"
+            "SELECT j.id, j.finished_at, j.group_id FROM v CROSS JOIN jobs j \
+             WHERE j.id = v.id AND j.finished_at < v.until AND {OWES_NO_WEBHOOK}"
         );
         let locked = Rows::new("id, until", locked.into_iter().map(|key| params![key, until]));
-        let expired: Vec<i64> = tx.query_batch(&locked, &still_expired).await?;
-        let erased = erase_settled(&mut tx, &expired, &mut Vec::new()).await?;
+        let expired = tx.query_batch(&locked, &still_expired).await?;
+        let expired = not_kept_by_groups(&mut tx, expired, until).await?;
+        let erased = erase_settled(&mut tx, &keys_of(&expired), &mut Vec::new()).await?;
         events::expire_cursors(&mut tx, erased.events).await?;
         tx.commit().await.map(|()| (erased.jobs > 0).then_some(next))
     }
 }
 
-/// How many jobs of these sizes go into one transaction: at least one, if there is any.
-fn batch_length(sizes: impl IntoIterator<Item = i64>) -> usize {
+/// A job's key, when it ended, and its group's key.
+type EndedJob = (i64, Time, Option<i64>);
+
+fn keys_of(jobs: &[EndedJob]) -> Vec<i64> {
+    jobs.iter().map(|(key, ..)| *key).collect()
+}
+
+async fn not_kept_by_groups(tx: &mut Tx<'_>, mut jobs: Vec<EndedJob>, until: Time) -> Result<Vec<EndedJob>> {
+    let groups = groups::read(tx, jobs.iter().filter_map(|(.., group)| *group).collect()).await?;
+    jobs.retain(|(.., group)| !group.and_then(|key| groups.get(&key)).is_some_and(|group| group.keeps_its_jobs(until)));
+    Ok(jobs)
+}
+
+/// How many of the first jobs go into one transaction: at least one, if there is any.
+async fn batch_length(tx: &mut Tx<'_>, keys: &[i64]) -> Result<usize> {
+    let sizes = format!("SELECT {STORED_BYTES} FROM (SELECT id FROM v) j");
+    let sizes: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied().take(BATCH_JOBS)), &sizes).await?;
     let mut bytes = 0;
     let fitting = sizes.into_iter().take_while(|size| {
         let has_room = bytes < BATCH_BYTES;
         bytes += size;
         has_room
     });
-    fitting.count()
+    Ok(fitting.count())
 }
 
 struct Erased {

@@ -16,7 +16,10 @@ use crate::domain::time::Time;
 const MOST_TO_SORT: i64 = 10_000;
 
 /// A pending webhook has failed if its record counts failures. It has no column for them.
-pub(super) const HAS_FAILED_A_TRY: &str = r#"d.record NOT LIKE '%"failures":0,%'"#;
+const HAS_FAILED_A_TRY: &str = r#"d.record NOT LIKE '%"failures":0,%'"#;
+
+/// The webhook `d` tells how the job `j` stands now. One from before a resume tells of an ending that is past.
+pub(super) const IS_OF_PRESENT_ENDING: &str = "d.created_at >= j.finished_at + 0";
 
 /// A job must match every part that is given.
 #[derive(Clone, Default, PartialEq)]
@@ -29,9 +32,12 @@ pub struct Filter {
     pub remote_id: Option<String>,
     pub group: Option<String>,
     pub created_after: Option<Time>,
+    pub created_before: Option<Time>,
     pub finished_after: Option<Time>,
+    /// Leaves out the jobs that ended at this time or later.
+    pub not_finished_since: Option<Time>,
     pub only_retrying: bool,
-    /// Of the webhook of the job's latest ending.
+    /// Of the webhook of the job's present ending.
     pub delivery: Option<DeliveryFilter>,
 }
 
@@ -143,7 +149,7 @@ impl Search<'_> {
     /// No job comes from more than one source.
     fn sources<'s>(&'s self, tx: &Tx, keys: Range<i64>, values: &mut Parameters<'s>) -> Vec<Source> {
         let first = values.add(self.filter.created_after.map_or(0, JobId::first_key_after).max(keys.start));
-        let end = values.add(keys.end);
+        let end = values.add(self.filter.created_before.map_or(i64::MAX, JobId::first_key_from).min(keys.end));
         let tenant = values.add(self.tenant);
         let checks = self.checks(tx, &tenant, values).join(" AND ");
         if let (Lead::FinishedAfter, Some(moment)) = (self.lead, self.filter.finished_after) {
@@ -186,7 +192,8 @@ impl Search<'_> {
                     value: self.tenant.into(),
                     key: "d.id",
                     condition: format!(
-                        "d.state <> 'delivered' AND d.state = '{state}' AND {condition} AND j.id = d.id"
+                        "d.state <> 'delivered' AND d.state = '{state}' AND {condition} AND j.id = d.id \
+                         AND {IS_OF_PRESENT_ENDING}"
                     ),
                 };
                 delivery_states(filter.delivery).iter().copied().map(range).collect()
@@ -229,12 +236,10 @@ impl Search<'_> {
         if let Some(moment) = filter.finished_after {
             checks.push(format!("j.finished_at + 0 >= {}", values.add(next_millisecond(moment))));
         }
-        if filter.delivery.is_some() && self.lead != Lead::Delivery {
-            let states = delivery_states(filter.delivery).iter();
-            let states: Vec<_> =
-                states.map(|(state, condition)| format!("d.state || '' = '{state}' AND {condition}")).collect();
-            checks.push(format!("EXISTS (SELECT 1 FROM deliveries d WHERE d.id = j.id AND ({}))", states.join(" OR ")));
+        if let Some(moment) = filter.not_finished_since {
+            checks.push(format!("coalesce(j.finished_at, 0) < {}", values.add(moment)));
         }
+        checks.extend(filter.delivery.filter(|_| self.lead != Lead::Delivery).map(has_delivery));
         for label in self.labels.iter().skip(usize::from(self.lead == Lead::Label)) {
             checks.push(format!("EXISTS (SELECT 1 FROM labels WHERE job_id = j.id AND label = {})", values.add(label)));
         }
@@ -249,6 +254,15 @@ struct Source {
     from_where: String,
     /// Newest first.
     order: String,
+}
+
+/// The condition that the webhook of the job `j` is one that the filter selects.
+pub(super) fn has_delivery(filter: DeliveryFilter) -> String {
+    let states = delivery_states(Some(filter)).iter();
+    let states: Vec<_> =
+        states.map(|(state, condition)| format!("d.state || '' = '{state}' AND {condition}")).collect();
+    let states = states.join(" OR ");
+    format!("EXISTS (SELECT 1 FROM deliveries d WHERE d.id = j.id AND {IS_OF_PRESENT_ENDING} AND ({states}))")
 }
 
 /// The states of the delivery `d` that the filter selects, each with a further condition.

@@ -143,7 +143,7 @@ impl Store {
         for stored in &mut groups {
             let had_ended = stored.group.finished_at.is_some();
             for (_, from, to) in changes.iter().filter(|(group, ..)| *group == stored.key) {
-                stored.group.count_change(*from, *to);
+                stored.group.count_change(*from, *to, self.clock.now());
             }
             if had_ended && stored.group.finished_at.is_none() {
                 changed.reopened.push(Topic::Group(stored.key));
@@ -161,6 +161,13 @@ pub(super) async fn keys(tx: &mut Tx<'_>, names: BTreeSet<(&str, &str)>) -> Resu
     let sql =
         "SELECT g.tenant, g.name, g.id FROM v CROSS JOIN job_groups g WHERE g.tenant = v.tenant AND g.name = v.name";
     Ok(tx.query_batch(&rows, sql).await?.into_iter().collect())
+}
+
+/// Those of the groups that exist, by key. It locks none.
+pub(super) async fn read(tx: &mut Tx<'_>, keys: BTreeSet<i64>) -> Result<HashMap<i64, Group>> {
+    let sql = "SELECT g.id, g.record FROM v CROSS JOIN job_groups g WHERE g.id = v.id";
+    let rows: Vec<(i64, String)> = tx.query_batch(&Rows::ids(keys), sql).await?;
+    rows.into_iter().map(|(key, record)| Ok((key, from_json(&record)?))).collect()
 }
 
 /// Takes one place in each of these groups, in order. A key of `None` stands for a group that was not found.

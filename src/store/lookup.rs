@@ -1,9 +1,10 @@
 //! Look-ups that only the dashboard makes.
 
-use super::filter::HAS_FAILED_A_TRY;
+use super::filter::has_delivery;
 use super::sql::{Rows, params};
 use super::{Result, Store};
 use crate::domain::id::{JobId, ShortId};
+use crate::domain::keywords::DeliveryFilter;
 
 impl Store {
     /// The newest job whose id ends so. People ask this rarely, so it reads the tenant's jobs and has no index to keep.
@@ -15,12 +16,10 @@ impl Store {
         Ok(found)
     }
 
-    /// Those of the jobs whose latest webhook has failed, or is pending after a failed try.
+    /// Those of the jobs whose webhook has failed, or is pending after a failed try.
     pub async fn with_failing_webhooks(&self, tenant: &str, jobs: &[JobId]) -> Result<Vec<i64>> {
-        let sql = format!(
-            "SELECT d.id, d.tenant FROM v CROSS JOIN deliveries d \
-             WHERE d.id = v.id AND (d.state = 'failed' OR d.state = 'pending' AND {HAS_FAILED_A_TRY})"
-        );
+        let is_failing = has_delivery(DeliveryFilter::Failing);
+        let sql = format!("SELECT j.id, j.tenant FROM v CROSS JOIN jobs j WHERE j.id = v.id AND {is_failing}");
         let mut tx = self.db.read_for_caller().await?;
         let failing: Vec<(i64, String)> = tx.query_batch(&Rows::ids(jobs.iter().map(|id| id.key)), &sql).await?;
         tx.commit().await?;

@@ -92,11 +92,11 @@ impl Store {
     }
 
     async fn register_with_files(&self, mut tx: Tx<'_>, mut jobs: Vec<&mut NewJob>) -> Result<Vec<Registered>> {
-        let fits = self.fit_quotas(&mut tx, &jobs).await?;
-        let mut fits_in_order = fits.iter();
-        jobs.retain(|_| fits_in_order.next() == Some(&true));
-        queue_where_limited(&mut tx, &mut jobs).await?;
         find_groups(&mut tx, &mut jobs).await?;
+        let refusals = self.fit_quotas(&mut tx, &jobs).await?;
+        let mut refusals_in_order = refusals.iter();
+        jobs.retain(|_| matches!(refusals_in_order.next(), Some(None)));
+        queue_where_limited(&mut tx, &mut jobs).await?;
         let mut results = insert_jobs(&mut tx, &mut jobs).await?;
         join_groups(&mut tx, &jobs, &mut results).await?;
         let mut results_in_order = results.iter();
@@ -127,28 +127,44 @@ impl Store {
         let queued: HashSet<_> = jobs.iter().filter(|new| new.job.progress.is_queued()).map(|new| &new.lane).collect();
         self.announce(due.chain(queued.into_iter().cloned().map(Notice::Queued)).collect());
         let mut results = results.into_iter();
-        let result = |fits| if fits { results.next().expect("each job has a result") } else { Registered::OverQuota };
-        Ok(fits.into_iter().map(result).collect())
+        let result = |refusal: Option<_>| refusal.or_else(|| results.next()).expect("each job has a result");
+        Ok(refusals.into_iter().map(result).collect())
     }
 
-    /// Whether each job may go on to be stored. One whose idempotency key is taken adds no job, and so needs no place.
-    async fn fit_quotas(&self, tx: &mut Tx<'_>, jobs: &[&mut NewJob]) -> Result<Vec<bool>> {
+    /// For each job, why it may not go on to be stored. One whose idempotency key is taken, or which its group refuses,
+    /// adds no job, and so takes no place.
+    async fn fit_quotas(&self, tx: &mut Tx<'_>, jobs: &[&mut NewJob]) -> Result<Vec<Option<Registered>>> {
         let mut places = self.lock_quotas(tx, jobs.iter().map(|new| new.lane.tenant()).collect()).await?;
         if places.is_unlimited() {
-            return Ok(vec![true; jobs.len()]);
+            return Ok(vec![None; jobs.len()]);
         }
+        // Groups are read before keys, so that a repeat is known as one if its first has just filled the group.
+        let mut groups = groups::read(tx, jobs.iter().filter_map(|new| new.group).collect()).await?;
         let keys = jobs.iter().filter_map(|new| new.idempotency.as_ref()).map(|Idempotency(key, _)| params![key]);
         let sql = "SELECT j.idempotency FROM v CROSS JOIN jobs j WHERE j.idempotency = v.idempotency";
         let mut taken: HashSet<Vec<u8>> =
             tx.query_batch(&Rows::new("idempotency", keys), sql).await?.into_iter().collect();
-        let mut fits = Vec::new();
-        for new in jobs {
+        let refusal = |new: &&mut NewJob| {
             let key = new.idempotency.as_ref().map(|Idempotency(key, _)| key);
-            let has_place = key.is_some_and(|key| taken.contains(key)) || places.take(new.lane.tenant());
-            taken.extend(key.filter(|_| has_place).cloned());
-            fits.push(has_place);
-        }
-        Ok(fits)
+            if key.is_some_and(|key| taken.contains(key)) {
+                return None;
+            }
+            let group = new.group.and_then(|key| groups.get_mut(&key));
+            match &group {
+                None if new.job.spec.public.group.is_some() => {
+                    return Some(Registered::NotInGroup(NoPlace::UnknownGroup));
+                }
+                Some(group) if group.is_full() => return Some(Registered::NotInGroup(NoPlace::FullGroup)),
+                _ if !places.take(new.lane.tenant()) => return Some(Registered::OverQuota),
+                _ => {}
+            }
+            if let Some(group) = group {
+                group.join();
+            }
+            taken.extend(key.cloned());
+            None
+        };
+        Ok(jobs.iter().map(refusal).collect())
     }
 }
 

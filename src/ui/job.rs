@@ -17,7 +17,6 @@ use super::upstreams::page_url;
 use super::{buttons, details, group, parameter, timeline, upstreams};
 use crate::domain::history::Step;
 use crate::domain::id::JobId;
-use crate::domain::keywords::DeliveryState;
 use crate::domain::spec::Strategy;
 use crate::domain::time::Time;
 use crate::domain::view::JobView;
@@ -50,6 +49,7 @@ pub async fn page(
     let job = service.job(caller, id, Duration::ZERO).await?;
     let steps = service.history(caller, id).await?;
     let deliveries = service.deliveries(caller, id).await?;
+    let is_webhook_failing = !service.with_failing_webhooks(caller, &[id]).await?.is_empty();
     let buttons = buttons::fitting(service, caller, id, &progress, !deliveries.is_empty()).await?;
     let upstream = if job.state.has_ended() { None } else { service.upstream(caller, &job.upstream).await? };
     let group = match &job.group {
@@ -75,7 +75,7 @@ pub async fn page(
                 bdi { (sentence(&retrying.reason)) }
             }
         }
-        @if let Some(latest) = deliveries.last() { (webhook_warning(latest, now)) }
+        @if let Some(latest) = deliveries.last().filter(|_| is_webhook_failing) { (webhook_warning(latest, now)) }
         @if let Some(pause) = &pause { p #pause .notice.throttled { "This job’s upstream is paused. " (pause) } }
         @if progress.is_queued() {
             p #queued .notice.throttled { "The job waits for a place under its upstream’s max_active_jobs." }
@@ -100,24 +100,17 @@ pub async fn page(
     Ok(layout::live(viewer, &format!("Job {id}"), &details::page_url(&job, first_part), notice, content))
 }
 
-fn webhook_warning(DeliveryRecord { delivery, state, due }: &DeliveryRecord, now: Time) -> Markup {
-    let is_failing = match state {
-        DeliveryState::Delivered => false,
-        DeliveryState::Pending => delivery.failures > 0,
-        DeliveryState::Failed => true,
-    };
+fn webhook_warning(DeliveryRecord { delivery, due, .. }: &DeliveryRecord, now: Time) -> Markup {
     html! {
-        @if is_failing {
-            p #webhook-failing .notice.failed {
-                "Its webhook has not been delivered. "
-                @if let Some(attempt) = delivery.attempts.last() {
-                    @if let Some(code) = attempt.code { "The receiver answered HTTP " (code) ". " }
-                    @if let Some(error) = &attempt.error { bdi { (sentence(error)) } " " }
-                }
-                @match due {
-                    Some(due) => { "The next try is " (relative(now.max(*due), now)) "." },
-                    None => "polld has stopped trying.",
-                }
+        p #webhook-failing .notice.failed {
+            "Its webhook has not been delivered. "
+            @if let Some(attempt) = delivery.attempts.last() {
+                @if let Some(code) = attempt.code { "The receiver answered HTTP " (code) ". " }
+                @if let Some(error) = &attempt.error { bdi { (sentence(error)) } " " }
+            }
+            @match due {
+                Some(due) => { "The next try is " (relative(now.max(*due), now)) "." },
+                None => "polld has stopped trying.",
             }
         }
     }

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use indexmap::IndexSet;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
@@ -15,6 +16,9 @@ use crate::domain::text::{excerpt, suggest};
 use crate::domain::time::Time;
 use crate::domain::upstream::check_name;
 use crate::service::{Filter, Listing, UpstreamListing};
+
+/// In the filter `state`, every state that is no ending.
+pub const ACTIVE: &str = "active";
 
 const MAX_WAIT_SECONDS: f64 = 300.0;
 const MAX_LABELS: usize = 40;
@@ -31,7 +35,7 @@ pub struct WaitQuery {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct FilterQuery {
-    /// One or more states, with commas.
+    /// One or more states, with commas. `active` stands for all that have not ended.
     #[param(example = "failed,timed_out")]
     state: Option<String>,
     /// `name:value`. Repeat it for jobs that have several. A colon within the name is written `\:`.
@@ -45,6 +49,9 @@ pub struct FilterQuery {
     created_after: Option<String>,
     /// An RFC 3339 time.
     #[param(format = DateTime)]
+    created_before: Option<String>,
+    /// An RFC 3339 time.
+    #[param(format = DateTime)]
     finished_after: Option<String>,
     /// The upstream's own id for the job.
     remote_id: Option<String>,
@@ -52,7 +59,7 @@ pub struct FilterQuery {
     /// Only `true`: active jobs whose latest request was transient or throttled.
     #[param(value_type = Option<bool>)]
     retrying: Option<String>,
-    /// The job's latest webhook is `pending`, `failed`, or `failing` (pending after a failed try, or failed).
+    /// The webhook of the job's present ending is `pending`, `failed`, or `failing` (pending after a failed try, or failed).
     delivery: Option<String>,
 }
 
@@ -192,18 +199,32 @@ impl FilterQuery {
         let is_true = |text: &String| text.trim().eq_ignore_ascii_case("true");
         require(self.retrying.as_ref().is_none_or(is_true), "retrying", "must be true; leave it out for all jobs")?;
         Ok(Filter {
-            states: comma_list::<State>(self.state, "state")?,
+            states: states(self.state)?,
             labels: labels(self.label)?,
             upstream: self.upstream.map(|name| check_name(&name, "upstream")).transpose()?,
             error_code: parsed(self.error_code, "error_code")?,
             remote_id: self.remote_id.map(|id| id.trim().to_owned()),
             group: self.group.map(|name| check_name(&name, "group")).transpose()?,
             created_after: moment(self.created_after, "created_after")?,
+            created_before: moment(self.created_before, "created_before")?,
             finished_after: moment(self.finished_after, "finished_after")?,
+            not_finished_since: None,
             only_retrying: self.retrying.is_some(),
             delivery: parsed(self.delivery, "delivery")?,
         })
     }
+}
+
+fn states(text: Option<String>) -> Result<Vec<State>, Invalid> {
+    let mut states = IndexSet::new();
+    for word in text.iter().flat_map(|text| text.split(',')) {
+        if word.trim().eq_ignore_ascii_case(ACTIVE) {
+            states.extend(State::ALL.iter().copied().filter(|state| !state.has_ended()));
+        } else {
+            states.insert(word.parse().map_err(|why| Invalid::new("state", format!("{why}, {ACTIVE}")))?);
+        }
+    }
+    Ok(states.into_iter().collect())
 }
 
 pub fn parsed<T: FromStr<Err = String>>(text: Option<String>, name: &str) -> Result<Option<T>, Invalid> {

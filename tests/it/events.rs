@@ -131,7 +131,11 @@ fn no_event_is_skipped_while_nodes_commit_side_by_side(site: &Site) {
 }
 
 /// Server-sent events. HTTP/1.0 spares the reader the chunked coding.
-struct Stream(BufReader<TcpStream>);
+struct Stream {
+    reader: BufReader<TcpStream>,
+    /// The `id` that comes before any event.
+    first_id: String,
+}
 
 impl Stream {
     fn open(polld: &Node, query: &str, header: &str) -> Stream {
@@ -140,14 +144,15 @@ impl Stream {
         let host = polld.address();
         write!(socket, "GET /v1/events?{query} HTTP/1.0\r\nHost: {host}\r\nAccept: text/event-stream\r\n{header}\r\n")
             .unwrap();
-        let mut stream = Stream(BufReader::new(socket));
+        let mut stream = Stream { reader: BufReader::new(socket), first_id: String::new() };
         assert_eq!(stream.field("content-type").unwrap(), "text/event-stream");
+        stream.first_id = stream.field("id").unwrap();
         stream
     }
 
     /// `None` at the end of the stream.
     fn field(&mut self, name: &str) -> Option<String> {
-        let mut lines = (&mut self.0).lines().map(Result::unwrap);
+        let mut lines = (&mut self.reader).lines().map(Result::unwrap);
         lines.find_map(|line| Some(line.strip_prefix(&format!("{name}: "))?.to_owned()))
     }
 
@@ -172,6 +177,18 @@ fn a_stream_goes_on_from_its_last_event_and_ends_with_the_node() {
     assert_eq!(jobs_of(&[resumed.next_event(), filtered.next_event()]), later);
     polld.stop();
     assert_eq!(filtered.field("id"), None);
+}
+
+#[test]
+fn a_stream_that_breaks_before_its_first_event_skips_nothing() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let job = polling(upstream.on("/job", [done()]));
+    let earlier = polld.run(&job).id();
+    let first_ids = ["after=now", "limit=1"].map(|query| Stream::open(&polld, query, "").first_id);
+    let between = polld.run(&job).id();
+    let taken_up =
+        first_ids.map(|id| Stream::open(&polld, "after=now", &format!("Last-Event-ID: {id}\r\n")).next_event());
+    assert_eq!(jobs_of(&taken_up), [between, earlier]);
 }
 
 #[test]

@@ -43,6 +43,7 @@ mod pacing;
 mod politeness;
 mod presets;
 mod presets_dir;
+mod reach;
 mod rekey;
 mod remote_commands;
 mod requests;

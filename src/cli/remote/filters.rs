@@ -10,7 +10,7 @@ use crate::domain::time::Time;
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
-    /// One or more states, with commas
+    /// One or more states, with commas; `active` is all that have not ended
     #[arg(long, value_name = "STATE,…")]
     pub state: Vec<String>,
     /// Repeat it for jobs that have several
@@ -29,6 +29,9 @@ pub struct Filters {
     /// An RFC 3339 time
     #[arg(long, value_name = "TIME")]
     created_after: Option<String>,
+    /// An RFC 3339 time
+    #[arg(long, value_name = "TIME")]
+    created_before: Option<String>,
     /// An RFC 3339 time
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub finished_after: Option<Time>,
@@ -49,6 +52,7 @@ impl Filters {
             ("upstream", self.upstream.clone()),
             ("error_code", self.error_code.clone()),
             ("created_after", self.created_after.clone()),
+            ("created_before", self.created_before.clone()),
             ("finished_after", self.finished_after.map(|time| time.to_string())),
             ("retrying", self.retrying.then(|| "true".into())),
             ("delivery", self.delivery.clone()),

@@ -30,8 +30,9 @@ impl BackgroundService for PruneJobs {
         self.store.prune_files(until).await
     }
 
-    async fn wait(&mut self, _: Duration) {
-        sleep(Duration::from_secs(1)).await;
+    /// Each pass reads past all the jobs that their groups keep, which may be many.
+    async fn wait(&mut self, took: Duration) {
+        sleep((took * 4).clamp(Duration::from_secs(1), Duration::from_secs(60))).await;
     }
 }
 
