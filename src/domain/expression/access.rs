@@ -50,16 +50,16 @@ impl Data {
 
     pub fn member(&self, key: &str, budget: &Budget) -> Evaluated<Data> {
         match self {
-            Data::Json(json) => found(json.get_metered(key), budget),
+            Data::Json(json) => pay_for_lookup(json.get_metered(key), budget),
             Data::Map(members) => {
                 budget.spend(members.len() * (4 + key.len()))?;
                 let member = members.iter().find(|(name, _)| name == key.as_bytes());
                 Ok(member.map_or(Data::Undefined, |(_, value)| value.clone()))
             }
             Data::Headers(reply) => header(reply, key, budget),
-            Data::Exchange(exchange) => match (key, &exchange.reply) {
-                ("url", _) => Ok(Data::Text(exchange.url.clone())),
-                ("item", _) => found((exchange.item.clone(), 0), budget),
+            Data::Reply(view) => match (key, &view.reply) {
+                ("url", _) => Ok(Data::Text(view.url.clone())),
+                ("item", _) => read_json(view.item.clone(), budget),
                 (_, Some(reply)) => reply_field(reply, key, budget),
                 (_, None) => Ok(Data::Undefined),
             },
@@ -75,7 +75,7 @@ impl Data {
         let index = if index < 0 { index + self.length(budget)? as i128 } else { index };
         let Ok(index) = usize::try_from(index) else { return Ok(Data::Undefined) };
         match self {
-            Data::Json(json) => found(json.item_metered(index), budget),
+            Data::Json(json) => pay_for_lookup(json.item_metered(index), budget),
             Data::List(items) => Ok(items.get(index).cloned().unwrap_or(Data::Undefined)),
             _ => {
                 let text = self.printed(budget)?;
@@ -105,6 +105,7 @@ impl Data {
             Data::Undefined | Data::Null => Box::new(std::iter::empty()),
             Data::List(items) => Box::new(items.iter().cloned().map(Ok)),
             Data::Json(json) if self.is_list() => {
+                // Each item pays for the bytes from the end of the one before it, whitespace included.
                 let mut read = json.bytes().as_ptr().addr();
                 Box::new(json.items().map(move |item| {
                     let end = item.bytes().as_ptr_range().end.addr();
@@ -120,6 +121,7 @@ impl Data {
             _ if self.is_map() => Box::new(self.members(budget)?.into_iter().map(|(key, _)| Ok(Data::Text(key)))),
             _ => return fail(format!("a list is needed, not {}", self.kind())),
         };
+        // The whitespace after the last item is read too.
         if let Data::Json(json) = self {
             budget.spend(json.bytes().len() - json.bytes()[..json.bytes().len() - 1].trim_ascii_end().len())?;
         }
@@ -140,8 +142,8 @@ impl Data {
             Data::Undefined | Data::Null => Ok(Vec::new()),
             Data::Map(members) => budget.spend(members.len() * ITEM).map(|()| members.to_vec()),
             Data::Headers(reply) => reply.headers.keys().map(|name| look_up(name.as_str())).collect(),
-            Data::Exchange(exchange) => {
-                REPLY_FIELDS.into_iter().chain(exchange.item.as_ref().map(|_| "item")).map(look_up).collect()
+            Data::Reply(view) => {
+                REPLY_FIELDS.into_iter().chain(view.item.as_ref().map(|_| "item")).map(look_up).collect()
             }
             Data::Json(json) if self.is_map() => {
                 budget.spend(json.bytes().len())?;
@@ -170,9 +172,9 @@ impl Data {
         let length = self.length(budget)? as i64;
         // Going backwards, `start` is the last index taken and `stop` is the one before the first.
         let (low, high, shift) = if step > 0 { (start, stop, 0) } else { (stop, start, 1) };
-        let place =
+        let offset =
             |index: i64| (if index < 0 { index + length } else { index }).saturating_add(shift).clamp(0, length);
-        let (low, high) = (low.map_or(0, place) as usize, high.map_or(length, place) as usize);
+        let (low, high) = (low.map_or(0, offset) as usize, high.map_or(length, offset) as usize);
         let (count, stride) = (high.saturating_sub(low), usize::try_from(step.unsigned_abs()).unwrap_or(usize::MAX));
 
         if let Some(bytes) = self.text_bytes() {
@@ -203,8 +205,12 @@ impl Data {
     }
 }
 
-fn found((json, effort): (Option<Json>, usize), budget: &Budget) -> Evaluated<Data> {
+fn pay_for_lookup((json, effort): (Option<Json>, usize), budget: &Budget) -> Evaluated<Data> {
     budget.spend(effort)?;
+    read_json(json, budget)
+}
+
+pub fn read_json(json: Option<Json>, budget: &Budget) -> Evaluated<Data> {
     json.map_or(Ok(Data::Undefined), |json| Data::from_json(json, budget))
 }
 
@@ -212,8 +218,8 @@ pub fn reply_field(reply: &Arc<Reply>, field: &str, budget: &Budget) -> Evaluate
     match field {
         "code" => Ok(Data::int(reply.code)),
         "headers" => Ok(Data::Headers(reply.clone())),
-        "body" => found((reply.json().cloned(), 0), budget),
-        "xml" => found((reply.xml().cloned(), 0), budget),
+        "body" => read_json(reply.json().cloned(), budget),
+        "xml" => read_json(reply.xml().cloned(), budget),
         "method" => Ok(reply.method.as_str().into()),
         "text" => {
             budget.decode(&reply.body)?;

@@ -98,9 +98,9 @@ pub static TESTS: &[Builtin] = &[
     plain(&["sequence"], |value, _| Ok(Data::Bool(value.is_list()))),
     plain(&["mapping"], |value, _| Ok(Data::Bool(value.is_map()))),
     plain(&["iterable"], |value, _| Ok(Data::Bool(value.is_list() || value.is_map() || value.text_bytes().is_some()))),
-    plain(&["even"], |value, _| leaves(&value, Number::Int(2), 0)),
-    plain(&["odd"], |value, _| leaves(&value, Number::Int(2), 1)),
-    binary(&["divisibleby"], |value, args| leaves(&value, number(&args.values[0])?, 0)),
+    plain(&["even"], |value, _| has_remainder(&value, Number::Int(2), 0)),
+    plain(&["odd"], |value, _| has_remainder(&value, Number::Int(2), 1)),
+    binary(&["divisibleby"], |value, args| has_remainder(&value, number(&args.values[0])?, 0)),
     binary(&["eq", "equalto", "=="], |value, args| compare(Comparison::Equal, &value, args)),
     binary(&["ne", "!="], |value, args| compare(Comparison::NotEqual, &value, args)),
     binary(&["lt", "lessthan", "<"], |value, args| compare(Comparison::Less, &value, args)),
@@ -170,7 +170,7 @@ fn round(value: Data, args: &Args<'_>) -> Evaluated<Data> {
 }
 
 /// Whether `value` is a number that leaves `rest` when divided.
-fn leaves(value: &Data, divisor: Number, rest: i128) -> Evaluated<Data> {
+fn has_remainder(value: &Data, divisor: Number, rest: i128) -> Evaluated<Data> {
     let Some(value) = value.as_number() else { return Ok(Data::Bool(false)) };
     Ok(Data::Bool(value.apply(Arithmetic::Remainder, divisor)?.compare(Number::Int(rest)).is_eq()))
 }

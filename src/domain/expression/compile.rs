@@ -74,7 +74,7 @@ impl<'a> Compiler<'a> {
             Expr::List(list) => self.nodes(list.items.iter()).map(Node::List),
             Expr::Tuple(tuple) => self.nodes(tuple.items.iter()).map(Node::List),
             Expr::Map(map) => self.map(map),
-            Expr::GetAttr(get) => self.attribute(get),
+            Expr::GetAttr(get) => self.member(&get.expr, get.name),
             Expr::GetItem(get) => self.index(get),
             Expr::Slice(slice) => self.slice(slice),
             Expr::UnaryOp(unary) => self.unary(unary),
@@ -114,10 +114,6 @@ impl<'a> Compiler<'a> {
     fn map(&mut self, map: &ast::Map<'_>) -> Compiled<Node> {
         let members = map.keys.iter().zip(&map.values).map(|(key, value)| Ok([self.node(key)?, self.node(value)?]));
         members.collect::<Compiled<_>>().map(Node::Map)
-    }
-
-    fn attribute(&mut self, get: &ast::GetAttr<'_>) -> Compiled<Node> {
-        self.member(&get.expr, get.name)
     }
 
     fn index(&mut self, get: &ast::GetItem<'_>) -> Compiled<Node> {
@@ -240,7 +236,8 @@ impl<'a> Compiler<'a> {
                 CallArg::Kwarg(name, expr) => (builtin.parameters.iter().position(|known| known == name), expr),
                 CallArg::PosSplat(expr) | CallArg::KwargSplat(expr) => (None, expr),
             };
-            fits &= index.and_then(|index| given.get_mut(index)).is_some_and(|slot| slot.replace(expr).is_none());
+            fits &=
+                index.and_then(|index| given.get_mut(index)).is_some_and(|argument| argument.replace(expr).is_none());
         }
         if !fits || given[..builtin.required].iter().any(Option::is_none) {
             let name = builtin.names[0];

@@ -28,11 +28,11 @@ pub enum Data {
     /// An array or object, read only as far as it is needed. An empty one has no whitespace in it.
     Json(Json),
     Headers(Arc<Reply>),
-    Exchange(Arc<Exchange>),
+    Reply(Arc<ReplyView>),
 }
 
 /// What `submit`, `poll`, `source` and each of `steps` stand for.
-pub struct Exchange {
+pub struct ReplyView {
     /// `poll` has a URL before it has a reply.
     pub reply: Option<Arc<Reply>>,
     pub url: Bytes,
@@ -143,7 +143,7 @@ impl Data {
     pub fn is_map(&self) -> bool {
         match self {
             Data::Json(json) => json.kind() == Kind::Object,
-            other => matches!(other, Data::Map(_) | Data::Headers(_) | Data::Exchange(..)),
+            other => matches!(other, Data::Map(_) | Data::Headers(_) | Data::Reply(_)),
         }
     }
 
@@ -157,7 +157,7 @@ impl Data {
             Data::Map(members) => !members.is_empty(),
             Data::Json(json) => json.bytes().len() > 2,
             Data::Headers(reply) => !reply.headers.is_empty(),
-            Data::Exchange(..) => true,
+            Data::Reply(_) => true,
         }
     }
 
@@ -235,7 +235,7 @@ impl Data {
                 }
                 out.push(b']');
             }
-            Data::Map(_) | Data::Headers(_) | Data::Exchange(..) => {
+            Data::Map(_) | Data::Headers(_) | Data::Reply(_) => {
                 out.push(b'{');
                 let members = self.members(budget)?;
                 for (index, (key, value)) in members.iter().filter(|(_, value)| !value.is_undefined()).enumerate() {

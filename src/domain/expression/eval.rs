@@ -3,22 +3,18 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use indexmap::IndexMap;
 
-use super::access::reply_field;
 use super::args::Args;
 use super::budget::{Budget, ITEM};
-use super::data::{Data, Exchange, utf8};
+use super::data::{Data, utf8};
 use super::error::{Evaluated, Stop, fail};
-use super::number::Number;
 use super::operators::{Comparison, calculate, concatenate};
 use super::pattern::PaidPatterns;
 use super::scope::{Name, Names, Scope};
 use super::tree::{Call, Node, Selection};
 use super::value::Value;
 use crate::domain::json::{Json, MAX_DEPTH};
-use crate::domain::reply::Reply;
 
 /// Longer messages of `give_up` are cut to this many bytes.
 const LONGEST_MESSAGE: usize = 4096;
@@ -40,7 +36,7 @@ impl<'a> Evaluator<'a> {
     /// Evaluates, and does now whatever printing the result could fail at.
     pub fn value(&self, node: &Node) -> Evaluated<Value> {
         Ok(Value(match self.eval(node)? {
-            built @ (Data::List(_) | Data::Map(_) | Data::Headers(_) | Data::Exchange(..)) => {
+            built @ (Data::List(_) | Data::Map(_) | Data::Headers(_) | Data::Reply(_)) => {
                 match Json::parse(built.json_text(&self.budget)?) {
                     Some(json) => Data::Json(json),
                     None => return fail(format!("the result is nested more than {MAX_DEPTH} deep")),
@@ -65,8 +61,8 @@ impl<'a> Evaluator<'a> {
             Node::Slice(parts) => self.slice(parts),
             Node::Not(value) => self.eval(value).map(|value| Data::Bool(!value.is_true())),
             Node::Negate(value) => self.eval(value).and_then(negate),
-            Node::And(pair) => self.first_that_is(false, pair),
-            Node::Or(pair) => self.first_that_is(true, pair),
+            Node::And(pair) => self.short_circuit(false, pair),
+            Node::Or(pair) => self.short_circuit(true, pair),
             Node::If(parts) => {
                 self.eval(&parts[0]).and_then(|test| self.eval(&parts[if test.is_true() { 1 } else { 2 }]))
             }
@@ -83,47 +79,7 @@ impl<'a> Evaluator<'a> {
 
     fn name(&self, name: Name) -> Evaluated<Data> {
         self.used.update(|used| used.with(name));
-        let (scope, budget) = (self.scope, &self.budget);
-        let copy = |text: &str| budget.spend(text.len()).map(|()| Bytes::copy_from_slice(text.as_bytes()));
-        let text = |text: Option<&str>| text.map_or(Ok(Data::Undefined), |text| copy(text).map(Data::Text));
-        let json = |json: &Option<Json>| json.clone().map_or(Ok(Data::Undefined), |json| Data::from_json(json, budget));
-        let seconds = |seconds: Option<f64>| {
-            Ok(seconds
-                .filter(|seconds| !seconds.is_nan())
-                .map_or(Data::Undefined, |seconds| Number::Float(seconds).into()))
-        };
-        let exchange = |reply: Option<&Arc<Reply>>, url: Option<&str>, item: Option<&Json>| {
-            let Some(url) = url.or(reply.map(|reply| reply.url.as_str())) else { return Ok(Data::Undefined) };
-            Ok(Data::Exchange(Arc::new(Exchange { reply: reply.cloned(), url: copy(url)?, item: item.cloned() })))
-        };
-        match name {
-            Name::Code | Name::Headers | Name::Body | Name::Text | Name::Xml | Name::Method => {
-                scope.reply.as_ref().map_or(Ok(Data::Undefined), |reply| reply_field(reply, name.as_str(), budget))
-            }
-            Name::Status => text(scope.status.as_deref()),
-            Name::Attempt => Ok(Data::int(scope.attempt)),
-            Name::Elapsed => seconds(Some(scope.elapsed)),
-            Name::Submit => exchange(scope.submit.as_ref(), None, None),
-            Name::Poll => exchange(scope.poll.as_ref(), scope.poll_url.as_deref(), None),
-            Name::Steps => {
-                let step = |(name, reply): &(String, _)| Ok((copy(name)?, exchange(Some(reply), None, None)?));
-                Ok(Data::Map(Arc::new(scope.steps.iter().map(step).collect::<Evaluated<_>>()?)))
-            }
-            Name::Source => match &scope.source {
-                Some((reply, item)) => exchange(Some(reply), None, item.as_ref()),
-                None => Ok(Data::Undefined),
-            },
-            Name::Files => json(&scope.files),
-            Name::CallbackUrl => text(scope.callback_url.as_deref()),
-            Name::RemoteId => json(&scope.remote_id),
-            Name::Vars => json(&scope.vars),
-            Name::JobId => text(Some(&scope.job_id)),
-            Name::Item => json(&scope.item),
-            Name::Cursor => json(&scope.cursor),
-            Name::Evaluated => text(scope.outcome),
-            Name::Interval => seconds(scope.interval),
-            Name::GiveUp => Ok(Data::Undefined),
-        }
+        self.scope.look_up(name, &self.budget)
     }
 
     fn all(&self, nodes: &[Node]) -> Evaluated<Vec<Data>> {
@@ -139,9 +95,10 @@ impl<'a> Evaluator<'a> {
         combine(&self.eval(a)?, &self.eval(b)?)
     }
 
-    fn first_that_is(&self, wanted: bool, [a, b]: &[Node; 2]) -> Evaluated<Data> {
+    /// Gives `a` if its truth is `decisive`, and evaluates `b` only otherwise.
+    fn short_circuit(&self, decisive: bool, [a, b]: &[Node; 2]) -> Evaluated<Data> {
         let a = self.eval(a)?;
-        if a.is_true() == wanted { Ok(a) } else { self.eval(b) }
+        if a.is_true() == decisive { Ok(a) } else { self.eval(b) }
     }
 
     fn map(&self, nodes: &[[Node; 2]]) -> Evaluated<Data> {

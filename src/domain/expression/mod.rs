@@ -1,10 +1,10 @@
 //! Jinja expressions, and templates that hold them.
 //!
-//! minijinja parses the source. Evaluation is done here, because it must read JSON without building a tree, compare
-//! mixed kinds by polld's rules, and pay for every byte it reads or makes out of one budget.
+//! minijinja parses the source. Its own evaluator is not used, because its operators cannot be given polld's rules and
+//! its fuel does not count all of their work. `docs/architecture.md` has the cases.
 //!
-//! The files are layers, and each imports only from those before it: `error`, `meter`, `budget`, `scope`, `number`,
-//! `data`, `access`, `value`, `operators`, `pattern`, `args`, `text_filters`, `list_filters`, `builtins`, `tree`,
+//! The files are layers, and each imports only from those before it: `error`, `meter`, `budget`, `number`, `data`,
+//! `access`, `scope`, `value`, `operators`, `pattern`, `args`, `text_filters`, `list_filters`, `builtins`, `tree`,
 //! `syntax`, `compile`, `sharing`, `eval`, `template`.
 
 mod access;

@@ -1,9 +1,64 @@
 //! The names that an expression may use, and what they stand for.
+//!
+//! A new name needs a line in `names!`, a field of [`Scope`], an arm of [`Scope::look_up`] and a row in
+//! `docs/expressions.md`.
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+
+use super::access::{read_json, reply_field};
+use super::budget::Budget;
+use super::data::{Data, ReplyView};
+use super::error::Evaluated;
+use super::number::Number;
 use crate::domain::json::Json;
 use crate::domain::reply::Reply;
+
+macro_rules! names {
+    ($($variant:ident = $spelling:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Name {
+            $($variant,)*
+        }
+
+        impl Name {
+            pub const ALL: [Name; [$($spelling),*].len()] = [$(Name::$variant),*];
+
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Name::$variant => $spelling,)*
+                }
+            }
+        }
+    };
+}
+
+names! {
+    Code = "code",
+    Headers = "headers",
+    Body = "body",
+    Text = "text",
+    Xml = "xml",
+    Method = "method",
+    Status = "status",
+    Attempt = "attempt",
+    Elapsed = "elapsed",
+    Submit = "submit",
+    Poll = "poll",
+    Steps = "steps",
+    Source = "source",
+    Files = "files",
+    CallbackUrl = "callback_url",
+    RemoteId = "remote_id",
+    Vars = "vars",
+    JobId = "job_id",
+    Item = "item",
+    Cursor = "cursor",
+    Outcome = "outcome",
+    Interval = "interval",
+    GiveUp = "give_up",
+}
 
 /// What the names in an expression stand for. Whatever is `None` is undefined.
 #[derive(Clone, Default)]
@@ -32,95 +87,67 @@ pub struct Scope {
     pub interval: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Name {
-    Code,
-    Headers,
-    Body,
-    Text,
-    Xml,
-    Method,
-    Status,
-    Attempt,
-    Elapsed,
-    Submit,
-    Poll,
-    Steps,
-    Source,
-    Files,
-    CallbackUrl,
-    RemoteId,
-    Vars,
-    JobId,
-    Item,
-    Cursor,
-    Evaluated,
-    Interval,
-    GiveUp,
-}
-
-impl Name {
-    pub const ALL: [Name; 23] = {
-        use Name::*;
-        [
-            Code,
-            Headers,
-            Body,
-            Text,
-            Xml,
-            Method,
-            Status,
-            Attempt,
-            Elapsed,
-            Submit,
-            Poll,
-            Steps,
-            Source,
-            Files,
-            CallbackUrl,
-            RemoteId,
-            Vars,
-            JobId,
-            Item,
-            Cursor,
-            Evaluated,
-            Interval,
-            GiveUp,
-        ]
-    };
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Name::Code => "code",
-            Name::Headers => "headers",
-            Name::Body => "body",
-            Name::Text => "text",
-            Name::Xml => "xml",
-            Name::Method => "method",
-            Name::Status => "status",
-            Name::Attempt => "attempt",
-            Name::Elapsed => "elapsed",
-            Name::Submit => "submit",
-            Name::Poll => "poll",
-            Name::Steps => "steps",
-            Name::Source => "source",
-            Name::Files => "files",
-            Name::CallbackUrl => "callback_url",
-            Name::RemoteId => "remote_id",
-            Name::Vars => "vars",
-            Name::JobId => "job_id",
-            Name::Item => "item",
-            Name::Cursor => "cursor",
-            Name::Evaluated => "outcome",
-            Name::Interval => "interval",
-            Name::GiveUp => "give_up",
+impl Scope {
+    pub(super) fn look_up(&self, name: Name, budget: &Budget) -> Evaluated<Data> {
+        match name {
+            Name::Code | Name::Headers | Name::Body | Name::Text | Name::Xml | Name::Method => {
+                self.reply.as_ref().map_or(Ok(Data::Undefined), |reply| reply_field(reply, name.as_str(), budget))
+            }
+            Name::Status => text(self.status.as_deref(), budget),
+            Name::Attempt => Ok(Data::int(self.attempt)),
+            Name::Elapsed => Ok(seconds(Some(self.elapsed))),
+            Name::Submit => reply_view(self.submit.as_ref(), None, None, budget),
+            Name::Poll => reply_view(self.poll.as_ref(), self.poll_url.as_deref(), None, budget),
+            Name::Steps => replies_by_name(&self.steps, budget),
+            Name::Source => match &self.source {
+                Some((reply, item)) => reply_view(Some(reply), None, item.as_ref(), budget),
+                None => Ok(Data::Undefined),
+            },
+            Name::Files => read_json(self.files.clone(), budget),
+            Name::CallbackUrl => text(self.callback_url.as_deref(), budget),
+            Name::RemoteId => read_json(self.remote_id.clone(), budget),
+            Name::Vars => read_json(self.vars.clone(), budget),
+            Name::JobId => text(Some(&self.job_id), budget),
+            Name::Item => read_json(self.item.clone(), budget),
+            Name::Cursor => read_json(self.cursor.clone(), budget),
+            Name::Outcome => text(self.outcome, budget),
+            Name::Interval => Ok(seconds(self.interval)),
+            // The compiler accepts it only as a call. It is a name so that callers can ask whether it is used.
+            Name::GiveUp => Ok(Data::Undefined),
         }
     }
 }
 
-/// A set of names.
+fn copy(text: &str, budget: &Budget) -> Evaluated<Bytes> {
+    budget.spend(text.len())?;
+    Ok(Bytes::copy_from_slice(text.as_bytes()))
+}
+
+fn text(text: Option<&str>, budget: &Budget) -> Evaluated<Data> {
+    text.map_or(Ok(Data::Undefined), |text| copy(text, budget).map(Data::Text))
+}
+
+fn seconds(seconds: Option<f64>) -> Data {
+    seconds.filter(|seconds| !seconds.is_nan()).map_or(Data::Undefined, |seconds| Number::Float(seconds).into())
+}
+
+/// A given `url` wins over the reply's own. With neither, the view is undefined.
+fn reply_view(reply: Option<&Arc<Reply>>, url: Option<&str>, item: Option<&Json>, budget: &Budget) -> Evaluated<Data> {
+    let Some(url) = url.or(reply.map(|reply| reply.url.as_str())) else { return Ok(Data::Undefined) };
+    Ok(Data::Reply(Arc::new(ReplyView { reply: reply.cloned(), url: copy(url, budget)?, item: item.cloned() })))
+}
+
+fn replies_by_name(replies: &[(String, Arc<Reply>)], budget: &Budget) -> Evaluated<Data> {
+    let members =
+        replies.iter().map(|(name, reply)| Ok((copy(name, budget)?, reply_view(Some(reply), None, None, budget)?)));
+    Ok(Data::Map(Arc::new(members.collect::<Evaluated<_>>()?)))
+}
+
+/// A set of names, with one bit for each.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Names(u32);
+pub struct Names(u64);
+
+const _: () = assert!(Name::ALL.len() <= u64::BITS as usize);
 
 impl Names {
     pub fn has(self, name: Name) -> bool {

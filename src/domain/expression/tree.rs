@@ -84,8 +84,8 @@ impl Reads {
 
     pub fn add_member(&mut self, name: Name, member: &str) {
         let members = self.members.entry(name).or_default();
-        if let Err(place) = members.binary_search_by(|known| known.as_str().cmp(member)) {
-            members.insert(place, member.to_owned());
+        if let Err(index) = members.binary_search_by(|known| known.as_str().cmp(member)) {
+            members.insert(index, member.to_owned());
         }
     }
 
