@@ -26,6 +26,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
             headers.insert(name, value);
         }
     }
-    let hint = wait_hint(&headers, says_throttled(403, &headers) || input.len() % 2 == 0, Time(1_800_000_000_000_000));
+    let hint = wait_hint(
+        &headers,
+        says_throttled(403, &headers) || input.len().is_multiple_of(2),
+        Time(1_800_000_000_000_000),
+    );
     assert!(hint.is_none_or(|seconds| (0.1..=86_400.0).contains(&seconds)), "{hint:?}");
 });

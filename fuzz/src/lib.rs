@@ -5,6 +5,7 @@ pub mod domain {
     pub mod expression;
     pub mod hint;
     pub mod json;
+    pub mod recent;
     pub mod reply;
     pub mod text;
     pub mod time;
