@@ -92,6 +92,10 @@ impl Verdict {
     /// Those that a step can have. The history shows `renew` as `retry`, and `error` as `failed`.
     pub const OF_STEPS: &[Verdict] =
         &[Verdict::Pending, Verdict::Succeeded, Verdict::Failed, Verdict::Canceled, Verdict::Retry, Verdict::Throttled];
+
+    pub fn is_bad_news(self) -> bool {
+        matches!(self, Verdict::Failed | Verdict::Canceled)
+    }
 }
 
 impl From<Outcome> for Verdict {

@@ -29,5 +29,6 @@ pub mod text;
 pub mod time;
 pub mod trace;
 pub mod upstream;
+pub mod verdict;
 pub mod view;
 pub mod xml;

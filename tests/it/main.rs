@@ -14,6 +14,7 @@ mod harness;
 mod access;
 mod actions;
 mod adaptive;
+mod advice;
 mod bad_input;
 mod chaos;
 mod cli;

@@ -5,25 +5,21 @@ mod adaptive;
 pub mod callback;
 mod cancel;
 mod control;
-mod detect;
 pub mod effects;
 mod exchange;
 mod fetch;
 pub mod format1;
-mod judge;
+mod judging;
 mod poll;
 pub mod progress;
-pub mod quote;
 mod render;
 mod replies;
 mod retry;
 mod sources;
 pub mod stage;
 mod start;
-mod status;
 #[cfg(test)]
 mod tests;
-mod vocabulary;
 
 use std::sync::Arc;
 
@@ -36,7 +32,6 @@ pub use self::control::{Ask, Asker, Refusal, Resume};
 pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
 pub use self::exchange::{Answer, Auth, Exchange, Fault};
-use self::judge::Judged;
 use self::progress::{Progress, ReplyKind, Retrying};
 use self::sources::Items;
 pub use self::sources::READABLE_PART_BYTES;
@@ -51,7 +46,15 @@ use super::reply::Reply;
 use super::spec::{JobSpec, ReplySet};
 use super::text::clean;
 use super::time::Time;
+use super::verdict::detect;
+use super::verdict::judge::{self, Judged};
+pub use super::verdict::quote;
 use super::view::Event;
+
+mod status {
+    pub use crate::domain::verdict::detect::Detected as Reading;
+    pub use crate::domain::verdict::judge::unwanted_page;
+}
 
 #[derive(Clone)]
 pub struct Job {

@@ -4,9 +4,7 @@
 use http::Method;
 
 use super::effects::Effects;
-use super::judge::{Finding, Judged, http_error, judge_refusal};
 use super::progress::{PollLink, ReplyKind, Sending, Start};
-use super::quote::with_quote;
 use super::retry::fit;
 use super::stage::{Polling, Stage, Starting, UpstreamCancel};
 use super::{Answer, Decision, Exchange, Fault, Inputs, Job, Task};
@@ -16,18 +14,12 @@ use crate::domain::reply::Reply;
 use crate::domain::spec::{StartRequest, link};
 use crate::domain::text::excerpt;
 use crate::domain::time::Time;
+use crate::domain::verdict::judge::{Finding, Judged, http_error, is_refusal_in_body, judge_refusal, redirect_target};
+use crate::domain::verdict::quote::with_quote;
 
 const POLL_URL_HEADERS: [&str; 4] = ["azure-asyncoperation", "operation-location", "location", "content-location"];
 
 const RETRY_AFTER_HEADERS: [&str; 3] = ["retry-after", "retry-after-ms", "x-ms-retry-after-ms"];
-
-/// What one try says about whether the upstream took the request.
-#[derive(Clone, Copy, PartialEq)]
-enum Taken {
-    No,
-    Maybe,
-    Yes,
-}
 
 impl Job {
     fn current_start(&self) -> Option<&StartRequest> {
@@ -100,7 +92,7 @@ impl Job {
         match &self.progress.stage {
             Stage::Starting(_) => {
                 let is_news = start.sending.in_flight_since() == Some(exchange.at)
-                    || self.judge_start(exchange, inputs.now).1 == Taken::Yes;
+                    || self.judge_start(exchange, inputs.now).1 == Sending::Taken;
                 is_news.then(|| self.decide(Task::Start(step), exchange, inputs))
             }
             Stage::Ended(_) => Some(self.note_reply_after_ending(step, exchange, inputs)),
@@ -135,7 +127,7 @@ impl Job {
             if let Finding::Ended(_) = judged.finding {
                 judged = self.read_as_terminal(judged, answer, inputs, effects);
             } else if is_submit
-                && taken == Taken::Yes
+                && taken == Sending::Taken
                 && let Err(failure) = self.learn_job(answer, inputs.now)
                 && judged.finding == Finding::Pending
             {
@@ -153,9 +145,11 @@ impl Job {
         }
         let start = &mut self.progress.start;
         *start = match taken {
-            Taken::Yes if is_submit => Start { step, sending: Sending::Taken },
-            Taken::Yes if judged.finding == Finding::Pending => Start { step: step + 1, sending: Sending::NotTaken },
-            Taken::No if !start.sending.is_in_doubt() => Start { step, sending: Sending::NotTaken },
+            Sending::Taken if is_submit => Start { step, sending: Sending::Taken },
+            Sending::Taken if judged.finding == Finding::Pending => {
+                Start { step: step + 1, sending: Sending::NotTaken }
+            }
+            Sending::NotTaken if !start.sending.is_in_doubt() => Start { step, sending: Sending::NotTaken },
             _ => Start { step, sending: Sending::InDoubt },
         };
         judged
@@ -178,37 +172,41 @@ impl Job {
         let url = self.poll_url(&scope);
         // A `poll.url` of the job's own may still be the very `Location` that the reply gives.
         self.progress.remote.poll_link.take_if(|link| url.as_ref().is_ok_and(|url| url.as_str() != link.url));
-        let reading = self.read_status(answer, &mut scope);
-        self.note_status_places(&reading);
+        let found = self.read_status(answer, &mut scope);
+        self.note_status_places(&found);
         named.and(url).map(drop)
     }
 
-    fn in_doubt(&self, why: &str) -> (Judged, Taken) {
+    fn in_doubt(&self, why: &str) -> (Judged, Sending) {
         if self.current_start().is_some_and(|step| step.request.idempotent) {
-            return (Judged::new(Finding::Transient, format!("{why}, but the request is idempotent")), Taken::Maybe);
+            return (
+                Judged::new(Finding::Transient, format!("{why}, but the request is idempotent")),
+                Sending::InDoubt,
+            );
         }
         let rest = match self.is_at_submit() {
             true => "started the job; polld does not submit it again unless submit.idempotent is true",
             false => "taken it; polld does not send it again unless its request.idempotent is true",
         };
         let message = format!("{why}, so the upstream may or may not have {rest}");
-        (Judged::fatal(ErrorCode::SubmitUnknown.because(message)), Taken::Maybe)
+        (Judged::fatal(ErrorCode::SubmitUnknown.because(message)), Sending::InDoubt)
     }
 
-    fn judge_start(&self, exchange: &Exchange, now: Time) -> (Judged, Taken) {
+    /// Also gives what this one try says about whether the upstream took the request.
+    fn judge_start(&self, exchange: &Exchange, now: Time) -> (Judged, Sending) {
         let answer = match &exchange.result {
             Ok(answer) => answer,
-            Err(fault) if self.start_only_reads() => return (Judged::of_fault(fault), Taken::No),
+            Err(fault) if self.start_only_reads() => return (Judged::of_fault(fault), Sending::NotTaken),
             Err(Fault::Broken(why)) => return self.in_doubt(why),
             Err(fault @ Fault::Fatal(Failure { code: ErrorCode::TooLarge | ErrorCode::InternalError, .. })) => {
-                return (Judged::of_fault(fault), Taken::Maybe);
+                return (Judged::of_fault(fault), Sending::InDoubt);
             }
-            Err(fault) => return (Judged::of_fault(fault), Taken::No),
+            Err(fault) => return (Judged::of_fault(fault), Sending::NotTaken),
         };
         let phase = self.phase(Task::Start(self.progress.start.step));
         if let Some(why) = answer.cut.as_ref().filter(|_| self.needs_whole_reply(phase, answer.reply.code)) {
             return if self.start_only_reads() {
-                (Judged::new(Finding::Transient, why), Taken::No)
+                (Judged::new(Finding::Transient, why), Sending::NotTaken)
             } else {
                 self.in_doubt(why)
             };
@@ -216,15 +214,15 @@ impl Job {
         let scope = self.start_reply_scope(answer, now);
         match self.judge_by_rules(phase, answer, &self.tries(), &scope) {
             Some(judged) => match self.why_no_result(exchange, &judged) {
-                Some(why) => (Judged::fatal(ErrorCode::HttpError.because(why)), Taken::Maybe),
+                Some(why) => (Judged::fatal(ErrorCode::HttpError.because(why)), Sending::InDoubt),
                 None => {
                     let taken = self.taken_by_rule(&judged, answer.reply.code);
                     (judged, taken)
                 }
             },
             None if self.start_only_reads() => match self.judge_by_code(answer, &self.tries()) {
-                Some(judged) => (judged, Taken::No),
-                None => (Judged::new(Finding::Pending, "the step was answered"), Taken::Yes),
+                Some(judged) => (judged, Sending::NotTaken),
+                None => (Judged::new(Finding::Pending, "the step was answered"), Sending::Taken),
             },
             None => self.judge_start_code(answer),
         }
@@ -248,45 +246,54 @@ impl Job {
         scope
     }
 
-    fn taken_by_rule(&self, judged: &Judged, code: u16) -> Taken {
+    fn taken_by_rule(&self, judged: &Judged, code: u16) -> Sending {
         let is_refusal = matches!(code, 400..500) && code != 408;
         match (&judged.finding, self.deciding_rule(judged).map(|rule| rule.then)) {
-            (Finding::Pending | Finding::Ended(Outcome::Succeeded), _) => Taken::Yes,
-            (Finding::Transient | Finding::Throttled | Finding::Outdated, _) => Taken::No,
-            (Finding::Fatal(_), Some(Verdict::Error | Verdict::Renew)) => Taken::No,
-            _ if is_refusal => Taken::No,
-            (Finding::Ended(_), _) => Taken::Yes,
-            _ if matches!(code, 200..300) => Taken::Yes,
-            _ => Taken::Maybe,
+            (Finding::Pending | Finding::Ended(Outcome::Succeeded), _) => Sending::Taken,
+            (Finding::Transient | Finding::Throttled | Finding::Outdated, _) => Sending::NotTaken,
+            (Finding::Fatal(_), Some(Verdict::Error | Verdict::Renew)) => Sending::NotTaken,
+            _ if is_refusal => Sending::NotTaken,
+            (Finding::Ended(_), _) => Sending::Taken,
+            _ if matches!(code, 200..300) => Sending::Taken,
+            _ => Sending::InDoubt,
         }
     }
 
-    fn judge_start_code(&self, answer: &Answer) -> (Judged, Taken) {
+    fn judge_start_code(&self, answer: &Answer) -> (Judged, Sending) {
         let reply = &answer.reply;
-        if let Some(judged) = judge_refusal(answer, &self.tries()) {
-            return (judged, Taken::No);
+        if let Some(judged) = judge_refusal(answer, self.tries().may_renew(answer.auth)) {
+            return (judged, Sending::NotTaken);
         }
         let what = if self.is_at_submit() { "the submit" } else { "the step" };
-        let got = || with_quote(&format!("{what} got HTTP {}", reply.code), reply);
+        let got = || with_quote(&format!("{what} got HTTP {}{}", reply.code, redirect_target(reply)), reply);
         match reply.code {
-            200..300 | 303 => (Judged::new(Finding::Pending, format!("{what} was accepted")), Taken::Yes),
+            200..=299 if is_refusal_in_body(reply) => {
+                let said = with_quote(&format!("{what} was refused inside an HTTP {}", reply.code), reply);
+                (Judged::fatal(ErrorCode::HttpError.because(said)), Sending::NotTaken)
+            }
+            301 | 307 | 308 => {
+                let message = format!("{}; polld follows no redirect from {what}, so give it that URL", got());
+                (Judged::fatal(ErrorCode::HttpError.because(message)), Sending::NotTaken)
+            }
+            200..=299 | 303 => (Judged::new(Finding::Pending, format!("{what} was accepted")), Sending::Taken),
             302 => {
                 let message = format!(
                     "{}, which some servers send once the work has begun; if this one does, accept it with a rule: \
                      codes [302], then pending",
                     got()
                 );
-                (Judged::fatal(ErrorCode::SubmitUnknown.because(message)), Taken::Maybe)
+                (Judged::fatal(ErrorCode::SubmitUnknown.because(message)), Sending::InDoubt)
             }
             409 if self.progress.start.sending.is_in_doubt() => {
                 let reason = format!("{}, so an earlier try under its key is still at work", got());
-                (Judged::new(Finding::Transient, reason), Taken::No)
+                (Judged::new(Finding::Transient, reason), Sending::NotTaken)
             }
-            503 if RETRY_AFTER_HEADERS.iter().any(|name| reply.headers.contains_key(*name)) => {
-                (Judged::new(Finding::Transient, with_quote("HTTP 503 with Retry-After: not taken", reply)), Taken::No)
-            }
+            503 if RETRY_AFTER_HEADERS.iter().any(|name| reply.headers.contains_key(*name)) => (
+                Judged::new(Finding::Transient, with_quote("HTTP 503 with Retry-After: not taken", reply)),
+                Sending::NotTaken,
+            ),
             408 | 500.. => self.in_doubt(&got()),
-            _ => (Judged::fatal(http_error(answer)), Taken::No),
+            _ => (Judged::fatal(http_error(answer)), Sending::NotTaken),
         }
     }
 

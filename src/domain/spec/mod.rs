@@ -36,7 +36,7 @@ use self::reply_reads::ReplyReads;
 pub use self::reply_reads::ReplySet;
 use self::request::Headers;
 pub use self::request::{Outgoing, RequestSpec};
-pub use self::status::{Meaning, Rule, StatusSpec};
+pub use self::status::{Rule, StatusSpec};
 pub use self::strategy::{LEAST_WAIT, RetryPolicy, Strategy};
 use self::upload::Files;
 pub use self::upload::MAX_FILES;

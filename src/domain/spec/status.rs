@@ -13,18 +13,10 @@ use crate::domain::text::clean;
 
 const MAX_WORDS: usize = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Meaning {
-    Pending,
-    Ended(Outcome),
-    /// In no list, although the job lists its pending words.
-    Unknown,
-}
-
 pub struct StatusSpec {
     pub from: Option<Formula<Expression>>,
     /// Folded.
-    listed: Vec<(String, Meaning)>,
+    listed: Vec<(String, Verdict)>,
 }
 
 /// One spelling for a word in any letter case, and with its accents composed or not.
@@ -34,52 +26,37 @@ fn fold(word: &str) -> String {
 
 impl StatusSpec {
     pub fn compile(fields: &StatusFields, compiler: &mut Compiler) -> Result<StatusSpec, Invalid> {
-        let mut listed: Vec<(String, Meaning)> = Vec::new();
-        for (name, words, meaning) in [
-            ("succeeded", &fields.succeeded, Meaning::Ended(Outcome::Succeeded)),
-            ("failed", &fields.failed, Meaning::Ended(Outcome::Failed)),
-            ("canceled", &fields.canceled, Meaning::Ended(Outcome::Canceled)),
-            ("pending", &fields.pending, Meaning::Pending),
+        let mut listed: Vec<(String, Verdict)> = Vec::new();
+        for (name, words, verdict) in [
+            ("succeeded", &fields.succeeded, Verdict::Succeeded),
+            ("failed", &fields.failed, Verdict::Failed),
+            ("canceled", &fields.canceled, Verdict::Canceled),
+            ("pending", &fields.pending, Verdict::Pending),
         ] {
             for (index, word) in words.iter().flatten().enumerate() {
                 let field = format!("status.{name}[{index}]");
                 let word = scalar_text(word).map(|word| fold(word.trim())).unwrap_or_default();
                 require(index < MAX_WORDS, &field, "a list may hold at most 200 words")?;
                 require(!word.is_empty(), &field, "must be a word")?;
-                let clashes = listed.iter().any(|(other, meant)| *other == word && *meant != meaning);
+                let clashes = listed.iter().any(|(other, meant)| *other == word && *meant != verdict);
                 require(!clashes, &field, "is in another list of status words too; keep it in one")?;
-                listed.push((word, meaning));
+                listed.push((word, verdict));
             }
         }
         Ok(StatusSpec { from: compiler.optional(&fields.from, || "status.from".into(), Moment::Reply)?, listed })
     }
 
-    /// Whether the job itself has the word in one of its lists.
-    pub fn lists(&self, word: &str) -> bool {
-        !self.listed.is_empty() && {
-            let word = fold(word);
-            self.listed.iter().any(|(listed, _)| *listed == word)
+    /// The list in which the job itself has the word.
+    pub fn listed(&self, word: &str) -> Option<Verdict> {
+        if self.listed.is_empty() {
+            return None;
         }
+        let word = fold(word);
+        self.listed.iter().find(|(listed, _)| *listed == word).map(|(_, verdict)| *verdict)
     }
 
-    pub fn meaning(&self, word: &str) -> Meaning {
-        let word = fold(word);
-        if let Some((_, meaning)) = self.listed.iter().find(|(listed, _)| *listed == word) {
-            return *meaning;
-        }
-        let lists = |meaning| self.listed.iter().any(|(_, meant)| *meant == meaning);
-        match word.as_str() {
-            "succeeded" | "success" | "successful" | "completed" | "complete" | "done" | "finished"
-                if !lists(Meaning::Ended(Outcome::Succeeded)) =>
-            {
-                Meaning::Ended(Outcome::Succeeded)
-            }
-            "failed" | "failure" | "error" | "errored" | "faulted" | "expired" | "timeout" | "timed_out"
-            | "timed-out" => Meaning::Ended(Outcome::Failed),
-            "canceled" | "cancelled" | "aborted" | "dismissed" => Meaning::Ended(Outcome::Canceled),
-            _ if lists(Meaning::Pending) => Meaning::Unknown,
-            _ => Meaning::Pending,
-        }
+    pub fn has_list(&self, verdict: Verdict) -> bool {
+        self.listed.iter().any(|(_, listed)| *listed == verdict)
     }
 }
 

@@ -143,10 +143,10 @@ pub struct StepFields {
 pub struct StatusFields {
     /// An expression, such as `body.job.state`. Default: polld looks in the usual places.
     pub from: Option<String>,
-    /// Replaces the default: succeeded, success, successful, completed, complete, done, finished.
+    /// Replaces the default: succeeded, succeed, success, successful, completed, complete, done, finished.
     #[schema(value_type = Option<Vec<String>>)]
     pub succeeded: Option<Vec<Json>>,
-    /// Extends the default: failed, failure, error, errored, faulted, expired, timeout, timed_out, timed-out.
+    /// Extends the default: failed, fail, failure, error, errored, faulted, expired, timeout, timed_out, timed-out.
     #[schema(value_type = Option<Vec<String>>)]
     pub failed: Option<Vec<Json>>,
     /// Extends the default: canceled, cancelled, aborted, dismissed.

@@ -1,14 +1,16 @@
 //! What every phase shares in judging a reply: the job's rules, and the HTTP code.
 
-use super::quote::{reason_in, with_quote};
-use super::stage::Tries;
-use super::{Answer, Auth, Fault, Job};
+use super::detect::{denies_success, detect, has_content, is_web_page};
+use super::quote::{reason_in, tells_of_error, with_quote};
+use super::vocabulary::{is_in, parts_of, suggested_by_status};
 use crate::domain::expression::Scope;
 use crate::domain::hint::says_throttled;
+use crate::domain::job::{Answer, Auth, Exchange, Fault};
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase, Verdict};
 use crate::domain::pacing::Signal;
-use crate::domain::spec::Rule;
-use crate::domain::text::authority;
+use crate::domain::reply::Reply;
+use crate::domain::spec::{RetryPolicy, Rule, link};
+use crate::domain::text::{authority, shown_url};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {
@@ -39,6 +41,20 @@ impl Judged {
     pub fn new(finding: Finding, reason: impl Into<String>) -> Judged {
         let reason = reason.into();
         Judged { finding, reason, status: None, rule: None, refuses_token: false, delay: None, pause: None }
+    }
+
+    pub fn of(verdict: Verdict, reason: String) -> Judged {
+        let finding = match verdict {
+            Verdict::Pending => Finding::Pending,
+            Verdict::Succeeded => Finding::Ended(Outcome::Succeeded),
+            Verdict::Failed => Finding::Ended(Outcome::Failed),
+            Verdict::Canceled => Finding::Ended(Outcome::Canceled),
+            Verdict::Retry => Finding::Transient,
+            Verdict::Throttled => Finding::Throttled,
+            Verdict::Renew => Finding::Outdated,
+            Verdict::Error => return Judged::fatal(ErrorCode::HttpError.because(reason)),
+        };
+        Judged::new(finding, reason)
     }
 
     pub fn fatal(failure: Failure) -> Judged {
@@ -84,11 +100,45 @@ impl Judged {
 pub fn http_error(answer: &Answer) -> Failure {
     let code = answer.reply.code;
     let name = http::StatusCode::from_u16(code).ok().and_then(|code| code.canonical_reason());
-    let said = with_quote(format!("HTTP {code} {}", name.unwrap_or_default()).trim_end(), &answer.reply);
+    let named = format!("HTTP {code} {}", name.unwrap_or_default());
+    let said = with_quote(&format!("{}{}", named.trim_end(), redirect_target(&answer.reply)), &answer.reply);
     match (code, answer.auth) {
         (401, _) | (403, Auth::Withheld) => unauthorized(&said, answer),
         _ => ErrorCode::HttpError.because(said),
     }
+}
+
+/// Where a redirect leads, without the values of its query. Empty for any other reply.
+pub fn redirect_target(reply: &Reply) -> String {
+    let location = reply.header("location").filter(|_| (300..400).contains(&reply.code));
+    let target = location.and_then(|text| link::follow(Some(&reply.url), text).ok());
+    target.map(|url| format!(" to {}", shown_url(&url))).unwrap_or_default()
+}
+
+/// Whether a 2xx is a refusal all the same: `"success": false`, with an error. Some APIs mean "not yet" by that flag, so
+/// a mere message counts only if nothing tells of work under way.
+pub fn is_refusal_in_body(reply: &Reply) -> bool {
+    let Some(body) = reply.json().filter(|body| body.members().any(|(key, value)| denies_success(&key, &value))) else {
+        return false;
+    };
+    let has_error = body.members().any(|(key, value)| is_in("error errors", &key) && has_content(&value, 0));
+    let is_progress = |word: &str| suggested_by_status(word) == Some(Verdict::Pending);
+    let is_complaint = |message: String| {
+        let found = detect(reply);
+        let has_progress = found.words.iter().chain(&found.others).any(|word| is_progress(&word.text));
+        reply.code != 202 && !has_progress && !parts_of(&message).iter().any(|word| is_progress(word))
+    };
+    has_error || tells_of_error(body) || reason_in(reply).is_some_and(is_complaint)
+}
+
+/// Why this reply cannot be what was asked for, if it is a web page such as a gateway's invitation to sign in.
+pub fn unwanted_page(exchange: &Exchange, reply: &Reply) -> Option<String> {
+    let why = match reply.code {
+        203 => "came with HTTP 203, so not from the upstream itself",
+        _ if !exchange.accepts_html => "is not what the request's Accept asked for",
+        _ => return None,
+    };
+    is_web_page(reply).then(|| with_quote(&format!("the reply is a web page that {why}"), reply))
 }
 
 /// `said` tells what the reply was.
@@ -105,8 +155,8 @@ fn unauthorized(said: &str, answer: &Answer) -> Failure {
     }
 }
 
-/// The replies that mean "not now" in every phase.
-pub fn judge_refusal(answer: &Answer, tries: &Tries) -> Option<Judged> {
+/// The replies that mean "not now" in every phase. `may_renew` says whether a 401 earns another try.
+pub fn judge_refusal(answer: &Answer, may_renew: bool) -> Option<Judged> {
     let code = answer.reply.code;
     if says_throttled(code, &answer.reply.headers) {
         return Some(Judged::new(
@@ -114,12 +164,12 @@ pub fn judge_refusal(answer: &Answer, tries: &Tries) -> Option<Judged> {
             with_quote(&format!("HTTP {code} is a rate limit"), &answer.reply),
         ));
     }
-    let is_outdated = code == 401 && tries.may_renew(answer.auth);
+    let is_outdated = code == 401 && may_renew;
     is_outdated.then(|| Judged::new(Finding::Outdated, "HTTP 401 to a credential that is renewed for the next try"))
 }
 
-fn judge_renewal(reason: String, answer: &Answer, tries: &Tries) -> Judged {
-    let judged = if tries.may_renew(answer.auth) {
+fn judge_renewal(reason: String, answer: &Answer, may_renew: bool) -> Judged {
+    let judged = if may_renew {
         Judged::new(Finding::Outdated, format!("{reason}; the credential is renewed for the next try"))
     } else {
         Judged::fatal(unauthorized(&reason, answer))
@@ -127,46 +177,33 @@ fn judge_renewal(reason: String, answer: &Answer, tries: &Tries) -> Judged {
     Judged { refuses_token: matches!(answer.auth, Auth::Token { .. }), ..judged }
 }
 
-impl Job {
-    /// `scope` holds the answer as its reply.
-    pub(super) fn judge_by_rules(&self, phase: Phase, answer: &Answer, tries: &Tries, scope: &Scope) -> Option<Judged> {
-        let rules = self.spec.rules.iter().enumerate().filter(|(_, rule)| rule.concerns(phase, answer.reply.code));
-        for (index, rule) in rules {
-            match rule.holds(&answer.reply, scope) {
-                Ok(false) => continue,
-                Err(failure) => return Some(Judged::fatal(failure)),
-                Ok(true) => {}
-            }
-            let reason = rule.message(scope).unwrap_or_else(|| unworded_reason(index, rule, answer));
-            let judged = match rule.then {
-                Verdict::Pending => Judged::new(Finding::Pending, reason),
-                Verdict::Succeeded => Judged::new(Finding::Ended(Outcome::Succeeded), reason),
-                Verdict::Failed => Judged::new(Finding::Ended(Outcome::Failed), reason),
-                Verdict::Canceled => Judged::new(Finding::Ended(Outcome::Canceled), reason),
-                Verdict::Retry => Judged::new(Finding::Transient, reason),
-                Verdict::Throttled => Judged::new(Finding::Throttled, reason),
-                Verdict::Renew => judge_renewal(reason, answer, tries),
-                Verdict::Error => Judged::fatal(ErrorCode::HttpError.because(reason)),
-            };
-            return Some(Judged { rule: Some(index), ..judged });
+/// `scope` holds the answer as its reply.
+pub fn judge_by_rules(rules: &[Rule], phase: Phase, answer: &Answer, may_renew: bool, scope: &Scope) -> Option<Judged> {
+    for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.concerns(phase, answer.reply.code)) {
+        match rule.holds(&answer.reply, scope) {
+            Ok(false) => continue,
+            Err(failure) => return Some(Judged::fatal(failure)),
+            Ok(true) => {}
         }
-        None
+        let reason = rule.message(scope).unwrap_or_else(|| unworded_reason(index, rule, answer));
+        let judged = match rule.then {
+            Verdict::Renew => judge_renewal(reason, answer, may_renew),
+            verdict => Judged::of(verdict, reason),
+        };
+        return Some(Judged { rule: Some(index), ..judged });
     }
+    None
+}
 
-    pub(super) fn deciding_rule(&self, judged: &Judged) -> Option<&Rule> {
-        self.spec.rules.get(judged.rule?)
-    }
-
-    /// `None` for a 2xx, which each phase reads in its own way.
-    pub(super) fn judge_by_code(&self, answer: &Answer, tries: &Tries) -> Option<Judged> {
-        let code = answer.reply.code;
-        if let Some(refusal) = judge_refusal(answer, tries) {
-            Some(refusal)
-        } else if self.spec.retry.covers(code) || answer.is_delayed_redirect() {
-            Some(Judged::new(Finding::Transient, with_quote(&format!("HTTP {code} is transient"), &answer.reply)))
-        } else {
-            (!answer.reply.is_2xx()).then(|| Judged::fatal(http_error(answer)))
-        }
+/// `None` for a 2xx, which each phase reads in its own way.
+pub fn judge_by_code(retry: &RetryPolicy, answer: &Answer, may_renew: bool) -> Option<Judged> {
+    let code = answer.reply.code;
+    if let Some(refusal) = judge_refusal(answer, may_renew) {
+        Some(refusal)
+    } else if retry.covers(code) || answer.is_delayed_redirect() {
+        Some(Judged::new(Finding::Transient, with_quote(&format!("HTTP {code} is transient"), &answer.reply)))
+    } else {
+        (!answer.reply.is_2xx()).then(|| Judged::fatal(http_error(answer)))
     }
 }
 

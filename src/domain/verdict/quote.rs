@@ -1,5 +1,7 @@
 //! Finds the upstream's own words in a reply: why it refused or failed, and its id for the request.
 
+use super::detect::is_web_page;
+use super::vocabulary::says_all_is_well;
 use crate::domain::json::{Json, Kind};
 use crate::domain::reply::Reply;
 use crate::domain::text::clean;
@@ -35,7 +37,7 @@ pub fn without_quotes(message: &str) -> String {
 }
 
 pub fn reason_in(reply: &Reply) -> Option<String> {
-    let is_page = super::detect::is_web_page(reply);
+    let is_page = is_web_page(reply);
     let reason = match reply.json().or_else(|| reply.xml().filter(|_| !is_page)) {
         Some(tree) => Search { visits: 0 }.reason(tree)?,
         None if is_page => page_title(&reply.text())?,
@@ -47,7 +49,17 @@ pub fn reason_in(reply: &Reply) -> Option<String> {
         quote.truncate(quote.floor_char_boundary(MAX_QUOTE_BYTES));
         quote.push('…');
     }
-    Some(quote).filter(|quote| !quote.is_empty())
+    Some(quote).filter(|quote| is_reason(quote))
+}
+
+/// Whether a member that is named for errors, at any depth, has something to say.
+pub fn tells_of_error(tree: &Json) -> bool {
+    Search { visits: 0 }.under(tree, Field::Error, 0).is_some()
+}
+
+/// An envelope's `"message": "success"` is about the request, and explains no failure.
+fn is_reason(text: &str) -> bool {
+    !text.is_empty() && !says_all_is_well(text)
 }
 
 fn page_title(page: &str) -> Option<String> {
@@ -64,16 +76,16 @@ fn plain_text(text: &str) -> Option<String> {
     (text.len() <= 4 * MAX_QUOTE_BYTES && text.chars().all(is_printable)).then(|| text.to_owned())
 }
 
-/// How much a member's name promises a reason, the most first.
+/// The kinds of member that may hold a reason, the likeliest first.
 #[derive(Clone, Copy, PartialEq)]
-enum Promise {
+enum Field {
     Error,
     Message,
     /// Where APIs with no member for errors put the exception: the place of the result.
     Result,
 }
 
-fn promise_of(name: &str) -> Option<Promise> {
+fn field_named(name: &str) -> Option<Field> {
     let name: String =
         name.chars().take(64).filter(char::is_ascii_alphabetic).map(|c| c.to_ascii_lowercase()).collect();
     let ends_with = |endings: &[&str]| endings.iter().any(|ending| name.ends_with(ending));
@@ -82,13 +94,13 @@ fn promise_of(name: &str) -> Option<Promise> {
     if ends_with(&["id", "url", "uri", "count", "type", "code", "at", "path", "file", "key", "token"]) {
         None
     } else if is_about_errors {
-        Some(Promise::Error)
+        Some(Field::Error)
     } else if ends_with(&["message", "messages", "msg", "reason", "detail", "details", "diagnostics", "statustext"])
         || ["description", "title", "statusdescription"].contains(&name.as_str())
     {
-        Some(Promise::Message)
+        Some(Field::Message)
     } else {
-        ["result", "output", "traceback"].contains(&name.as_str()).then_some(Promise::Result)
+        ["result", "output", "traceback"].contains(&name.as_str()).then_some(Field::Result)
     }
 }
 
@@ -98,14 +110,14 @@ struct Search {
 
 impl Search {
     fn reason(&mut self, tree: &Json) -> Option<String> {
-        [Promise::Error, Promise::Message, Promise::Result].into_iter().find_map(|wanted| {
+        [Field::Error, Field::Message, Field::Result].into_iter().find_map(|wanted| {
             self.visits = 0;
             self.under(tree, wanted, 0)
         })
     }
 
     /// The texts of the first object, at any depth, that has a member of the wanted kind with some text in it.
-    fn under(&mut self, value: &Json, wanted: Promise, depth: usize) -> Option<String> {
+    fn under(&mut self, value: &Json, wanted: Field, depth: usize) -> Option<String> {
         match value.kind() {
             Kind::String if depth == 0 => return self.text(value, depth),
             _ if depth > MAX_DEPTH => return None,
@@ -114,35 +126,34 @@ impl Search {
         }
         let members = self.members(value);
         let mut texts = Vec::new();
-        for (_, member) in members.iter().filter(|(promise, _)| *promise == Some(wanted)) {
+        for (_, member) in members.iter().filter(|(field, _)| *field == Some(wanted)) {
             texts.extend(self.text(member, depth + 1));
         }
         if texts.is_empty() {
             return members.iter().find_map(|(_, member)| self.under(member, wanted, depth + 1));
         }
         // An `error` is often only a code or a title, with the explanation in a message beside it.
-        for (_, member) in
-            members.iter().filter(|(promise, _)| wanted == Promise::Error && *promise == Some(Promise::Message))
+        for (_, member) in members.iter().filter(|(field, _)| wanted == Field::Error && *field == Some(Field::Message))
         {
             texts.extend(self.text(member, depth + 1));
         }
         Some(joined(texts))
     }
 
-    /// What a member that promises a reason holds.
+    /// What a member of one of those kinds holds.
     fn text(&mut self, value: &Json, depth: usize) -> Option<String> {
         let texts: Vec<String> = match value.kind() {
-            Kind::String => return Some(value.as_str()?.trim().to_owned()).filter(|text| !text.is_empty()),
+            Kind::String => return Some(value.as_str()?.trim().to_owned()).filter(|text| is_reason(text)),
             _ if depth > MAX_DEPTH => return None,
             Kind::Array => value.items().take(MAX_TEXTS).filter_map(|item| self.text(&item, depth + 1)).collect(),
             _ => {
-                let members = self.members(value).into_iter().filter(|(promise, _)| promise.is_some());
+                let members = self.members(value).into_iter().filter(|(field, _)| field.is_some());
                 let texts: Vec<_> = members.filter_map(|(_, member)| self.text(&member, depth + 1)).collect();
                 // An XML element with attributes has its text here, and some errors are only a code.
                 let last_resort = || {
                     ["#text", "text", "code", "type"]
                         .into_iter()
-                        .find_map(|name| Some(value.get(name)?.as_str()?.into_owned()))
+                        .find_map(|name| Some(value.get(name)?.as_str()?.into_owned()).filter(|text| is_reason(text)))
                 };
                 if texts.is_empty() { last_resort().into_iter().collect() } else { texts }
             }
@@ -150,9 +161,9 @@ impl Search {
         (!texts.is_empty()).then(|| joined(texts))
     }
 
-    fn members(&mut self, object: &Json) -> Vec<(Option<Promise>, Json)> {
+    fn members(&mut self, object: &Json) -> Vec<(Option<Field>, Json)> {
         let members = object.members().take(MAX_VISITS.saturating_sub(self.visits));
-        let members: Vec<_> = members.map(|(name, member)| (promise_of(&name), member)).collect();
+        let members: Vec<_> = members.map(|(name, member)| (field_named(&name), member)).collect();
         self.visits += members.len();
         members
     }

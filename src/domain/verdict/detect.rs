@@ -1,20 +1,25 @@
 //! Finds status words in a reply, for jobs that do not say where to look, and tells what is no answer at all.
 
 use serde::de::IgnoredAny;
+use serde_json::from_str;
 use unicode_normalization::char::is_combining_mark;
 
-use super::vocabulary::{is_named_for_work, is_named_like_a_result, is_named_like_a_status, sign_of};
-use crate::domain::json::{Json, Kind, is_too_deep};
+use super::vocabulary::{
+    is_in, is_named_for_work, is_named_like_a_result, is_named_like_a_status, says_all_is_well, suggested_by_status,
+};
+use crate::domain::json::{Json, Kind};
+use crate::domain::keywords::Failure;
 use crate::domain::reply::Reply;
 use crate::domain::text::{clean, excerpt};
 
-const STATUS_KEYS: [&str; 3] = ["status", "state", "phase"];
-const WRAPPER_KEYS: [&str; 6] = ["data", "job", "task", "result", "status", "state"];
+const STATUS_KEYS: &str = "status state phase";
+const WRAPPER_KEYS: &str = "data job task result status state";
 
 /// No honest reply has more; the cap bounds the work on one that repeats its keys.
 const MAX_WORDS: usize = 64;
 /// A longer text is data, whatever its name.
 const MAX_WORD_BYTES: usize = 4096;
+const MAX_ERROR_DEPTH: usize = 3;
 
 pub struct Word {
     pub text: String,
@@ -46,14 +51,12 @@ pub struct Detected {
     pub others: Vec<Word>,
     /// The place of an error, a conclusion or a flag that would contradict a success.
     pub doubt: Option<String>,
-}
-
-fn is_among(key: &str, names: &[&str]) -> bool {
-    names.iter().any(|name| key.eq_ignore_ascii_case(name))
+    /// That of `status.from`. It counts only if judging gets as far as the word.
+    pub failure: Option<Failure>,
 }
 
 /// The expression for a member of `parent`.
-fn place_of(parent: &str, key: &str) -> String {
+pub fn place_of(parent: &str, key: &str) -> String {
     let is_name = key.starts_with(|first: char| !first.is_ascii_digit())
         && key.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
     if is_name { format!("{parent}.{}", excerpt(key)) } else { format!("{parent}['{}']", excerpt(key)) }
@@ -91,7 +94,7 @@ impl Detected {
     }
 
     fn note_phrase(&mut self, text: &str, place: &str) {
-        if text.len() <= MAX_WORD_BYTES && sign_of(text).is_some() {
+        if text.len() <= MAX_WORD_BYTES && suggested_by_status(text).is_some() {
             self.others.push(Word { text: clean(text.trim()), place: place.into(), subject: Subject::Result });
         }
     }
@@ -107,21 +110,19 @@ impl Detected {
             if contradicts_success(&key, &value, is_top) {
                 doubt = Some(place_of(parent, &key));
             }
-            has_error |= is_among(&key, &["error"]) && value.kind() != Kind::Null;
+            has_error |= is_in("error", &key) && has_content(&value, 0);
             match value.kind() {
                 _ if self.words.len() >= MAX_WORDS => {}
-                Kind::String if is_among(&key, &STATUS_KEYS) => {
+                Kind::String if is_in(STATUS_KEYS, &key) => {
                     let text = clean(value.as_str().unwrap_or_default().trim());
                     if !text.is_empty() {
                         self.words.push(Word { text, place: place_of(parent, &key), subject: Subject::Work });
                     }
                 }
                 Kind::String => self.note_other(&key, &value, parent, ""),
-                Kind::Object if is_top && is_among(&key, &WRAPPER_KEYS) => {
-                    self.read_usual(&value, &place_of(parent, &key))
-                }
+                Kind::Object if is_top && is_in(WRAPPER_KEYS, &key) => self.read_usual(&value, &place_of(parent, &key)),
                 Kind::Object if is_top => self.read_others(&value, &place_of(parent, &key), &key),
-                Kind::Bool if is_top && is_among(&key, &["done"]) => done = value.as_bool(),
+                Kind::Bool if is_top && is_in("done", &key) => done = value.as_bool(),
                 _ => {}
             }
         }
@@ -151,7 +152,7 @@ impl Detected {
         }
         let text = clean(value.as_str().unwrap_or_default().trim());
         // Past the cap, only evidence is kept, so that no amount of data can hide it.
-        if self.others.len() >= if sign_of(&text).is_some() { 2 * MAX_WORDS } else { MAX_WORDS } {
+        if self.others.len() >= if suggested_by_status(&text).is_some() { 2 * MAX_WORDS } else { MAX_WORDS } {
             return;
         }
         let subject = if is_named_like_a_result(key) {
@@ -165,45 +166,35 @@ impl Detected {
     }
 }
 
-fn contradicts_success(key: &str, value: &Json, is_top: bool) -> bool {
-    if is_among(key, &["error", "errorResult"]) {
-        !value.is_blank()
-    } else if is_among(key, &["conclusion"]) {
+pub fn contradicts_success(key: &str, value: &Json, is_top: bool) -> bool {
+    if is_in("error errorResult", key) {
+        has_content(value, 0)
+    } else if is_in("conclusion", key) {
         value.as_str().is_none_or(|word| !word.trim().eq_ignore_ascii_case("success"))
     } else {
-        let flags: &[&str] = if value.as_bool() == Some(true) { &["failed"] } else { &["success", "succeeded", "ok"] };
-        is_top && value.kind() == Kind::Bool && is_among(key, flags)
+        is_top && (denies_success(key, value) || (is_in("failed", key) && value.as_bool() == Some(true)))
     }
 }
 
-/// The members that might be the status, for a message that asks the caller to name one.
-pub fn likely_places(reply: &Reply) -> Vec<String> {
-    fn collect(value: &Json, place: &str, depth: usize, places: &mut Vec<String>) {
-        let first = value.items().next().map(|item| (format!("{place}[0]"), item, false));
-        let members = value.members().take(MAX_WORDS);
-        let members = members.map(|(key, member)| (place_of(place, &key), member, is_named_like_a_status(&key)));
-        for (place, member, is_named_so) in first.into_iter().chain(members) {
-            match member.kind() {
-                _ if places.len() >= 4 => return,
-                Kind::Object | Kind::Array if depth < 3 => collect(&member, &place, depth + 1, places),
-                Kind::String if sign_of(&member.as_str().unwrap_or_default()).is_some() => places.push(place),
-                Kind::String | Kind::Number | Kind::Bool if is_named_so => places.push(place),
-                _ => {}
-            }
-        }
+/// `"success": false` and its like.
+pub fn denies_success(key: &str, value: &Json) -> bool {
+    is_in("success succeeded ok", key) && value.as_bool() == Some(false)
+}
+
+/// Many encoders write an error that is not there as `{"code": 0, "message": ""}`.
+pub fn has_content(error: &Json, depth: usize) -> bool {
+    let is_filled = |inner: Json| depth >= MAX_ERROR_DEPTH || has_content(&inner, depth + 1);
+    match error.kind() {
+        Kind::Object => error.members().map(|(_, member)| member).any(is_filled),
+        Kind::Array => error.items().any(is_filled),
+        Kind::String => error.as_str().is_some_and(|text| !text.trim().is_empty() && !says_all_is_well(&text)),
+        _ => !error.is_blank() && !says_all_is_well(error.text()),
     }
-    let mut places = Vec::new();
-    match reply.json() {
-        Some(body) => collect(body, "body", 0, &mut places),
-        None if is_web_page(reply) => {}
-        None => reply.xml().into_iter().for_each(|tree| collect(tree, "xml", 0, &mut places)),
-    }
-    places
 }
 
 /// The coding that the body is still in. Servers also put words such as `utf-8` in this header, over plain text.
 pub fn remaining_coding(reply: &Reply) -> Option<&str> {
-    let is_no_coding = |name: &str| is_among(name, &["identity", "none", "binary", "utf-8", "utf8", "chunked", "8bit"]);
+    let is_no_coding = |name: &str| is_in("identity none binary utf-8 utf8 chunked 8bit", name);
     reply.header("content-encoding").filter(|name| !is_no_coding(name) && reply.json().is_none())
 }
 
@@ -230,50 +221,48 @@ pub fn is_web_page(reply: &Reply) -> bool {
 
 /// A reply that says nothing about the job, because a proxy, a broken connection or a careless encoder made it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Stray {
+pub enum Unreadable {
     WebPage,
     UnknownCoding,
-    CutJson,
-    InvalidJson,
+    BrokenJson,
     DeepJson,
 }
 
-impl std::fmt::Display for Stray {
+impl std::fmt::Display for Unreadable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
-            Stray::WebPage => "an HTML page",
-            Stray::UnknownCoding => "in a content coding that polld cannot read",
-            Stray::CutJson => "JSON that is cut short",
-            Stray::InvalidJson => "JSON that is not valid",
-            Stray::DeepJson => "JSON that is nested too deep to read",
+            Unreadable::WebPage => "an HTML page",
+            Unreadable::UnknownCoding => "in a content coding that polld cannot read",
+            Unreadable::BrokenJson => "JSON that is cut short or not valid",
+            Unreadable::DeepJson => "JSON that is nested too deep to read",
         })
     }
 }
 
-pub fn stray_kind(reply: &Reply) -> Option<Stray> {
+pub fn why_unreadable(reply: &Reply) -> Option<Unreadable> {
     if reply.json().is_some() || reply.body.is_empty() {
         return None;
     }
     if remaining_coding(reply).is_some() {
-        return Some(Stray::UnknownCoding);
+        return Some(Unreadable::UnknownCoding);
     }
     let text = reply.text();
     let text = text.trim();
     if !text.is_empty() && (is_typed_html(&reply.headers) || is_web_page(reply)) {
-        return Some(Stray::WebPage);
+        return Some(Unreadable::WebPage);
     }
-    if !text.starts_with(['{', '[']) {
-        return None;
+    // Python's servers write NaN, which is not JSON. Such a reply is a result like any other, unless it names a status,
+    // which might have said "failed". Lines of JSON always are.
+    let names_status = || {
+        let lower = text.to_ascii_lowercase();
+        STATUS_KEYS.split(' ').chain(["done", "error"]).any(|key| lower.contains(&format!("{key}\"")))
+    };
+    let is_lines = || text.split_once('\n').is_some_and(|(first, _)| from_str::<IgnoredAny>(first).is_ok());
+    match from_str::<IgnoredAny>(text) {
+        Err(error) if error.is_eof() && text.starts_with(['{', '[']) => Some(Unreadable::BrokenJson),
+        _ if !text.starts_with('{') || is_lines() => None,
+        Err(_) => (!text.ends_with('}') || names_status()).then_some(Unreadable::BrokenJson),
+        // Depth is the only reason for which polld refuses valid JSON.
+        Ok(_) => names_status().then_some(Unreadable::DeepJson),
     }
-    // A cut inside a number is a syntax error to the parser, until a digit is added.
-    let parse = |text: &str| serde_json::from_str::<IgnoredAny>(text);
-    if [text, &[text, "0"].concat()].iter().any(|text| parse(text).is_err_and(|error| error.is_eof())) {
-        return Some(Stray::CutJson);
-    }
-    // A status that cannot be read might have said "failed". Lines of JSON are a result like any other.
-    let is_lines = text.split_once('\n').is_some_and(|(first, _)| parse(first).is_ok());
-    let lower = text.to_ascii_lowercase();
-    let has_status = STATUS_KEYS.iter().chain(&["done", "error"]).any(|key| lower.contains(&format!("{key}\"")));
-    let kind = if parse(text).is_ok() && is_too_deep(text.as_bytes()) { Stray::DeepJson } else { Stray::InvalidJson };
-    (text.starts_with('{') && has_status && !is_lines).then_some(kind)
 }

@@ -1,0 +1,9 @@
+//! What a reply means. Each function here depends only on a job's rules, on what its earlier replies have shown, and
+//! on the reply.
+
+pub mod advice;
+pub mod detect;
+pub mod judge;
+pub mod quote;
+pub mod status;
+mod vocabulary;
