@@ -1,13 +1,15 @@
-//! Reads jobs from files or stdin: as YAML if the file's name says so, and otherwise as JSON.
+//! Local paths on the command line. Jobs are read as YAML if the file's name says so, and otherwise as JSON.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use encoding_rs::UTF_8;
 use serde::Deserialize;
 
 use crate::domain::input;
 use crate::domain::json::Json;
+use crate::domain::spec::link;
 use crate::domain::text::clean;
 
 /// As for a request to the server.
@@ -19,6 +21,14 @@ pub struct Entry {
     /// Such as "line 3".
     pub place: String,
     pub json: Json,
+}
+
+/// For a flag that names a folder. `s3://bucket` would otherwise make a local folder named `s3:`.
+pub fn folder() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| match link::has_scheme(&path.to_string_lossy()) {
+        true => Err("it must be a local folder, and not a URL"),
+        false => Ok(path),
+    })
 }
 
 pub fn read_one(path: &Path) -> Result<Json, String> {

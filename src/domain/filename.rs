@@ -12,21 +12,41 @@ const MAX_EXTENSION_BYTES: usize = 10;
 /// The upstream's own name for a download: that of its `Content-Disposition`, else the end of its URL.
 /// `None` unless it has an extension.
 pub fn offered_by(reply: &Reply) -> Option<String> {
-    let disposition = reply.header("content-disposition").map(mailparse::parse_content_disposition);
-    let declared = disposition.and_then(|mut disposition| disposition.params.remove("filename"));
+    let declared = reply.header("content-disposition").and_then(declared_name);
     let path = declared.as_deref().unwrap_or(reply.url.path());
     let name = safe(path.rsplit(['/', '\\']).next()?);
     extension_of_name(&name).is_some().then_some(name)
 }
 
+/// `filename*` wins over `filename`, which is only its stand-in for old clients.
+fn declared_name(disposition: &str) -> Option<String> {
+    let mut parameters = mailparse::parse_content_disposition(disposition).params;
+    // The parser is for mail, and leaves `filename*` undecoded beside a `filename`.
+    let extended = parameters.remove("filename*").and_then(|encoded| {
+        mailparse::parse_content_disposition(&format!("attachment; filename*={encoded}")).params.remove("filename")
+    });
+    extended.or_else(|| parameters.remove("filename"))
+}
+
+/// The name of what is inside a gzip file of this name. Any other name stays as it is.
+pub fn unpacked(name: &str) -> String {
+    match name.rsplit_once('.').map(|(stem, extension)| (stem, extension.to_ascii_lowercase())) {
+        Some((stem, extension)) if extension == "gz" || extension == "gzip" => stem.into(),
+        Some((stem, extension)) if extension == "tgz" => format!("{stem}.tar"),
+        _ => name.into(),
+    }
+}
+
 /// The index comes first, so that names differ, sort in order, and are never hidden, reserved or taken for a flag.
 pub fn of_part(index: u32, part: &Part) -> String {
+    let truthful = |name: &str| if part.is_gzip == Some(false) { unpacked(name) } else { name.to_owned() };
     let item = part.item.as_ref().and_then(scalar_text).map(|item| {
         // A link's query is often a signature.
         let last_segment = link::absolute(&item).ok().and_then(|url| Some(url.path_segments()?.next_back()?.into()));
         safe(&last_segment.unwrap_or(item))
     });
     let name = format!("{index:04}-{}-{}", safe(&part.name), item.as_deref().unwrap_or_default());
+    let name = truthful(name.trim_end_matches(['-', '.']));
     let name = name.trim_end_matches(['-', '.']);
     if name.contains('.') {
         return name.into();
@@ -34,7 +54,7 @@ pub fn of_part(index: u32, part: &Part) -> String {
     if let Some(extension) = part.content_type.as_deref().and_then(extension_of_type) {
         return format!("{name}.{extension}");
     }
-    match &part.offered_name {
+    match &part.offered_name.as_deref().map(truthful).filter(|offered| extension_of_name(offered).is_some()) {
         Some(offered) if item.is_none() => format!("{name}-{offered}"),
         Some(offered) => format!("{name}.{}", extension_of_name(offered).unwrap_or_default()),
         None => name.into(),
@@ -87,6 +107,8 @@ mod tests {
     fn part(name: &str, item: &str, content_type: &str) -> Part {
         Part {
             cursor_digest: None,
+            content_digest: None,
+            is_gzip: None,
             page: 0,
             name: name.into(),
             item: Json::parse(item.to_owned().into()),
@@ -125,6 +147,9 @@ mod tests {
         for (path, disposition, item, expected) in [
             ("x", r#"attachment; filename="Q3; sales.xlsx""#, "null", "0007-out-Q3__sales.xlsx"),
             ("x", "Attachment; FILENAME*=UTF-8''r%C3%A9sum%C3%A9.docx", "null", "0007-out-résumé.docx"),
+            ("x", r#"attachment; filename="r.bin"; filename*=UTF-8''r%C3%A9.docx"#, "null", "0007-out-ré.docx"),
+            ("x", r#"attachment; filename*=UTF-8''r%C3%A9.docx; filename="r.bin""#, "null", "0007-out-ré.docx"),
+            ("x", r#"attachment; filename="r.bin"; filename*=unheard-of''r.docx"#, "null", "0007-out-r.bin"),
             ("x", r#"attachment; filename="../../rows.parquet""#, "null", "0007-out-rows.parquet"),
             ("a/rows.parquet?sig=secret", "inline", "12", "0007-out-12.parquet"),
             ("a/secret-token", "", "null", "0007-out"),

@@ -7,9 +7,13 @@ use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 use http::{HeaderMap, Method};
 use mime::Mime;
+use quick_xml::events::Event;
 use url::Url;
 
 use super::json::{Json, share};
+
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
+const MAX_XML_DECLARATION_BYTES: usize = 256;
 
 pub struct Reply {
     /// The method of the request that was answered.
@@ -20,13 +24,62 @@ pub struct Reply {
     pub body: Bytes,
     /// The URL that answered, after any redirects. It may hold secrets.
     pub url: Url,
+    /// The reply is a part that went to storage unread, so `body` is empty.
+    pub is_body_left_out: bool,
+    /// Whether what is stored of it is a gzip file. A part's `body` may then be unpacked, or left out.
+    pub is_gzip: bool,
     json: OnceLock<Option<Json>>,
     xml: OnceLock<Option<Json>>,
 }
 
 impl Reply {
     pub fn new(method: Method, code: u16, headers: HeaderMap, body: Bytes, url: Url) -> Reply {
-        Reply { method, code, headers, body, url, json: OnceLock::new(), xml: OnceLock::new() }
+        let is_gzip = starts_as_gzip(&body);
+        Reply {
+            method,
+            code,
+            headers,
+            body,
+            url,
+            is_body_left_out: false,
+            is_gzip,
+            json: OnceLock::new(),
+            xml: OnceLock::new(),
+        }
+    }
+
+    /// This reply as a part's, of which expressions see `body`, or nothing.
+    pub fn as_part(&self, body: Option<Bytes>, is_gzip: bool) -> Reply {
+        let is_body_left_out = body.is_none();
+        let Reply { method, code, headers, url, .. } = self;
+        let reply = Reply::new(method.clone(), *code, headers.clone(), body.unwrap_or_default(), url.clone());
+        Reply { is_body_left_out, is_gzip, ..reply }
+    }
+
+    /// A copy whose body has not been read as JSON or XML yet.
+    pub fn unparsed(&self) -> Reply {
+        self.as_part((!self.is_body_left_out).then(|| self.body.clone()), self.is_gzip)
+    }
+
+    /// The format that the body was asked for in, if it is in none of those that it was asked for in.
+    pub fn failed_parse(&self) -> Option<&'static str> {
+        match (self.json.get(), self.xml.get()) {
+            (Some(None), None | Some(None)) => Some("JSON"),
+            (None, Some(None)) => Some("XML"),
+            _ => None,
+        }
+    }
+
+    /// The content type, unless it says gzip of bytes that are not, as when a store names the coding too.
+    pub fn true_content_type(&self) -> Option<&str> {
+        let declared = self.header("content-type")?;
+        let is_called_gzip = declared.split(';').next()?.trim().to_ascii_lowercase().ends_with("gzip");
+        if !is_called_gzip || self.is_gzip {
+            return Some(declared);
+        }
+        let unpacked_name = super::filename::offered_by(self).map(|name| super::filename::unpacked(&name));
+        let guessed = unpacked_name.and_then(|name| mime_guess::from_path(name).first_raw());
+        Some(guessed.unwrap_or("application/octet-stream"))
     }
 
     pub fn text(&self) -> Cow<'_, str> {
@@ -52,9 +105,22 @@ impl Reply {
     }
 }
 
-/// A body's text, in the charset that its BOM or its content type declares, else in UTF-8. Bad bytes become U+FFFD.
+pub fn starts_as_gzip(bytes: &[u8]) -> bool {
+    bytes.starts_with(&GZIP_MAGIC)
+}
+
+/// A body's text, in the charset that its BOM, its content type or its XML declaration gives, else in UTF-8.
+/// Bad bytes become U+FFFD.
 pub fn decode<'a>(body: &'a [u8], content_type: Option<&str>) -> Cow<'a, str> {
-    content_type.and_then(declared_charset).unwrap_or(UTF_8).decode(body).0
+    content_type.and_then(declared_charset).or_else(|| declared_in_xml(body)).unwrap_or(UTF_8).decode(body).0
+}
+
+fn declared_in_xml(body: &[u8]) -> Option<&'static Encoding> {
+    let body = Some(body.trim_ascii_start()).filter(|body| body.starts_with(b"<?xml"))?;
+    let head = String::from_utf8_lossy(&body[..body.len().min(MAX_XML_DECLARATION_BYTES)]);
+    let Event::Decl(declaration) = quick_xml::Reader::from_str(&head).read_event().ok()? else { return None };
+    // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    Encoding::for_label_no_replacement(declaration.encoding()?.ok()?.as_bytes()).map(Encoding::output_encoding)
 }
 
 pub fn json_in(body: &Bytes, content_type: Option<&str>) -> Option<Json> {
@@ -70,6 +136,22 @@ fn declared_charset(content_type: &str) -> Option<&'static Encoding> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn xml_is_in_the_encoding_that_it_declares_unless_a_bom_or_a_charset_says() {
+        for (bom, declared, word, content_type, expected) in [
+            (&b""[..], "ISO-8859-1", &b"\xe9"[..], "application/xml", "é"),
+            (b"", "shift_jis", b"\x8a\xae", "text/plain", "完"),
+            (b"", "utf-16", b"\xc3\xa9", "text/xml", "é"),
+            (b"", "unheard-of", b"\xc3\xa9", "text/xml", "é"),
+            (b"", "ISO-8859-1", b"\xc3\xa9", "text/xml; charset=utf-8", "é"),
+            (b"\xef\xbb\xbf", "ISO-8859-1", b"\xc3\xa9", "text/xml", "é"),
+        ] {
+            let head = format!("<?xml version='1.0' encoding='{declared}'?><a>");
+            let body = [bom, head.as_bytes(), word].concat();
+            assert_eq!(decode(&body, Some(content_type)), head + expected, "{declared} {content_type}");
+        }
+    }
 
     #[test]
     fn a_bom_outranks_the_declared_charset_which_outranks_utf8() {

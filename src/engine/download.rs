@@ -1,5 +1,7 @@
 //! One try at downloading a part, straight into storage.
 
+mod unpack;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -7,16 +9,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::HeaderMap;
 
+pub use self::unpack::unpack;
 use super::memory::{MemoryPermit, Purpose, UNCOUNTED_BYTES};
-use super::reading::{ReplyBuffer, grow_for, unpack_if_json};
+use super::reading::{ReplyBuffer, grow_for};
 use super::runner::Runner;
 use super::scheduler::RunContext;
 use super::sender::Supplies;
 use crate::domain::exchange::ByteLimits;
 use crate::domain::job::{Answer, Fault, READABLE_PART_BYTES};
 use crate::domain::keywords::ErrorCode;
-use crate::domain::reply::Reply;
+use crate::domain::reply::{Reply, starts_as_gzip};
 use crate::domain::spec::Outgoing;
+use crate::domain::verdict::json_error::MAX_ERROR_BYTES;
 use crate::outbound::{Incoming, ReplyBody};
 use crate::store::{PartWriter, StoreError};
 
@@ -25,6 +29,8 @@ pub struct Download {
     context: RunContext<Runner>,
     writer: PartWriter,
     size: u64,
+    /// Enough to tell a gzip file by.
+    first_bytes: Vec<u8>,
     /// The bytes of the job's parts: those that are stored, and those on their way.
     total: Arc<AtomicU64>,
     memory: MemoryPermit,
@@ -33,7 +39,7 @@ pub struct Download {
 impl Download {
     pub fn new(runner: Arc<Runner>, context: RunContext<Runner>, total: Arc<AtomicU64>) -> Download {
         let memory = runner.memory.permit(&context.lane, Purpose::Reply);
-        Download { runner, context, writer: PartWriter::begin(), size: 0, total, memory }
+        Download { runner, context, writer: PartWriter::begin(), size: 0, first_bytes: Vec::new(), total, memory }
     }
 
     /// `reads_page` says whether judging a reply with that head needs its body.
@@ -46,31 +52,38 @@ impl Download {
         let incoming = self.runner.sender.open(self.context.lane.tenant(), request, supplies).await?;
         let Incoming { head, method, url, after_303, auth, cookies } = incoming;
         let limits = self.runner.sender.limits;
-        let page_limits = ByteLimits { reply: limits.reply.max(READABLE_PART_BYTES), ..limits };
-        let is_wanted =
-            reads_page(head.code, &head.headers) && page_limits.check_reply(head.body.length().unwrap_or(0)).is_ok();
-        let page = is_wanted.then(|| ReplyBuffer::new(&head.body, page_limits.reply));
+        let is_wanted = reads_page(head.code, &head.headers);
+        let most = if is_wanted { limits.reply.max(READABLE_PART_BYTES) } else { MAX_ERROR_BYTES };
+        let page_limits = ByteLimits { reply: most, ..limits };
+        let page = (head.body.length().unwrap_or(0) <= most).then(|| ReplyBuffer::new(&head.body, most));
         let page = self.store_body(head.body, page, page_limits).await.inspect_err(|_| {
             // At once, so that one part that is too large does not take its neighbours with it.
             self.total.fetch_sub(std::mem::take(&mut self.size), Relaxed);
         })?;
-        // Only expressions see what is unpacked here: the part stays as it came.
-        let page = unpack_if_json(page, page_limits, &mut self.memory).await.unwrap_or_default();
-        let reply = Arc::new(Reply::new(method, head.code, head.headers, page, url));
+        let is_gzip = starts_as_gzip(&self.first_bytes);
+        let page = match page {
+            Some(file) if is_gzip && is_wanted => {
+                let held = file.len();
+                Box::pin(unpack(file, &mut self.memory, held)).await
+            }
+            page => page,
+        };
+        let reply = Arc::new(Reply::new(method, head.code, head.headers, Bytes::new(), url).as_part(page, is_gzip));
         Ok(Answer { reply, size: self.size, after_303, auth, cut: None, cookies })
     }
 
-    /// Gives the copy in `page`, which is empty if the body has outgrown it.
+    /// Gives the copy in `page`, unless the body has outgrown it.
     async fn store_body(
         &mut self,
         mut body: ReplyBody,
         mut page: Option<ReplyBuffer>,
         limits: ByteLimits,
-    ) -> Result<Bytes, Fault> {
+    ) -> Result<Option<Bytes>, Fault> {
         limits.check_parts(self.total.load(Relaxed).saturating_add(body.length().unwrap_or(0)))?;
         while let Some(piece) = body.next().await? {
             let bytes = piece.len() as u64;
             self.size += bytes;
+            self.first_bytes.extend(piece.iter().take(2 - self.first_bytes.len()));
             limits.check_parts(self.total.fetch_add(bytes, Relaxed) + bytes)?;
             if page.take_if(|_| self.size > limits.reply).is_some() {
                 self.memory.clear();
@@ -89,7 +102,7 @@ impl Download {
                 self.store_chunk().await?;
             }
         }
-        Ok(page.map(ReplyBuffer::into_bytes).unwrap_or_default())
+        Ok(page.map(ReplyBuffer::into_bytes))
     }
 
     async fn store_chunk(&mut self) -> Result<(), Fault> {

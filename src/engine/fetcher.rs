@@ -7,15 +7,17 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::download::Download;
+use super::download::{Download, unpack};
 use super::job_run::{Interruption, JobRun};
 use super::runner::Runner;
 use super::scheduler::{RequestSlot, RunContext};
 use super::secrets::Authorization;
+use crate::domain::job::effects::SourcePart;
 use crate::domain::job::stage::DownloadKey;
-use crate::domain::job::{Exchange, Job, Task};
+use crate::domain::job::{Exchange, Job, READABLE_PART_BYTES, Task};
+use crate::domain::reply::starts_as_gzip;
 use crate::domain::spec::{JobSpec, Outgoing};
-use crate::store::Fence;
+use crate::store::{Fence, StoredPart};
 
 const AT_ONCE: usize = 4;
 /// How soon a part's retry is noticed while others are still downloading.
@@ -39,6 +41,8 @@ struct Fetcher<'r, 'a> {
     total: Arc<AtomicU64>,
     /// The lane is paused, the claim is void or the node is stopping.
     was_refused_a_slot: bool,
+    /// The next source may need a wait for memory, so it is left until no download is under way.
+    is_source_put_off: bool,
 }
 
 /// Returns when no download is under way and none is due. The job's last change may then be unsaved.
@@ -48,7 +52,14 @@ pub async fn fetch_parts(run: &mut JobRun<'_>) -> Result<(), Interruption> {
         run.compiled.job.give_pages(key, &pages);
     }
     let total = Arc::new(AtomicU64::new(run.compiled.job.progress.parts.bytes));
-    let mut fetcher = Fetcher { run, tasks: JoinSet::new(), under_way: Vec::new(), total, was_refused_a_slot: false };
+    let mut fetcher = Fetcher {
+        run,
+        tasks: JoinSet::new(),
+        under_way: Vec::new(),
+        total,
+        was_refused_a_slot: false,
+        is_source_put_off: false,
+    };
     loop {
         fetcher.start_due_downloads().await?;
         match timeout(LOOK_AGAIN, fetcher.tasks.join_next()).await {
@@ -63,7 +74,10 @@ pub async fn fetch_parts(run: &mut JobRun<'_>) -> Result<(), Interruption> {
 impl Fetcher<'_, '_> {
     async fn start_due_downloads(&mut self) -> Result<(), Interruption> {
         while self.may_start_more() {
-            self.load_wanted_sources().await?;
+            self.is_source_put_off = !self.load_wanted_sources().await?;
+            if self.is_source_put_off {
+                break;
+            }
             let now = self.run.runner.clock.now();
             let is_under_way = |key| self.under_way.iter().any(|(other, _)| *other == key);
             let due = self.run.compiled.job.downloads().find(|(key, due)| *due <= now && !is_under_way(*key));
@@ -84,21 +98,58 @@ impl Fetcher<'_, '_> {
 
     fn may_start_more(&mut self) -> bool {
         let bytes = self.run.held_bytes() + self.under_way.iter().map(|(_, bytes)| bytes).sum::<usize>();
-        let has_room =
-            self.under_way.is_empty() || (self.under_way.len() < AT_ONCE && self.run.memory.try_grow_to(bytes));
+        let has_room = self.under_way.is_empty()
+            || (self.under_way.len() < AT_ONCE && !self.is_source_put_off && self.run.memory.try_grow_to(bytes));
         has_room && !self.was_refused_a_slot
     }
 
-    /// Gives the job the stored parts that its next downloads are made `from`.
-    async fn load_wanted_sources(&mut self) -> Result<(), Interruption> {
+    /// Gives the job the stored parts that its next downloads are made `from`. False if one is put off.
+    async fn load_wanted_sources(&mut self) -> Result<bool, Interruption> {
         while let Some(wanted) = self.run.compiled.job.wanted_source() {
-            let found = self.run.runner.store.source_part(self.run.context.row.key, wanted).await?;
+            let mut found = None;
+            if let Some((source, stored)) = self.run.runner.store.source_part(self.run.context.row.key, wanted).await? {
+                let Some(source) = self.read_source(source, stored).await? else { return Ok(false) };
+                found = Some(source);
+            }
             let now = self.run.runner.clock.now();
             let bytes = found.as_ref().map_or(0, |part| part.reply.body.len());
             let effects = self.run.run_job_code(bytes, |job| job.give_source(wanted, found.clone(), now)).await;
             self.run.unsaved.extend(effects);
         }
-        Ok(())
+        Ok(true)
+    }
+
+    /// Gives the source its body, within the job's memory. `None` if that may take a wait, and downloads are under way.
+    async fn read_source(
+        &mut self,
+        source: SourcePart,
+        stored: StoredPart,
+    ) -> Result<Option<SourcePart>, Interruption> {
+        let with_body = |body, is_gzip| {
+            Ok(Some(SourcePart { reply: Arc::new(source.reply.as_part(body, is_gzip)), ..source.clone() }))
+        };
+        if stored.part.size > READABLE_PART_BYTES {
+            return with_body(None, false);
+        }
+        let may_wait = self.under_way.is_empty();
+        let held = self.run.held_bytes() + stored.part.size as usize;
+        if !self.run.memory.try_grow_to(held) {
+            if !may_wait {
+                return Ok(None);
+            }
+            // Those who hold the memory may be waiting for a slot.
+            self.run.slot = None;
+            self.run.memory.grow_to(held).await;
+        }
+        let body = self.run.runner.store.clone().read_whole_part(stored).await?;
+        match (starts_as_gzip(&body), may_wait) {
+            (false, _) => with_body(Some(body), false),
+            (true, false) => Ok(None),
+            (true, true) => {
+                self.run.slot = None;
+                with_body(Box::pin(unpack(body, &mut self.run.memory, held)).await, true)
+            }
+        }
     }
 
     fn start(&mut self, key: DownloadKey, request: Outgoing) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_compression::tokio::bufread::{BrotliDecoder, DeflateDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{TryStreamExt, stream};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderValue};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
@@ -171,6 +171,27 @@ async fn next_decoded(reader: &mut Reader, undone: &mut Vec<Coding>) -> io::Resu
     Ok((!piece.is_empty()).then(|| piece.into()))
 }
 
+/// Reads gzip members one after another. Some servers pad the last, which the decoder would take for a broken member.
+async fn next_gunzipped(mut member: GzipDecoder<Reader>) -> io::Result<Option<(Bytes, GzipDecoder<Reader>)>> {
+    let mut piece = Vec::with_capacity(DECODED_PIECE_BYTES);
+    while member.read_buf(&mut piece).await? == 0 {
+        let mut rest = member.into_inner();
+        loop {
+            let bytes = rest.fill_buf().await?;
+            if bytes.is_empty() {
+                return Ok(None);
+            }
+            match bytes.iter().take_while(|byte| **byte == 0 || byte.is_ascii_whitespace()).count() {
+                0 => break,
+                padding => rest.consume(padding),
+            }
+        }
+        member = GzipDecoder::new(rest);
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(Some((piece.into(), member)))
+}
+
 impl Coding {
     fn named(name: &str) -> Option<Coding> {
         match name {
@@ -193,9 +214,7 @@ impl Coding {
     fn decoder(self, coded: Reader, first_byte: u8) -> Reader {
         match self {
             Coding::Gzip => {
-                let mut decoder = GzipDecoder::new(coded);
-                decoder.multiple_members(true);
-                Box::pin(BufReader::new(decoder))
+                Box::pin(StreamReader::new(Box::pin(stream::try_unfold(GzipDecoder::new(coded), next_gunzipped))))
             }
             // The name means zlib, whose first byte names its method, 8. Some servers send the bare stream instead.
             Coding::Deflate if first_byte & 0x0f == 8 => Box::pin(BufReader::new(ZlibDecoder::new(coded))),
@@ -272,6 +291,16 @@ mod tests {
             assert!(read(encoding, &coded[..coded.len() - 3]).await.0.is_err(), "{encoding} that is cut short");
             assert_eq!(read(encoding, b"").await.0.unwrap(), "", "{encoding} with no body");
         }
+    }
+
+    #[tokio::test]
+    async fn padding_after_gzip_is_skipped_but_nothing_else_is() {
+        let gzip = all(GzipEncoder::new(&b"rows"[..])).await;
+        for padding in [&[0; 600][..], b"\r\n"] {
+            assert_eq!(read("gzip", &[&gzip, padding].concat()).await.0.unwrap(), "rows");
+            assert_eq!(read("gzip", &[&gzip, padding, &gzip, padding].concat()).await.0.unwrap(), "rowsrows");
+        }
+        assert!(read("gzip", &[&gzip[..], &gzip[1..]].concat()).await.0.is_err(), "a damaged member may hold rows");
     }
 
     #[tokio::test]

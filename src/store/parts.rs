@@ -10,7 +10,6 @@ use http::Method;
 use super::replies::Head;
 use super::sql::{Rows, Tx, params};
 use super::{Claim, Result, Store, StoreError, from_json, to_json};
-use crate::domain::job::READABLE_PART_BYTES;
 use crate::domain::job::effects::{KeptReply, NewPart, SourcePart};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
@@ -87,8 +86,9 @@ impl Store {
         }
     }
 
-    /// The first part of that key's entry, from that key on, for an entry that fetches from it.
-    pub async fn source_part(self: &Arc<Self>, job: i64, from: PartKey) -> Result<Option<SourcePart>> {
+    /// The first part of that key's entry, from that key on, for an entry that fetches from it. Its reply has no body
+    /// yet, since the caller must first find the memory for that.
+    pub async fn source_part(&self, job: i64, from: PartKey) -> Result<Option<(SourcePart, StoredPart)>> {
         let sql = "SELECT item, page, head, description, chunks, tail, upload FROM parts \
                    WHERE job_id = $1 AND entry = $2 AND (item, page) >= ($3, $4) ORDER BY item, page LIMIT 1";
         let DownloadKey { entry, item } = from.download;
@@ -96,14 +96,21 @@ impl Store {
             self.db.query_optional(sql, &params![job, entry, item, from.page]).await?;
         let Some((item, page, head, description, chunks, tail, upload)) = row else { return Ok(None) };
         let stored = StoredPart { part: from_json(&description)?, chunks, tail, job, upload };
-        let mut body = Vec::new();
-        if stored.part.size <= READABLE_PART_BYTES {
-            let whole = 0..stored.part.size;
-            body = self.clone().read_part(stored, whole).try_collect::<Vec<Bytes>>().await?.concat();
-        }
         let mut head: Head = self.sealer.open(head)?;
         let key = PartKey { download: DownloadKey { entry, item: item as u32 }, page: page as u32 };
-        Ok(Some(SourcePart { key, item: head.item.take(), reply: head.into_reply(Method::GET, body.into())? }))
+        Ok(Some((
+            SourcePart { key, item: head.item.take(), reply: head.into_reply(Method::GET, Bytes::new())? },
+            stored,
+        )))
+    }
+
+    pub async fn read_whole_part(self: Arc<Self>, part: StoredPart) -> Result<Bytes> {
+        let size = part.part.size;
+        let append = |mut whole: Vec<u8>, piece: Bytes| {
+            whole.extend_from_slice(&piece);
+            std::future::ready(Ok(whole))
+        };
+        self.read_part(part, 0..size).try_fold(Vec::with_capacity(size as usize), append).await.map(Bytes::from)
     }
 
     pub async fn describe_pages(&self, job: i64, DownloadKey { entry, item }: DownloadKey) -> Result<Vec<Part>> {

@@ -124,7 +124,7 @@ fn wait_lays_flags_over_a_job_from_stdin_and_ignores_the_settings_of_a_server() 
 }
 
 #[test]
-fn wait_writes_parts_inside_the_folder_or_says_that_it_did_not() {
+fn wait_writes_parts_inside_the_given_folder_or_a_new_one() {
     let (site, upstream) = (site(), Mock::start());
     let url = upstream.on("/job", [Reply::json(json!({"status": "done", "files": ["../../up", "/root", "/root"]}))]);
     let files = upstream.answer("/file", |request, _| Reply::text(request.query["name"].text()));
@@ -134,7 +134,11 @@ fn wait_writes_parts_inside_the_folder_or_says_that_it_did_not() {
         &polling(url).with(json!({"fetch": [{"name": "f", "for_each": "poll.body.files", "request": request}]})),
     );
     let stderr = wait(&site, &["--job", "job.json"], 0).1;
-    assert!(stderr.contains("3 parts fetched but not kept") && stderr.matches(" fetch  200").count() == 3, "{stderr}");
+    let named = stderr.split("wrote 3 parts to ").nth(1).and_then(|rest| rest.lines().next()).expect(&stderr);
+    assert!(named.starts_with("polld-") && stderr.matches(" fetch  200").count() == 3, "{stderr}");
+    assert_eq!(files_under(&site.folder().join(named)).len(), 3);
+    std::fs::remove_dir_all(site.folder().join(named)).unwrap();
+    assert!(wait(&site, &["--job", "job.json", "-o", "nosuch://bucket/x"], 2).1.contains("not a URL"));
 
     wait(&site, &["--job", "job.json", "--output", "new/out"], 0);
     let mut written = files_under(site.folder());

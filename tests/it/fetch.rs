@@ -114,7 +114,7 @@ fn a_cycle_of_pages_ends_across_a_kill(site: &Site) {
     polld.kill();
 
     let polld = site.start();
-    assert_eq!(polld.parts(&polld.assert_ends(&id, "succeeded")), ["before 2", "before 3", "before 2"]);
+    assert_eq!(polld.parts(&polld.assert_ends(&id, "succeeded")), ["before 2", "before 3"]);
 }
 
 fn a_webhook_lists_the_first_100_parts(site: &Site) {

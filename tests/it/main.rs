@@ -60,3 +60,4 @@ mod upstreams;
 mod verdicts;
 mod webhooks;
 mod whole_job;
+mod whole_parts;

@@ -24,7 +24,7 @@ use crate::domain::json::{Json, Kind};
 
 /// The most that the server takes at a time.
 const BATCH_JOBS: usize = 1000;
-/// Half of what the server takes, which leaves room for the defaults.
+/// Half of what the server takes, which leaves room for the JSON around the jobs.
 const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
@@ -102,7 +102,7 @@ pub async fn run(client: &Client, format: Format, flags: AddFlags) -> Result<Exi
     let mut status = ExitCode::SUCCESS;
     let mut warnings = HashSet::new();
     while !jobs.is_empty() {
-        let batch: Vec<NewJob> = jobs.drain(..batch_length(&jobs)).collect();
+        let batch: Vec<NewJob> = jobs.drain(..batch_length(&jobs, defaults.as_ref())).collect();
         let body = Batch { defaults: defaults.as_ref(), jobs: batch.iter().map(|job| &job.members).collect() };
         let body = serde_json::to_vec(&body).expect("a batch is plain JSON");
         let reply: Page<BatchItem> =
@@ -188,10 +188,11 @@ async fn declare_group(client: &Client, name: &str, size: u32) -> Result<Group, 
     }
 }
 
-/// How many of the first jobs go in one request.
-fn batch_length(jobs: &[NewJob]) -> usize {
+/// How many of the first jobs go in one request. The server counts the defaults once for each.
+fn batch_length(jobs: &[NewJob], defaults: Option<&Json>) -> usize {
     let mut bytes = 0;
     let fits = |job: &&NewJob| {
+        bytes += defaults.map_or(0, |defaults| defaults.bytes().len());
         bytes += job.members.iter().map(|(name, value)| name.len() + value.bytes().len()).sum::<usize>();
         bytes <= BATCH_BYTES
     };

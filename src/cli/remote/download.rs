@@ -32,7 +32,7 @@ const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
 #[derive(clap::Args)]
 pub struct DownloadFlags {
     /// The folder, which is made if it is missing. The files that it has are skipped
-    #[arg(long, short, value_name = "DIR")]
+    #[arg(long, short, value_name = "DIR", value_parser = crate::cli::files::folder())]
     output: PathBuf,
     /// Go on until none of the jobs is active
     #[arg(long, short)]

@@ -25,8 +25,8 @@ pub struct WaitFlags {
     /// A job as for POST /v1/jobs, in JSON or YAML, or - for JSON on stdin. The other flags are laid over it
     #[arg(long, value_name = "FILE")]
     job: Option<PathBuf>,
-    /// Write the fetched parts to this folder, which is made if it is missing
-    #[arg(long, short, value_name = "DIR")]
+    /// Write the fetched parts to this folder, which is made if it is missing [default: polld-ID]
+    #[arg(long, short, value_name = "DIR", value_parser = crate::cli::files::folder())]
     pub output: Option<PathBuf>,
     /// A header for the job's requests. Repeatable
     #[arg(long, short = 'H', value_name = "NAME: VALUE")]

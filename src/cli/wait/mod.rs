@@ -75,7 +75,7 @@ async fn run_job(
     };
     let spec = job.clone().admit(&admission).map_err(explain)?.spec;
     let durations = flags.durations()?;
-    flags.output.as_deref().map(output::prepare_folder).transpose()?;
+    output::prepare_folder(flags.output.as_deref(), &spec)?;
 
     if !durations.is_empty() {
         service.learn_durations(&caller, &spec.public, durations).await.map_err(|error| error.to_string())?;
@@ -83,7 +83,8 @@ async fn run_job(
     match Follower::register(service, caller, &job).await {
         Ok(job) => {
             let cancels = flags.cancel_on_interrupt();
-            Ok(Wait { job, spec, cancels, folder: flags.output, screen: Screen::new() }.run(stop).await)
+            let folder = flags.output.unwrap_or_else(|| format!("polld-{}", job.id).into());
+            Ok(Wait { job, spec, cancels, folder, screen: Screen::new() }.run(stop).await)
         }
         Err(error) => Err(error.to_string()),
     }
@@ -94,15 +95,12 @@ struct Wait<'a> {
     spec: JobSpec,
     /// Whether an interrupt is to stop the upstream's work too.
     cancels: bool,
-    folder: Option<PathBuf>,
+    folder: PathBuf,
     screen: Screen,
 }
 
 impl Wait<'_> {
     async fn run(mut self, stop: impl Future<Output = ()>) -> ExitCode {
-        if self.folder.is_none() && !self.spec.fetch.is_empty() {
-            self.screen.say("note: this job fetches parts, which are kept only with --output DIR");
-        }
         if self.spec.webhook.as_ref().is_some_and(|webhook| webhook.receiver.secret.is_none()) {
             self.screen.say("note: without webhook.secret, the receiver cannot verify the webhook's signature");
         }
@@ -143,18 +141,15 @@ impl Wait<'_> {
     }
 
     async fn write_parts(&self, count: u32) -> Result<(), String> {
-        match &self.folder {
-            _ if count == 0 => {}
-            None => self.screen.say(&format!("{} fetched but not kept; give --output DIR", counted(count, "part"))),
-            Some(folder) => {
-                for index in 0..count {
-                    let stored = self.job.service.part(&self.job.caller, self.job.id, index).await;
-                    let part = stored.map_err(|error| format!("cannot read part {index}: {error}"))?;
-                    let written = output::write_part(part, folder).await;
-                    written.map_err(|error| format!("cannot write part {index} to {}: {error}", folder.display()))?;
-                }
-                self.screen.say(&format!("wrote {} to {}", counted(count, "part"), folder.display()));
-            }
+        let folder = self.folder.display();
+        for index in 0..count {
+            let stored = self.job.service.part(&self.job.caller, self.job.id, index).await;
+            let part = stored.map_err(|error| format!("cannot read part {index}: {error}"))?;
+            let written = output::write_part(part, &self.folder).await;
+            written.map_err(|error| format!("cannot write part {index} to {folder}: {error}"))?;
+        }
+        if count > 0 {
+            self.screen.say(&format!("wrote {} to {folder}", counted(count, "part")));
         }
         Ok(())
     }

@@ -7,10 +7,19 @@ use futures_util::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
 use crate::cli::console::for_terminal;
+use crate::domain::spec::JobSpec;
 use crate::service::Download;
 
 /// Done before the job starts, so that paid work is not lost to a folder that cannot be written.
-pub fn prepare_folder(folder: &Path) -> Result<(), String> {
+pub fn prepare_folder(folder: Option<&Path>, spec: &JobSpec) -> Result<(), String> {
+    let Some(folder) = folder else {
+        if spec.fetch.is_empty() && spec.keep_replies.is_none() {
+            return Ok(());
+        }
+        let refusal =
+            |error| format!("the job's parts cannot be saved in the current folder ({error}); give --output DIR");
+        return tempfile::tempfile_in(".").map(drop).map_err(refusal);
+    };
     let probe = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
     probe.map(drop).map_err(|error| format!("--output {}: {error}", folder.display()))
 }
@@ -29,6 +38,7 @@ pub async fn print_result(result: Download) -> io::Result<()> {
 }
 
 pub async fn write_part(part: Download, folder: &Path) -> io::Result<()> {
+    tokio::fs::create_dir_all(folder).await?;
     let path = folder.join(&part.filename);
     // An earlier run's file is replaced, but a link in its place is not followed.
     tokio::fs::remove_file(&path).await.ok();

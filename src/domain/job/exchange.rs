@@ -21,6 +21,8 @@ pub struct Exchange {
     pub url: String,
     /// False if the request's `Accept` asked for something other than a web page.
     pub accepts_html: bool,
+    /// False if it asked for something other than JSON of any kind.
+    pub accepts_json: bool,
     pub result: Result<Answer, Fault>,
 }
 
@@ -28,7 +30,15 @@ impl Exchange {
     pub fn new(request: &Outgoing, at: Time, result: Result<Answer, Fault>) -> Exchange {
         let accept = request.headers.get(ACCEPT).and_then(|value| value.to_str().ok());
         let accepts_html = accept.is_none_or(allows_html);
-        Exchange { at, method: request.method.clone(), url: shown_url(&request.url), accepts_html, result }
+        let accepts_json = accept.is_none_or(allows_json);
+        Exchange {
+            at,
+            method: request.method.clone(),
+            url: shown_url(&request.url),
+            accepts_html,
+            accepts_json,
+            result,
+        }
     }
 
     pub fn reply(&self) -> Option<&Arc<Reply>> {
@@ -36,16 +46,26 @@ impl Exchange {
     }
 }
 
-/// The most exact media range that covers HTML decides, as RFC 9110 has it.
 fn allows_html(accept: &str) -> bool {
+    allows(accept, &["text/html", "application/xhtml+xml", "text/*", "*/*"])
+}
+
+/// JSON goes by many names, such as `application/x-ndjson`.
+fn allows_json(accept: &str) -> bool {
+    let kinds = accept.split(',').filter_map(|range| range.split(';').next()).map(str::trim);
+    let of_json = kinds.filter(|kind| kind.to_ascii_lowercase().contains("json"));
+    allows(accept, &of_json.chain(["application/*", "*/*"]).collect::<Vec<_>>())
+}
+
+/// `covering` lists media ranges from the most exact, which decides, as RFC 9110 has it.
+fn allows(accept: &str, covering: &[&str]) -> bool {
     let quality = |wanted: &str| {
         let mut ranges = accept.split(',').map(|range| range.split(';').map(str::trim));
         let mut parameters =
             ranges.find(|range| range.clone().next().is_some_and(|kind| kind.eq_ignore_ascii_case(wanted)))?;
         Some(parameters.find_map(|parameter| parameter.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0))
     };
-    let covering = ["text/html", "application/xhtml+xml", "text/*", "*/*"];
-    accept.trim().is_empty() || covering.into_iter().find_map(quality).is_some_and(|quality: f64| quality > 0.0)
+    accept.trim().is_empty() || covering.iter().copied().find_map(quality).is_some_and(|quality: f64| quality > 0.0)
 }
 
 #[derive(Clone)]

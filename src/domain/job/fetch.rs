@@ -1,27 +1,35 @@
 //! From the upstream's verdict to the job's end: what each downloaded page means, and which follows it.
 
-use aws_lc_rs::digest::{SHA256, digest};
-use http::HeaderMap;
+mod fresh_links;
+mod hosts;
+mod paging;
 
-use super::detect::{is_typed_html, remaining_coding};
+use http::{HeaderMap, Method};
+
+use self::fresh_links::refuses_signed_link;
+use self::hosts::host_of;
+use self::paging::Paging;
 use super::effects::{Effects, NewPart, SourcePart};
-use super::judge::{Finding, Judged};
 use super::progress::Part;
-use super::retry::RETRY_WINDOW;
+use super::retry::{RETRY_WINDOW, Stop};
 use super::stage::{Download, DownloadKey, Fetching, PartKey, Stage};
-use super::status::unwanted_page;
 use super::{Answer, Exchange, Inputs, Job};
 use crate::domain::expression::{Name, Scope};
 use crate::domain::filename;
 use crate::domain::input::scalar_text;
 use crate::domain::json::{Json, Kind};
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase};
-use crate::domain::spec::JobSpec;
+use crate::domain::spec::{JobSpec, LEAST_WAIT};
 use crate::domain::text::{clean, excerpt};
 use crate::domain::time::Time;
+use crate::domain::verdict::detect::{is_typed_html, remaining_coding};
+use crate::domain::verdict::json_error::why_only_an_error;
+use crate::domain::verdict::judge::{Finding, Judged, unwanted_page};
+use crate::domain::verdict::quote::with_quote;
 
 pub(super) const MAX_PARTS: usize = 10_000;
-const MAX_CURSOR_BYTES: usize = 64 * 1024;
+/// A JSON error in place of a file may pass, but is too definite to be retried for an hour.
+const JSON_ERROR_RETRIES: u32 = 2;
 /// A larger item is left out of the part's description, which goes into lists and webhooks.
 const MAX_SHOWN_ITEM_BYTES: usize = 4096;
 
@@ -35,11 +43,13 @@ pub(super) fn describe_part(name: &str, page: u32, item: Option<Json>, answer: &
         name: name.to_owned(),
         item: item.filter(|item| item.kind() != Kind::Null && item.text().len() <= MAX_SHOWN_ITEM_BYTES),
         code: answer.reply.code,
-        content_type: answer.reply.header("content-type").map(clean),
+        content_type: answer.reply.true_content_type().map(clean),
         coding: remaining_coding(&answer.reply).map(clean),
         offered_name: filename::offered_by(&answer.reply),
         size: answer.size,
+        is_gzip: remaining_coding(&answer.reply).is_none().then_some(answer.reply.is_gzip),
         cursor_digest: None,
+        content_digest: None,
     }
 }
 
@@ -73,6 +83,8 @@ enum Sequel {
     /// The same page again, or the next.
     Continue(Download),
     Done,
+    /// A rule has dropped the reply, and has made that the job's outcome.
+    Dropped,
     Lost(Failure),
 }
 
@@ -88,7 +100,7 @@ impl Job {
         // Expressions read the outcome from the stage.
         self.progress.stage = Stage::Fetching(Box::new(Fetching::new(fetching.outcome, None, now)));
         let mut is_complete = self.open_downloads(&mut fetching, now);
-        if self.progress.parts.count as usize >= MAX_PARTS
+        if (self.progress.parts.count + fetching.lost + fetching.dropped) as usize >= MAX_PARTS
             && let Some(first) = std::mem::take(&mut fetching.open).first()
         {
             fetching.note_loss(&self.name_download(first, None), too_many_parts());
@@ -97,37 +109,24 @@ impl Job {
         if is_complete && fetching.open.is_empty() {
             return self.end(fetching.error(), now);
         }
-        fetching.due = fetching.open.iter().map(|open| open.due).min().map_or(now, |due| due.max(now));
+        let next_download = || fetching.open.iter().map(|open| open.due).min();
+        fetching.due = fetching.link_poll.map(|poll| poll.due).or_else(next_download).map_or(now, |due| due.max(now));
         self.progress.stage = Stage::Fetching(Box::new(fetching));
     }
 
     /// Whether judging a page with this head needs its body, which otherwise goes straight to storage.
     pub fn reads_page(spec: &JobSpec, key: DownloadKey, code: u16, headers: &HeaderMap) -> bool {
-        let next = spec.fetch[key.entry as usize].next.as_ref();
         let rules = spec.rules.iter().filter(|rule| rule.concerns(Phase::Fetch, code));
-        let is_read =
-            |name| next.is_some_and(|next| next.inner.reads(name)) || rules.clone().any(|rule| rule.reads(name));
+        let is_read = |name| rules.clone().any(|rule| rule.reads(name));
         // An error's body says why, and a web page may stand in for the file that was asked for.
         let is_suspect = !(200..300).contains(&code) || code == 203 || is_typed_html(headers);
-        let is_source = spec.fetch.iter().any(|entry| entry.from == Some(key.entry));
-        is_suspect || is_source || [Name::Body, Name::Text, Name::Xml, Name::Status].into_iter().any(is_read)
+        // Even where a header has the cursor, only the body tells whether a page is new.
+        let is_paged = spec.fetch[key.entry as usize].next.is_some();
+        is_suspect || is_paged || [Name::Body, Name::Text, Name::Xml, Name::Status].into_iter().any(is_read)
     }
 
-    /// The open downloads whose earlier pages were fetched before the job was last loaded.
-    pub fn downloads_lacking_cursors(&self) -> Vec<DownloadKey> {
-        let open = self.fetching().into_iter().flat_map(|fetching| &fetching.open);
-        open.filter(|open| open.cursor_digests.len() + open.seen.len() < open.page as usize)
-            .map(|open| open.key)
-            .collect()
-    }
-
-    /// Hands the download the stored descriptions of its pages.
-    pub fn give_pages(&mut self, key: DownloadKey, pages: &[Part]) {
-        if let Stage::Fetching(fetching) = &mut self.progress.stage
-            && let Some(download) = fetching.open.iter_mut().find(|open| open.key == key)
-        {
-            download.cursor_digests = pages.iter().filter_map(|page| page.cursor_digest).collect();
-        }
+    fn fetching_mut(&mut self) -> Option<&mut Fetching> {
+        if let Stage::Fetching(fetching) = &mut self.progress.stage { Some(fetching) } else { None }
     }
 
     pub(super) fn lose_download(&mut self, key: DownloadKey, cause: Failure, now: Time) {
@@ -160,6 +159,10 @@ impl Job {
                 fetching.open.iter_mut().filter(|open| open.key == key).for_each(|open| *open = following.clone());
             }
             Sequel::Done => fetching.open.retain(|open| open.key != key),
+            Sequel::Dropped => {
+                fetching.open.retain(|open| open.key != key);
+                fetching.dropped += 1;
+            }
             Sequel::Lost(cause) => {
                 fetching.open.retain(|open| open.key != key);
                 fetching.note_loss(what, cause);
@@ -176,7 +179,7 @@ impl Job {
         effects: &mut Effects,
     ) -> Judged {
         let now = inputs.now;
-        let Some(mut download) = self.download(key).cloned() else { return Judged::fatal(too_many_parts()) };
+        let Some(download) = self.download(key).cloned() else { return Judged::fatal(too_many_parts()) };
         let mut scope = self.download_scope(key, now).unwrap_or_default();
         let mut judged = match &exchange.result {
             Ok(answer) => self.judge_page(exchange, answer, &download, &mut scope),
@@ -184,34 +187,99 @@ impl Job {
         };
         self.take_outcome_of_rule(&judged);
         let what = format!("{} ({})", self.name_download(&download, scope.item.as_ref()), excerpt(&exchange.url));
-        let given_up = |judged: &Judged| Sequel::Lost(ErrorCode::FetchFailed.because(&judged.reason));
+        let is_retried = !matches!(judged.finding, Finding::Ended(_) | Finding::Fatal(_));
+        if let Some(fetching) = self.fetching_mut().filter(|_| !is_retried) {
+            fetching.note_working_host(host_of(&exchange.url));
+        }
         let sequel = match (judged.finding.clone(), &exchange.result) {
+            (Finding::Ended(Outcome::Succeeded), Ok(answer)) if is_first_empty_reply(answer, &download, &judged) => {
+                judged = Judged::new(Finding::Pending, "the reply is empty, so it is asked for once more");
+                let least = self.least_wait(exchange, &judged, now).map_or(LEAST_WAIT, |least| least.seconds);
+                let wait = self.spec.retry.delay(0, &mut inputs.rng).max(least).min(RETRY_WINDOW);
+                judged.delay = Some(wait);
+                Sequel::Continue(Download { due: now.plus(wait), was_empty: true, ..download })
+            }
             (Finding::Ended(Outcome::Succeeded), Ok(answer)) => {
-                let kept = effects.part.insert(self.keep_page(&download, answer, scope.item.clone()));
-                let sequel = self.next_page(download, answer, &scope).unwrap_or_else(|failure| {
-                    judged.add(&failure.message);
-                    Sequel::Lost(failure)
-                });
-                if let Sequel::Continue(following) = &sequel {
-                    kept.part.cursor_digest = following.cursor_digests.last().copied();
-                }
-                sequel
+                self.take_page(download, answer, &scope, &mut judged, effects)
             }
             (Finding::Ended(_), _) if self.deciding_rule(&judged).is_some_and(|rule| rule.outcome.is_some()) => {
-                Sequel::Done
+                Sequel::Dropped
             }
             (Finding::Ended(_), _) => given_up(&judged),
-            (Finding::Fatal(failure), _) => Sequel::Lost(failure),
-            _ => {
-                let deadline = download.first_tried.get_or_insert(now).plus(RETRY_WINDOW);
-                match self.plan_retry(&mut judged, &mut download.tries, exchange, Some(deadline), inputs) {
-                    Ok(due) => Sequel::Continue(Download { due, ..download }),
-                    Err(_) => given_up(&judged),
-                }
+            (Finding::Fatal(_), Ok(answer)) if judged.rule.is_none() && refuses_signed_link(answer) => {
+                self.after_refused_link(download, answer, &mut judged, now)
             }
+            (Finding::Fatal(failure), _) => Sequel::Lost(failure),
+            _ => self.retry_download(download, &mut judged, exchange, inputs),
         };
         self.continue_download(key, sequel, &what, now);
         judged
+    }
+
+    fn take_page(
+        &mut self,
+        download: Download,
+        answer: &Answer,
+        scope: &Scope,
+        judged: &mut Judged,
+        effects: &mut Effects,
+    ) -> Sequel {
+        let key = PartKey { download: download.key, page: download.page };
+        let sequel = match self.next_page(download, &answer.reply, scope) {
+            Ok(Paging::Next(following)) => Sequel::Continue(following),
+            Ok(Paging::Last) => Sequel::Done,
+            Ok(Paging::Repeat) => {
+                judged.reason = "the page and its cursor have come before, so it is dropped and the paging ends".into();
+                return Sequel::Done;
+            }
+            Err(failure) => {
+                judged.add(&failure.message);
+                Sequel::Lost(failure)
+            }
+        };
+        let kept = effects.part.insert(self.keep_page(key, answer, scope.item.clone()));
+        if let Sequel::Continue(following) = &sequel
+            && let Some(mark) = following.marks.last()
+        {
+            kept.part.cursor_digest = Some(mark.cursor);
+            kept.part.content_digest = mark.content;
+        }
+        self.fetching_mut().into_iter().for_each(|fetching| fetching.has_fresh_links = false);
+        sequel
+    }
+
+    fn after_refused_link(&mut self, download: Download, answer: &Answer, judged: &mut Judged, now: Time) -> Sequel {
+        let refusal = with_quote(&format!("HTTP {} to a signed link", answer.reply.code), &answer.reply);
+        if self.plan_link_poll(&download, now) {
+            *judged = Judged::new(Finding::Pending, format!("{refusal}; polling once more for a fresh one"));
+            return Sequel::Continue(Download { has_fresh_link: true, ..download });
+        }
+        let advice = "if the link has expired, resume the job to ask for a fresh one";
+        *judged = Judged::fatal(ErrorCode::FetchFailed.because(format!("{refusal}; {advice}")));
+        given_up(judged)
+    }
+
+    fn retry_download(
+        &mut self,
+        mut download: Download,
+        judged: &mut Judged,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+    ) -> Sequel {
+        let host = host_of(&exchange.url);
+        let Some(fetching) = self.fetching_mut() else { return given_up(judged) };
+        // Links grow old while a retry is waited for.
+        fetching.has_fresh_links = false;
+        let own_deadline = download.first_tried.get_or_insert(inputs.now).plus(RETRY_WINDOW);
+        let deadline = own_deadline.min(fetching.note_failing_host(host, inputs.now));
+        match self.plan_retry(judged, &mut download.tries, exchange, Some(deadline), inputs) {
+            Ok(due) => return Sequel::Continue(Download { due, has_fresh_link: false, ..download }),
+            Err(Stop::OutOfTime) => {
+                self.fetching_mut().into_iter().for_each(|fetching| fetching.note_download_out_of_time(host));
+            }
+            Err(Stop::Exhausted(_)) => {}
+        }
+        given_up(judged)
     }
 
     fn judge_page(&self, exchange: &Exchange, answer: &Answer, download: &Download, scope: &mut Scope) -> Judged {
@@ -219,12 +287,24 @@ impl Job {
         let judged = self
             .judge_by_rules(Phase::Fetch, answer, &download.tries, scope)
             .or_else(|| self.judge_by_code(answer, &download.tries))
-            .unwrap_or_else(|| match (answer.reply.code, unwanted_page(exchange, &answer.reply)) {
-                (202, _) => Judged::new(Finding::Transient, "HTTP 202: the part is not ready"),
-                (_, Some(why)) => Judged::fatal(ErrorCode::FetchFailed.because(why)),
-                _ => Judged::new(Finding::Ended(Outcome::Succeeded), "the part is kept"),
-            });
+            .unwrap_or_else(|| self.judge_2xx_page(exchange, answer, download));
         self.why_no_result(exchange, &judged).map_or(judged, |why| Judged::fatal(ErrorCode::FetchFailed.because(why)))
+    }
+
+    fn judge_2xx_page(&self, exchange: &Exchange, answer: &Answer, download: &Download) -> Judged {
+        if answer.reply.code == 202 {
+            return Judged::new(Finding::Transient, "HTTP 202: the part is not ready");
+        }
+        if let Some(why) = unwanted_page(exchange, &answer.reply) {
+            return Judged::fatal(ErrorCode::FetchFailed.because(why));
+        }
+        // After a failure, an error is just what a download is expected to hold.
+        let has_succeeded = self.progress.outcome() == Some(Outcome::Succeeded);
+        match why_only_an_error(exchange, &answer.reply).filter(|_| has_succeeded) {
+            Some(why) if download.tries.failures < JSON_ERROR_RETRIES => Judged::new(Finding::Transient, why),
+            Some(why) => Judged::fatal(ErrorCode::FetchFailed.because(why)),
+            None => Judged::new(Finding::Ended(Outcome::Succeeded), "the part is kept"),
+        }
     }
 
     /// Some upstreams tell of a failure only in the download. The first bad news stands.
@@ -238,55 +318,24 @@ impl Job {
         }
     }
 
-    fn keep_page(&mut self, download: &Download, answer: &Answer, item: Option<Json>) -> NewPart {
+    fn keep_page(&mut self, key: PartKey, answer: &Answer, item: Option<Json>) -> NewPart {
         self.progress.parts.add(answer.size);
-        let key = PartKey { download: download.key, page: download.page };
-        let is_source = self.spec.fetch.iter().any(|entry| entry.from == Some(download.key.entry));
+        let entry = key.download.entry;
+        let is_source = self.spec.fetch.iter().any(|later| later.from == Some(entry));
         NewPart {
             key,
             as_source: is_source.then(|| SourcePart { key, reply: answer.reply.clone(), item: item.clone() }),
-            part: describe_part(&self.spec.fetch[download.key.entry as usize].name, download.page, item, answer),
+            part: describe_part(&self.spec.fetch[entry as usize].name, key.page, item, answer),
         }
     }
+}
 
-    fn next_page(&self, done: Download, answer: &Answer, scope: &Scope) -> Result<Sequel, Failure> {
-        let Some(next) = &self.spec.fetch[done.key.entry as usize].next else { return Ok(Sequel::Done) };
-        // A page that cannot be read may have named another, so its silence must not pass for the end.
-        let (cursor, used) = next.eval_noting_names(scope)?;
-        // The lengths are not compared, since expressions see a gzip file of JSON unpacked.
-        let is_whole = !answer.reply.body.is_empty() || answer.size == 0;
-        let unreadable = match (used.has(Name::Body), used.has(Name::Xml), used.has(Name::Text)) {
-            (false, false, false) => None,
-            _ if !is_whole => Some("too large to read"),
-            (true, ..) if answer.reply.json().is_none() => Some("not JSON"),
-            (false, true, _) if answer.reply.xml().is_none() => Some("not XML"),
-            _ => None,
-        };
-        if let Some(why) = unreadable {
-            return Err(next.failure(format!("`{}` reads a page that is {why}", excerpt(next.inner.source()))));
-        }
-        let cursor = cursor.to_json().filter(|cursor| cursor.kind() == Kind::Number || !cursor.is_blank());
-        let Some(cursor) = cursor else { return Ok(Sequel::Done) };
-        if cursor.text().len() > MAX_CURSOR_BYTES {
-            return Err(next.failure("gives a cursor longer than 64 KiB"));
-        }
-        let hash = digest(&SHA256, cursor.text().as_bytes());
-        let hash = u64::from_be_bytes(*hash.as_ref().first_chunk().unwrap_or(&[0; 8]));
-        let Download { key, from, page, mut cursor_digests, seen, .. } = done;
-        if cursor_digests.contains(&hash) || seen.contains(&hash) {
-            return Ok(Sequel::Done);
-        }
-        cursor_digests.push(hash);
-        let previous_url = Some(answer.reply.url.to_string());
-        Ok(Sequel::Continue(Download {
-            key,
-            from,
-            page: page + 1,
-            cursor: Some(cursor),
-            previous_url,
-            cursor_digests,
-            seen,
-            ..Download::default()
-        }))
-    }
+fn given_up(judged: &Judged) -> Sequel {
+    Sequel::Lost(ErrorCode::FetchFailed.because(&judged.reason))
+}
+
+/// Some servers answer an empty 200 in the moment before the file is written.
+fn is_first_empty_reply(answer: &Answer, download: &Download, judged: &Judged) -> bool {
+    let is_empty = answer.reply.code == 200 && answer.size == 0 && answer.reply.method != Method::HEAD;
+    is_empty && !download.was_empty && judged.rule.is_none()
 }

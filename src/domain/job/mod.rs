@@ -126,6 +126,7 @@ impl Job {
             Stage::Queued => None,
             Stage::Starting(_) => Some(Task::Start(self.progress.start.step)),
             Stage::Polling(_) => Some(Task::Poll),
+            Stage::Fetching(fetching) if fetching.link_poll.is_some() => Some(Task::Poll),
             Stage::Fetching(fetching) => {
                 let earliest = fetching.open.iter().min_by_key(|open| open.due);
                 Some(Task::Fetch(earliest.map_or(fetching.next, |open| open.key)))
@@ -150,6 +151,7 @@ impl Job {
         let mut effects = Effects::default();
         let judged = match task {
             Task::Start(_) => self.after_start(exchange, inputs, &mut effects),
+            Task::Poll if self.fetching().is_some() => self.after_link_poll(exchange, inputs, &mut effects),
             Task::Poll => self.after_poll(exchange, inputs, &mut effects),
             Task::Fetch(key) => self.after_fetch(key, exchange, inputs, &mut effects),
             Task::Cancel => self.after_cancel(exchange, inputs),

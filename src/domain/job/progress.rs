@@ -299,6 +299,10 @@ pub struct Part {
     /// The upstream's own name for the file, made harmless.
     pub offered_name: Option<String>,
     pub size: u64,
+    /// Whether its bytes are a gzip file. Unknown for one that is still in a coding, or that format 2 stored.
+    pub is_gzip: Option<bool>,
     /// Of the cursor that this page named.
     pub cursor_digest: Option<u64>,
+    /// Of what this page brought, if it named a cursor.
+    pub content_digest: Option<u64>,
 }

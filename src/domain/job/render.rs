@@ -95,7 +95,9 @@ impl Job {
                 let entry = self.spec.fetch.get(key.entry as usize).ok_or_else(no_such_request)?;
                 let previous = self.download(key).and_then(|open| Url::parse(open.previous_url.as_ref()?).ok());
                 let source = scope.source.as_ref().map(|(reply, _)| reply.url.clone());
-                self.request_after_polling(task, &entry.request, &scope, previous.or(source))
+                let request = self.request_after_polling(task, &entry.request, &scope, previous.or(source))?;
+                self.fetching().map(|fetching| fetching.check_host(&request.url)).transpose()?;
+                Ok(request)
             }
             Task::Cancel => {
                 let cancel = self.spec.cancel.as_deref().ok_or_else(no_such_request)?;

@@ -58,7 +58,7 @@ impl Job {
         self.progress.response = Some(Response {
             kind,
             code: reply.code,
-            content_type: reply.header("content-type").map(clean),
+            content_type: reply.true_content_type().map(clean),
             coding: detect::remaining_coding(reply).map(clean),
             size: reply.body.len() as u64,
         });

@@ -6,14 +6,16 @@ use super::Job;
 use super::effects::{Effects, SourcePart};
 use super::fetch::{MAX_PARTS, too_many_parts};
 use super::stage::{Download, DownloadKey, Fetching, PartKey, SourceItem, Stage};
-use crate::domain::expression::Scope;
+use crate::domain::expression::{Expression, Name, Scope, Value};
 use crate::domain::json::Json;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome};
+use crate::domain::reply::Reply;
+use crate::domain::spec::Formula;
 use crate::domain::text::excerpt;
 use crate::domain::time::Time;
 
 /// A part that is larger is stored like any other, but expressions see no body in it.
-pub const READABLE_PART_BYTES: u64 = 16 << 20;
+pub const READABLE_PART_BYTES: u64 = 64 << 20;
 
 /// Downloads under way or waiting for a retry. More than are fetched at once, so that a few bad ones hold up no others.
 const MAX_OPEN: usize = 32;
@@ -39,6 +41,43 @@ fn first_part_of(entry: u32) -> PartKey {
     PartKey { download: DownloadKey { entry, item: 0 }, page: 0 }
 }
 
+/// Whether a `when` may rightly find no `body` in this source, as it sorts JSON listings from other files.
+fn is_another_format(source: &Reply) -> bool {
+    let kind = source.header("content-type").unwrap_or_default().to_ascii_lowercase();
+    let starts_as_a_tree = matches!(source.body.trim_ascii_start().first(), Some(b'{' | b'[' | b'<') | None);
+    let is_xml = || !kind.contains("html") && source.unparsed().xml().is_some();
+    !source.is_body_left_out && !source.is_gzip && !kind.contains("json") && (!starts_as_a_tree || is_xml())
+}
+
+/// Fails if the expression looks into a source that cannot be read, which `or []` would pass off as an empty list.
+fn eval_over_source(
+    formula: &Formula<Expression>,
+    mut scope: Scope,
+    may_be_unread: impl Fn(&Reply) -> bool,
+) -> Result<Value, Failure> {
+    let members = formula.inner.members(Name::Source);
+    let names = |member: &str| members.iter().any(|named| named == member);
+    // A 204 has nothing to list, and nor has an error that a rule has kept.
+    let source = scope.source.as_mut().map(|(reply, _)| reply).filter(|reply| reply.is_2xx() && reply.code != 204);
+    let is_readable =
+        |source: &Reply| (names("body") && source.json().is_some()) || (names("xml") && source.xml().is_some());
+    let Some(source) = source.filter(|source| !is_readable(source) && !may_be_unread(source)) else {
+        return formula.eval(&scope);
+    };
+    // A copy that nobody has parsed shows whether the branches that were taken needed to.
+    let probe = Arc::new(source.unparsed());
+    *source = probe.clone();
+    let value = formula.eval(&scope);
+    let why = match probe.failed_parse() {
+        form if probe.is_body_left_out && (form.is_some() || names("text")) => {
+            format!("too large to read (over {} MiB)", READABLE_PART_BYTES >> 20)
+        }
+        Some(form) => format!("cut short, or not {form}"),
+        None => return value,
+    };
+    Err(formula.failure(format!("`{}` reads a source that is {why}", excerpt(formula.inner.source()))))
+}
+
 impl Fetching {
     fn move_to_next_entry(&mut self) {
         self.next = DownloadKey { entry: self.next.entry + 1, item: 0 };
@@ -51,9 +90,11 @@ impl Job {
         if let Stage::Fetching(fetching) = &self.progress.stage { Some(fetching) } else { None }
     }
 
-    /// The open downloads in the order of their parts, each with the time of its next request.
+    /// The open downloads in the order of their parts, each with the time of its next request. None while
+    /// fresh links are awaited.
     pub fn downloads(&self) -> impl Iterator<Item = (DownloadKey, Time)> {
-        self.fetching().into_iter().flat_map(|fetching| &fetching.open).map(|open| (open.key, open.due))
+        let fetching = self.fetching().filter(|fetching| fetching.link_poll.is_none());
+        fetching.into_iter().flat_map(|fetching| &fetching.open).map(|open| (open.key, open.due))
     }
 
     pub(super) fn download(&self, key: DownloadKey) -> Option<&Download> {
@@ -163,7 +204,7 @@ impl Job {
         let scope = || Scope { outcome: Some(fetching.outcome.as_str()), ..self.source_scope(from, now) };
         let is_wanted = match &self.spec.fetch[entry as usize].when {
             _ if item > 0 => true,
-            Some(when) => when.eval(&scope())?.is_true(),
+            Some(when) => eval_over_source(when, scope(), is_another_format)?.is_true(),
             None => fetching.outcome == Outcome::Succeeded,
         };
         Ok(if is_wanted { self.items(entry, from, now)?.map_or(1, |items| items.len()) } else { 0 })
@@ -181,7 +222,7 @@ impl Job {
         if let Some(items) = self.items.as_ref().filter(|items| items.entry == entry && items.source == source) {
             return Ok(Some(items.list.clone()));
         }
-        let list = for_each.eval(&self.source_scope(from, now))?.items(MAX_PARTS + 1);
+        let list = eval_over_source(for_each, self.source_scope(from, now), |_| false)?.items(MAX_PARTS + 1);
         let list =
             list.ok_or_else(|| for_each.failure(format!("`{}` is not a list", excerpt(for_each.inner.source()))))?;
         if list.len() > MAX_PARTS {

@@ -137,12 +137,52 @@ pub struct Fetching {
     pub lost: u32,
     /// The most exact reason for a lost part.
     pub loss: Option<Failure>,
+    /// Replies that a rule has dropped. Like lost downloads, they count toward the limit on parts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dropped: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failing_hosts: Vec<FailingHost>,
+    /// While this is set, no download begins.
+    pub link_poll: Option<LinkPoll>,
+    /// Nothing has been kept or retried since the latest poll for fresh links, so another would be no better.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_fresh_links: bool,
+}
+
+/// A host whose latest answers to downloads all called for a retry.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct FailingHost {
+    pub host: String,
+    pub since: Time,
+    /// The downloads from it that have run out of time since.
+    pub timed_out: u32,
+}
+
+/// The poll that is owed because a signed link was refused.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LinkPoll {
+    pub since: Time,
+    pub due: Time,
+    pub tries: Tries,
 }
 
 impl Fetching {
     pub fn new(outcome: Outcome, reason: Option<String>, due: Time) -> Fetching {
         let next = DownloadKey::default();
-        Fetching { due, outcome, reason, next, next_source: None, open: Vec::new(), lost: 0, loss: None }
+        Fetching {
+            due,
+            outcome,
+            reason,
+            next,
+            next_source: None,
+            open: Vec::new(),
+            lost: 0,
+            loss: None,
+            dropped: 0,
+            failing_hosts: Vec::new(),
+            link_poll: None,
+            has_fresh_links: false,
+        }
     }
 }
 
@@ -177,16 +217,34 @@ pub struct Download {
     pub page: u32,
     pub cursor: Option<Json>,
     pub previous_url: Option<String>,
-    /// Digests of earlier cursors, so that a cycle of pages ends. Each is stored with the page that named it, since
-    /// the whole list would be written again with every page.
+    /// Those of the earlier pages, so that a cycle of pages ends. Each is stored with its page, since the whole list
+    /// would be written again with every page.
     #[serde(skip)]
-    pub cursor_digests: Vec<u64>,
-    /// The same for the pages that format 1 fetched.
+    pub marks: Vec<PageMark>,
+    /// The digests of the cursors of the pages that format 1 fetched.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seen: Vec<u64>,
     pub tries: Tries,
     pub first_tried: Option<Time>,
     pub due: Time,
+    /// The page before was JSON with lists in it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows_lists: bool,
+    /// This page has come empty once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_empty: bool,
+    /// Its link was refused, and it has had its poll for a fresh one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_fresh_link: bool,
+}
+
+/// Digests by which a page is known when it comes again.
+#[derive(Clone, Copy, PartialEq)]
+pub struct PageMark {
+    /// Of the cursor that it named.
+    pub cursor: u64,
+    /// Of what it brought, if that could be read.
+    pub content: Option<u64>,
 }
 
 #[serde_with::skip_serializing_none]

@@ -73,6 +73,14 @@ pub fn origin(text: &str) -> Result<Origin, String> {
     Ok(url.origin())
 }
 
+/// Whether the link carries its own authority in its query, as those of object stores and CDNs do.
+pub fn is_signed(url: &Url) -> bool {
+    url.query_pairs().any(|(name, _)| {
+        let name = name.to_ascii_lowercase();
+        name.ends_with("signature") || ["sig", "token", "__token__", "jwt", "hmac", "auth_key"].contains(&name.as_str())
+    })
+}
+
 /// Removes `user:password@` and gives it as an `Authorization` value.
 pub fn take_basic(url: &mut Url) -> Option<HeaderValue> {
     if url.username().is_empty() && url.password().is_none() {

@@ -29,7 +29,8 @@ use url::{Origin, Position, Url};
 
 pub use self::admission::{Admission, CheckedJob};
 use self::fetch::FetchSpec;
-use self::formula::{Compiler, Formula, IfAbsent, Moment, Site};
+pub use self::formula::Formula;
+use self::formula::{Compiler, IfAbsent, Moment, Site};
 use self::json_template::Output;
 pub use self::preset::{Preset, Presets};
 use self::reply_reads::ReplyReads;

@@ -145,6 +145,11 @@ pub fn unwanted_page(exchange: &Exchange, reply: &Reply) -> Option<String> {
 fn unauthorized(said: &str, answer: &Answer) -> Failure {
     match answer.auth {
         Auth::Own => ErrorCode::HttpError.because(said),
+        Auth::Withheld if link::is_signed(&answer.reply.url) => ErrorCode::HttpError.because(format!(
+            "{said}, from {}, which refused its signed link; the link may have expired, or be signed for another \
+             method or Content-Type",
+            authority(&answer.reply.url)
+        )),
         Auth::Withheld => ErrorCode::HttpError.because(format!(
             "{said}, from {}, which is not a trusted origin and so got a bare request; if it should get the job's \
              headers, add it to trusted_origins (or to the credential's origins)",

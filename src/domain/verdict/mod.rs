@@ -3,6 +3,7 @@
 
 pub mod advice;
 pub mod detect;
+pub mod json_error;
 pub mod judge;
 pub mod quote;
 pub mod status;
