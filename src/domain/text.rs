@@ -37,13 +37,13 @@ pub fn excerpt(text: &str) -> String {
     }
 }
 
-/// The URL without user, password, query values or fragment.
+/// The URL without user, password or fragment, and with `***` for each query value that is not empty.
 pub fn shown_url(url: &Url) -> String {
     let mut shown = [url.scheme(), "://", &url[Position::BeforeHost..Position::AfterPath]].concat();
     // A query item with no `=` is itself a value.
-    let names = url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|item| item.split_once('='));
-    for (index, (name, _)) in names.enumerate() {
-        shown.extend([if index == 0 { "?" } else { "&" }, name, "="]);
+    let items = url.query().into_iter().flat_map(|query| query.split('&')).filter_map(|item| item.split_once('='));
+    for (index, (name, value)) in items.enumerate() {
+        shown.extend([if index == 0 { "?" } else { "&" }, name, if value.is_empty() { "=" } else { "=***" }]);
     }
     shown.truncate(shown.floor_char_boundary(2 * MAX_SHOWN_BYTES));
     shown
@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn shown_urls_hold_no_secret() {
         for (url, shown) in [
-            ("https://me:pw@a.example:8443/x/y?key=s&n=1#frag", "https://a.example:8443/x/y?key=&n="),
+            ("https://me:pw@a.example:8443/x/y?key=s&n=#frag", "https://a.example:8443/x/y?key=***&n="),
             ("http://a.example/?bare-token", "http://a.example/"),
             ("http://[::1]:80/a", "http://[::1]/a"),
         ] {

@@ -1,5 +1,7 @@
 //! What callers do to jobs that exist, one at a time or by filter.
 
+use indexmap::IndexMap;
+
 use super::{Error, NO_SUCH_JOB, Service};
 use crate::domain::id::JobId;
 use crate::domain::job::callback::Callback;
@@ -10,6 +12,7 @@ use crate::threads::run_job_code;
 
 /// How many jobs a change by filter takes at a time.
 pub(super) const JOBS_PER_PAGE: usize = 500;
+const REASONS_KEPT: usize = 3;
 
 pub enum Action {
     Cancel,
@@ -25,6 +28,16 @@ pub struct BulkCount {
     pub changed: usize,
     /// The action did not fit these.
     pub skipped: usize,
+    /// The first few reasons for which jobs were refused, each with the number of those jobs.
+    pub reasons: IndexMap<String, usize>,
+}
+
+impl BulkCount {
+    fn note_refusal(&mut self, reason: &str) {
+        if self.reasons.len() < REASONS_KEPT || self.reasons.contains_key(reason) {
+            *self.reasons.entry(reason.to_owned()).or_default() += 1;
+        }
+    }
 }
 
 /// What can still be done about a job that failed or timed out.
@@ -86,13 +99,20 @@ impl Service {
             count.changed += changed.count;
             count.skipped += keys.len() - changed.count;
             over_quota += changed.over_quota;
-            invalid = invalid.or(changed.refusals.into_iter().find(|refusal| matches!(refusal, Refusal::Invalid(_))));
+            for refusal in changed.refusals.into_iter().map(Error::from) {
+                count.note_refusal(&refusal.to_string());
+                invalid = invalid.or(Some(refusal).filter(|refusal| matches!(refusal, Error::Invalid(_))));
+            }
         }
-        if count.changed == 0 && over_quota > 0 {
-            return Err(self.refuse_over_quota(tenant));
+        if over_quota > 0 {
+            let refusal = self.refuse_over_quota(tenant);
+            if count.changed == 0 {
+                return Err(refusal);
+            }
+            count.reasons.insert(refusal.to_string(), over_quota);
         }
         // A body that fits no job is the caller's mistake, which a count of 0 would hide.
-        invalid.filter(|_| count.changed == 0).map_or(Ok(count), |refusal| Err(refusal.into()))
+        invalid.filter(|_| count.changed == 0).map_or(Ok(count), Err)
     }
 
     /// The answers depend on the sealed spec, so each action is tried on a copy of the job that is not stored.

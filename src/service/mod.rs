@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
-pub use self::actions::{Action, Remedies};
+pub use self::actions::{Action, BulkCount, Remedies};
 pub use self::downloads::Download;
 pub use self::events::EventQuery;
 pub use self::files::NewFile;

@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use maud::{Markup, html};
 
-use super::format::count;
+use super::format::{count, sentence};
 use super::layout::ErrorPage;
 use super::notice::Notice;
 use super::parameter;
@@ -15,20 +15,26 @@ use super::presses::RecentPresses;
 use super::selection::Selection;
 use super::session::{Viewer, own_form};
 use crate::domain::keywords;
-use crate::service::{Action, Error, Filter};
+use crate::domain::time::Time;
+use crate::service::{Action, BulkCount, Error, Filter};
 use crate::tenants::{Permission, Principal};
 use crate::web::Shared;
 use crate::web::query::{self, FilterQuery, Query, names};
 
+/// A job's times are set a moment before it is stored, so a page may have missed one that is this many seconds older.
+const STORING_TIME: f64 = 0.25;
+/// A notice travels in a cookie, which has little room.
+const MAX_REASON_BYTES: usize = 250;
+
 struct Button {
     name: &'static str,
     label: &'static str,
-    /// Whether the action can do anything for a job in this state.
-    may_fit: fn(keywords::State) -> bool,
+    /// Whether the action can do anything for a job in this state, under this filter.
+    may_fit: fn(keywords::State, &Filter) -> bool,
     /// What the question and the notice start with, before a number of jobs.
     ask: &'static str,
     done: &'static str,
-    caution: &'static str,
+    caution: fn(&Filter) -> &'static str,
     action: fn() -> Action,
 }
 
@@ -36,56 +42,105 @@ const BUTTONS: [Button; 3] = [
     Button {
         name: "resume",
         label: "Resume all",
-        may_fit: keywords::State::can_resume,
+        may_fit: |state, _| state.can_resume(),
         ask: "Resume",
         done: "Resumed",
-        caution: "Those that cannot be resumed are skipped.",
+        caution: |_| "Those that cannot be resumed are skipped.",
         action: || Action::Resume(Box::default()),
     },
     Button {
         name: "redeliver",
         label: "Redeliver all",
-        may_fit: keywords::State::has_ended,
+        may_fit: |state, _| state.has_ended(),
         ask: "Redeliver the webhooks of",
         done: "Queued the webhooks of",
-        caution: "Those that have sent none are skipped.",
+        caution: |filter| match filter.delivery {
+            Some(_) => "None of them has been delivered yet.",
+            None => "Those that were delivered already are sent again too. Filter by Webhook to leave them out.",
+        },
         action: || Action::Redeliver,
     },
     Button {
         name: "cancel",
         label: "Cancel all",
-        may_fit: |state| !state.has_ended() || state.can_resume(),
+        may_fit: |state, filter| !state.has_ended() || state.can_resume() && filter.states.contains(&state),
         ask: "Cancel",
         done: "Canceled the work of",
-        caution: "Their upstreams are told, where a job says how, and they cannot be resumed afterwards.",
+        caution: |filter| match filter.states.iter().any(|state| state.can_resume()) {
+            true => {
+                "The work of failed and timed-out jobs is canceled at their upstreams too, so they can never be resumed."
+            }
+            false => "Their upstreams are told, where a job says how, and they cannot be resumed afterwards.",
+        },
         action: || Action::Cancel,
     },
 ];
+
+impl Button {
+    /// The states that the filter selects and the action may fit.
+    fn states(&self, filter: &Filter) -> Vec<keywords::State> {
+        let states = keywords::State::ALL.iter().copied();
+        states.filter(|&state| selects(filter, state) && (self.may_fit)(state, filter)).collect()
+    }
+
+    /// The form's field for the number of jobs in this button's question.
+    fn count_field(&self) -> String {
+        format!("{}_count", self.name)
+    }
+
+    fn notice(&self, BulkCount { changed, skipped, reasons }: &BulkCount) -> Notice {
+        let done = format!("{} {}", self.done, jobs(*changed as i64));
+        if *skipped == 0 {
+            return if *changed > 0 { Notice::Done(done + ".") } else { Notice::Otherwise(done + ".") };
+        }
+        let mut said = format!("{done}, and skipped {}.", count(*skipped as i64));
+        for (reason, number) in reasons {
+            let reason = sentence(&reason[..reason.floor_char_boundary(MAX_REASON_BYTES)]);
+            said += &format!(" For {}: {reason}", jobs(*number as i64));
+        }
+        Notice::Otherwise(said)
+    }
+}
+
+fn selects(filter: &Filter, state: keywords::State) -> bool {
+    filter.states.is_empty() || filter.states.contains(&state)
+}
+
+/// Without the jobs that were registered, or that ended, at `moment` or later.
+fn as_of(filter: &Filter, moment: Time) -> Filter {
+    let created_before = filter.created_before.map_or(moment, |given| given.min(moment));
+    Filter { created_before: Some(created_before), not_finished_since: Some(moment), ..filter.clone() }
+}
 
 fn jobs(number: i64) -> String {
     format!("{} {}", count(number), if number == 1 { "job" } else { "jobs" })
 }
 
-/// `counts` are of the jobs that the filter would select if it named no states.
+/// `counts` are of the jobs that the filter would select if it named no states, and were begun at `counted_at`.
 pub fn buttons(
     caller: &Principal,
     selection: &Selection,
     filter: &Filter,
     counts: &[(keywords::State, i64)],
+    counted_at: Time,
 ) -> Markup {
-    let is_selected = |state: &keywords::State| filter.states.is_empty() || filter.states.contains(state);
-    let selected: Vec<_> = counts.iter().filter(|(state, number)| is_selected(state) && *number > 0).collect();
-    let total = selected.iter().map(|(_, number)| number).sum();
-    let offered =
-        |button: &&Button| caller.may(Permission::Write) && selected.iter().any(|(state, _)| (button.may_fit)(*state));
+    let total = counts.iter().filter(|(state, _)| selects(filter, *state)).map(|(_, number)| number).sum();
+    let with_reach = |button: &'static Button| {
+        let states = button.states(filter);
+        (button, counts.iter().filter(|(state, _)| states.contains(state)).map(|(_, number)| number).sum::<i64>())
+    };
+    let offered = BUTTONS.iter().map(with_reach).filter(|(_, reach)| *reach > 0 && caller.may(Permission::Write));
     html! {
         @if *filter != Filter::default() && total > 0 {
             form #bulk .buttons method="post" action=(selection.without("cursor").url()) {
                 b { (jobs(total)) " selected" }
                 input type="hidden" name="tenant" value=(caller.tenant_name());
-                @for Button { name, label, ask, caution, .. } in BUTTONS.iter().filter(offered) {
-                    button.danger[*name == "cancel"] id=(name) name="press" value=(name)
-                        data-confirm={ (ask) " " (jobs(total)) "? " (caution) } { (label) }
+                input type="hidden" name="counted_at" value=(counted_at.0);
+                @for (button, reach) in offered {
+                    @let question = format!("{} {} with {}?", button.ask, jobs(reach), selection.in_words());
+                    input type="hidden" name=(button.count_field()) value=(reach);
+                    button.danger[button.name == "cancel"] id=(button.name) name="press" value=(button.name)
+                        data-confirm={ (question) " " ((button.caution)(filter)) } { (button.label) }
                 }
             }
         }
@@ -111,11 +166,22 @@ pub async fn press(
     let button = button.ok_or(Error::NotFound("button"))?;
     let selection = Selection::parse(&query.unwrap_or_default());
     let filter = query::selection(&Query::new(Some(&selection.without_paging().query()), &names::<FilterQuery>())?)?;
+    let number = |field: &str| parameter(&form, field)?.parse::<i64>().ok().filter(|number| *number >= 0);
+    let filter = Filter { states: button.states(&filter), ..filter };
+    let (Some(counted_at), Some(agreed), false) =
+        (number("counted_at").map(Time), number(&button.count_field()), filter.states.is_empty())
+    else {
+        return Err(Error::NotFound("button").into());
+    };
     let act = async {
-        let counted = web.service.act_on_all(&viewer.caller, &filter, &(button.action)()).await?;
-        let said =
-            format!("{} {}, and skipped {}.", button.done, jobs(counted.changed as i64), count(counted.skipped as i64));
-        Ok(if counted.changed > 0 { Notice::Done(said) } else { Notice::Otherwise(said) })
+        // A job can also join the selection by a resume, or by moving from one active state to another.
+        let present = web.service.summary(&viewer.caller, &as_of(&filter, counted_at.plus(-STORING_TIME))).await?;
+        if present.iter().map(|(_, number)| number).sum::<i64>() > agreed {
+            let why = format!("More than {} match by now, so nothing was done. Look, and press again.", jobs(agreed));
+            return Ok(Notice::Otherwise(why));
+        }
+        let counted = web.service.act_on_all(&viewer.caller, &as_of(&filter, counted_at), &(button.action)()).await?;
+        Ok(button.notice(&counted))
     };
     let url = selection.url();
     Ok(presses.once(&viewer.caller, button.name, &url, act).await?.show_at(&url))

@@ -144,9 +144,13 @@ async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button) 
     let by_request = progress.error().is_some_and(|error| error.code == ErrorCode::CanceledByClient);
     let ending = progress.state().as_str().replace('_', " ");
     Ok(match progress.state().can_resume() {
+        // Whether the work stops is not known until the upstream has answered.
+        false if by_request && progress.upstream_cancel().is_some() => {
+            Notice::Otherwise("polld has stopped the job, and asks its upstream to cancel the work.".into())
+        }
         false if by_request => Notice::Done(CANCEL.done.into()),
         false => Notice::Otherwise("The upstream had canceled the job already.".into()),
-        true if button.name == CANCEL_UPSTREAM.name => Notice::Done(CANCEL_UPSTREAM.done.into()),
+        true if button.name == CANCEL_UPSTREAM.name => Notice::Otherwise(CANCEL_UPSTREAM.done.into()),
         true => Notice::Otherwise(format!("The job had {ending} already, and stays so. {}", CANCEL_UPSTREAM.done)),
     })
 }

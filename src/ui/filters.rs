@@ -6,6 +6,7 @@ use super::format::count;
 use super::selection::Selection;
 use crate::domain::keywords::{DeliveryFilter, ErrorCode, State};
 use crate::web::link;
+use crate::web::query::ACTIVE;
 
 /// `counts` are of the jobs that the selection's other filters leave.
 pub fn state_tiles(counts: &[(State, i64)], selection: &Selection) -> Markup {
@@ -17,9 +18,11 @@ pub fn state_tiles(counts: &[(State, i64)], selection: &Selection) -> Markup {
         }
     };
     let total = counts.iter().map(|(_, number)| number).sum();
+    let active = counts.iter().filter(|(state, _)| !state.has_ended()).map(|(_, number)| number).sum();
     html! {
         nav.tiles aria-label="States" {
             (tile("all", total, selection.without("state"), selection.get("state").is_none()))
+            (tile(ACTIVE, active, selection.with("state", ACTIVE), selection.has("state", ACTIVE)))
             @for (word, number) in counts.iter().map(|&(state, number)| (state.as_str(), number)) {
                 (tile(word, number, selection.with("state", word), selection.has("state", word)))
             }
@@ -46,7 +49,7 @@ pub fn form(selection: &Selection) -> Markup {
     let error_codes: Vec<_> = ErrorCode::ALL.iter().map(|code| code.as_str()).collect();
     let deliveries: Vec<_> = DeliveryFilter::ALL.iter().map(|filter| filter.as_str()).collect();
     html! {
-        form.filters action=(link("/ui")) data-keep {
+        form.filters action=(link("/ui")) autocomplete="off" data-keep {
             @for name in ["state", "limit"] {
                 @if let Some(value) = selection.get(name) { input type="hidden" name=(name) value=(value); }
             }
@@ -59,6 +62,7 @@ pub fn form(selection: &Selection) -> Markup {
             (choice("Error", "error_code", &error_codes))
             (choice("Webhook", "delivery", &deliveries))
             (text("Created after", "created_after", "2027-01-31"))
+            (text("Created before", "created_before", "2027-02-01"))
             (text("Ended after", "finished_after", "2027-01-31 12:00"))
             .buttons {
                 label.check {

@@ -17,6 +17,8 @@ use super::upstreams::page_url;
 use super::{buttons, details, group, parameter, timeline, upstreams};
 use crate::domain::history::Step;
 use crate::domain::id::JobId;
+use crate::domain::job::progress::Progress;
+use crate::domain::keywords::{Phase, Verdict};
 use crate::domain::spec::Strategy;
 use crate::domain::time::Time;
 use crate::domain::view::JobView;
@@ -69,6 +71,7 @@ pub async fn page(
         @if let Some(error) = &job.error {
             p #error .notice.(job.state) { code { (error.code) } " " bdi { (error.message) } }
         }
+        (cancel_warning(&progress, &steps))
         @if let Some(retrying) = &job.retrying {
             p #retrying .notice.retry {
                 "Its requests have been failing since " (relative(retrying.since.0, now)) ". "
@@ -98,6 +101,20 @@ pub async fn page(
         @if let Some(spec) = &spec { (details::spec(spec)) }
     };
     Ok(layout::live(viewer, &format!("Job {id}"), &details::page_url(&job, first_part), notice, content))
+}
+
+/// For a `cancel` request whose latest try the upstream did not take.
+fn cancel_warning(progress: &Progress, steps: &[Step]) -> Markup {
+    let latest = steps.last().filter(|step| step.phase == Phase::Cancel);
+    html! {
+        @if let Some(step) = latest.filter(|step| !matches!(step.verdict, Verdict::Canceled | Verdict::Succeeded)) {
+            p #cancel-refused .notice.failed {
+                "The upstream has not taken the cancel, so the work may still run there. "
+                bdi { (sentence(&step.reason)) }
+                @if progress.due().is_some() { " polld will try again." }
+            }
+        }
+    }
 }
 
 fn webhook_warning(DeliveryRecord { delivery, due, .. }: &DeliveryRecord, now: Time) -> Markup {

@@ -74,6 +74,7 @@ async fn selected(
     selection: &Selection,
     listing: &Listing,
 ) -> Result<Markup, Error> {
+    let counted_at = service.clock.now();
     let counts = service.summary(caller, &Filter { states: Vec::new(), ..listing.filter.clone() }).await?;
     let page = service.list(caller, listing).await?;
     let now = service.clock.now();
@@ -89,7 +90,7 @@ async fn selected(
         @if !groups.is_empty() { #groups .columns { @for group in groups { (group) } } }
         section #list .card {
             (filters::form(selection))
-            (bulk::buttons(caller, selection, &listing.filter, &counts))
+            (bulk::buttons(caller, selection, &listing.filter, &counts, counted_at))
             (table(&page, &troubles, selection, now))
         }
     })

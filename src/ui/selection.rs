@@ -3,6 +3,7 @@
 use jiff::civil::DateTime;
 use url::form_urlencoded;
 
+use crate::domain::text::excerpt;
 use crate::domain::time::Time;
 use crate::web::link;
 
@@ -16,7 +17,9 @@ impl Selection {
     pub fn parse(query: &str) -> Selection {
         let given = form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.trim().is_empty());
         let mut selection = Selection(given.map(|(name, value)| (name.into(), value.into())).collect());
-        for (_, value) in selection.0.iter_mut().filter(|(name, _)| name.ends_with("_after")) {
+        for (_, value) in
+            selection.0.iter_mut().filter(|(name, _)| name.ends_with("_after") || name.ends_with("_before"))
+        {
             // The dashboard shows times in UTC, so that is what a date or a time with no offset means.
             if let (None, Ok(time)) = (Time::parse_rfc3339(value.trim()), value.trim().parse::<DateTime>()) {
                 *value = format!("{time}Z");
@@ -76,6 +79,14 @@ impl Selection {
             selection.0.push(label);
         }
         selection
+    }
+
+    /// Its filters, for a question.
+    pub fn in_words(&self) -> String {
+        let filters = self.without_paging().0.into_iter();
+        let filters: Vec<_> =
+            filters.map(|(name, value)| format!("{} “{}”", name.replace('_', " "), excerpt(&value))).collect();
+        filters.join(", ")
     }
 
     pub fn query(&self) -> String {

@@ -39,8 +39,8 @@ def mock() -> Iterator[Mock]:
 def start(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., Polld]]:
     started: list[Polld] = []
 
-    def start(**keys: str) -> Polld:
-        started.append(Polld(tmp_path_factory.mktemp("polld"), keys))
+    def start(*flags: str, **keys: str) -> Polld:
+        started.append(Polld(tmp_path_factory.mktemp("polld"), keys, *flags))
         return started[-1]
 
     yield start

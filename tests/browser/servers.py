@@ -82,8 +82,8 @@ class Handler(BaseHTTPRequestHandler):
 class Polld:
     """With no keys, in local mode. API calls go out under the first key."""
 
-    def __init__(self, folder: Path, keys: dict[str, str]) -> None:
-        flags = [f"--api-key={tenant}={key}" for tenant, key in keys.items()]
+    def __init__(self, folder: Path, keys: dict[str, str], *more_flags: str) -> None:
+        flags = [*more_flags, *(f"--api-key={tenant}={key}" for tenant, key in keys.items())]
         clean = {name: value for name, value in os.environ.items() if not name.startswith("POLLD_")}
         # The nodes of a cluster share their secret key, which seals sessions.
         flags.append("--secret-key=" + "5e" * 32)

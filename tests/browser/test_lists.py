@@ -15,6 +15,7 @@ def test_counts_and_filters(page: Page, polld: Polld, mock: Mock) -> None:
     page.goto(f"{polld.url}/ui")
     counts = [
         "all 3",
+        "active 1",
         "submitting 0",
         "polling 1",
         "fetching 0",

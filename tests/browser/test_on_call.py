@@ -52,20 +52,21 @@ def test_bulk_actions_count_confirm_and_say_what_they_skipped(page: Page, polld:
     questions: list[str] = []
 
     def agree(dialog: Dialog) -> None:
-        questions.append(dialog.message.partition("?")[0])
+        questions.append(dialog.message.partition(" with ")[0])
         dialog.accept()
 
     page.on("dialog", agree)
     page.get_by_role("button", name="Redeliver all").click()
-    expect(page.get_by_role("status")).to_have_text("Queued the webhooks of 1 job, and skipped 4.")
+    expect(page.get_by_role("status")).to_have_text("Queued the webhooks of 1 job, and skipped 3.")
     eventually(lambda: mock.hits["/hook"] == 2)
     mock.on("/job", DONE)
     page.get_by_role("button", name="Resume all").click()
-    expect(page.get_by_role("status")).to_have_text("Resumed 3 jobs, and skipped 2.")
+    expect(page.get_by_role("status")).to_have_text("Resumed 3 jobs.")
     eventually(lambda: all(polld.job(job)["state"] == "succeeded" for job in timed_out))
+    expect(page.locator(".tile.active b")).to_have_text("1")
     page.get_by_role("button", name="Cancel all").click()
-    expect(page.get_by_role("status")).to_have_text("Canceled the work of 1 job, and skipped 4.")
-    assert questions == ["Redeliver the webhooks of 5 jobs", "Resume 5 jobs", "Cancel 5 jobs"]
+    expect(page.get_by_role("status")).to_have_text("Canceled the work of 1 job.")
+    assert questions == ["Redeliver the webhooks of 4 jobs", "Resume 3 jobs", "Cancel 1 job"]
     assert [polld.job(job)["state"] for job in (active, unselected)] == ["canceled", "timed_out"]
 
 

@@ -90,6 +90,11 @@ document.addEventListener("submit", (event) => {
   }, DOUBLE_CLICK_MS);
 });
 
+// Back may bring a page as it was left, with the next page's filters typed into its form.
+window.addEventListener("pageshow", (event) => {
+  if (event.persisted) document.querySelector("form.filters")?.reset();
+});
+
 const content = document.getElementById("content");
 if (content) keepFresh(content, document.getElementById("live"));
 
