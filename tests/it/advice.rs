@@ -185,3 +185,32 @@ fn registration_warns_of_what_would_not_work_as_it_reads() {
         assert!(played["warnings"][1].is_null(), "{played}");
     }
 }
+
+#[test]
+fn an_upload_fits_a_link_that_is_signed_for_its_type_or_for_none() {
+    let polld = polld();
+    let file = polld
+        .with_header("content-type", "application/pdf")
+        .send("POST", "/v1/files?name=a.pdf", "%PDF")
+        .expect(201)
+        .id();
+    for (signed_for, expected, tries) in
+        [(Some("application/pdf"), "succeeded", 1), (None, "succeeded", 2), (Some("image/png"), "http_error", 2)]
+    {
+        let (upstream, storage) = (Mock::start(), Mock::start());
+        storage.answer("/in", move |request, _| match request.header("content-type") == signed_for {
+            true => code(200),
+            false => {
+                Reply::text("<Error><Code>SignatureDoesNotMatch</Code><Message>It differs</Message></Error>").code(403)
+            }
+        });
+        let slot = Reply::json(json!({"url": storage.at("/in?Expires=9&OSSAccessKeyId=a&Signature=b")}));
+        let job = polld.run(&polling(upstream.on("/job", [done()])).with(json!({
+            "files": {"input": file},
+            "prepare": [{"name": "slot", "request": {"url": upstream.on("/slots", [slot])}}],
+            "submit": {"method": "PUT", "url": "{{ steps.slot.body.url }}", "file": "input"},
+        })));
+        assert_eq!((ending(&job), storage.count("/in")), (expected, tries), "{job}");
+        assert!(!job["error"].to_string().contains("trusted_origins"), "{job}");
+    }
+}

@@ -93,7 +93,7 @@ impl From<Format1Progress> for Progress {
         let retrying = old.retrying();
         let stage = match old.state {
             State::Submitting if old.since.is_none() => Stage::Queued,
-            State::Submitting => Stage::Starting(Starting { due, tries }),
+            State::Submitting => Stage::Starting(Starting { tries, ..Starting::at(due) }),
             // The ETag is left behind, since nothing says which URL gave it.
             State::Polling => Stage::Polling(Polling {
                 tries,

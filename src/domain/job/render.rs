@@ -1,5 +1,6 @@
 //! Turns a task into the request to send.
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Method};
 use url::Url;
 
@@ -116,6 +117,10 @@ impl Job {
         let rendered = url.and_then(|url| self.render(Task::Start(step), &start.request, url, &scope));
         let mut outgoing = rendered.map_err(|failure| failure.code.because(self.naming_step(&failure.message)))?;
         outgoing.goes_at_most_once = !self.start_only_reads();
+        if matches!(&self.progress.stage, Stage::Starting(starting) if starting.omits_content_type) {
+            outgoing.headers.remove(CONTENT_TYPE);
+            outgoing.upload_headers.remove(CONTENT_TYPE);
+        }
         if start.request.idempotent {
             let key =
                 if self.spec.is_submit(step) { self.id.to_string() } else { format!("{}-{}", self.id, start.name) };

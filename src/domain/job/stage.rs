@@ -68,11 +68,14 @@ pub struct Starting {
     pub due: Time,
     #[serde(default, skip_serializing_if = "is_default")]
     pub tries: Tries,
+    /// The request's link refused its signature, and may have been signed for no content type.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub omits_content_type: bool,
 }
 
 impl Starting {
     pub fn at(due: Time) -> Starting {
-        Starting { due, tries: Tries::default() }
+        Starting { due, tries: Tries::default(), omits_content_type: false }
     }
 }
 

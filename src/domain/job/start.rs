@@ -68,6 +68,7 @@ impl Job {
         let now = inputs.now;
         let is_submit = self.is_at_submit();
         let mut judged = self.read_start_reply(exchange, inputs, effects);
+        self.retry_without_content_type(&mut judged, exchange);
         match judged.finding.clone() {
             Finding::Pending if is_submit => self.begin_polling(&mut judged, exchange, now),
             Finding::Pending => self.begin_next_step(&mut judged, exchange, now),
@@ -81,6 +82,22 @@ impl Job {
             }
         }
         judged
+    }
+
+    /// The older signatures of S3, OSS and Google's storage cover the content type, and the link does not say which it
+    /// was signed for. A refused upload was not taken, so it is safe to try the other common choice: none.
+    fn retry_without_content_type(&mut self, judged: &mut Judged, exchange: &Exchange) {
+        let Some(reply) = exchange.reply().filter(|reply| reply.code == 403 && judged.rule.is_none()) else { return };
+        if let Stage::Starting(starting) = &mut self.progress.stage
+            && !starting.omits_content_type
+            && exchange.method == Method::PUT
+            && reply.text().contains("<Code>SignatureDoesNotMatch</Code>")
+        {
+            starting.omits_content_type = true;
+            let reason =
+                with_quote("HTTP 403: the link may be signed for no content type, so the next try has none", reply);
+            *judged = Judged::new(Finding::Transient, reason);
+        }
     }
 
     /// Takes the outcome of a request whose claim was lost meanwhile, because it may name paid work.
