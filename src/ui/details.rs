@@ -2,7 +2,8 @@
 
 use maud::{Markup, html};
 
-use super::format::{badge, clock, count, json, relative, size};
+use super::format::{badge, clock, count, json, relative, sentence, size};
+use crate::domain::job::stage::Losses;
 use crate::domain::json::Json;
 use crate::domain::text::excerpt;
 use crate::domain::time::Time;
@@ -86,6 +87,23 @@ pub fn parts(job: &JobView, parts: &[PartView], first: usize) -> Markup {
                     @if end < parts.len() { a.button href={ (page_url(job, end)) "#parts" } { "Next" } }
                 }
             }
+        }
+    }
+}
+
+pub fn losses(losses: &Losses) -> Markup {
+    html! {
+        section #losses .card {
+            header {
+                h2 { "Lost downloads" }
+                span.muted {
+                    @if losses.messages.len() < losses.count as usize { (losses.messages.len()) " of " }
+                    (count(losses.count.into()))
+                }
+            }
+            .scroll { table.rows { tbody {
+                @for message in &losses.messages { tr { td.text.whole { bdi { (sentence(message)) } } } }
+            } } }
         }
     }
 }

@@ -84,6 +84,7 @@ pub async fn page(
             p #queued .notice.throttled { "The job waits for a place under its upstream’s max_active_jobs." }
         }
         (facts(&job, pause.as_ref(), now))
+        @if let Some(losses) = progress.ended().and_then(|ended| ended.losses.as_ref()) { (details::losses(losses)) }
         @if let Some(group) = group { (group) }
         section #timeline .card {
             header { h2 { "Timeline" } span.muted { (pacing(&job.strategy)) } }

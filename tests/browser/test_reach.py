@@ -150,3 +150,24 @@ def test_redeliver_all_says_whether_delivered_webhooks_go_again(page, polld, moc
     page.goto(f"{polld.url}/ui?label=team:a")
     assert "delivered already are sent again" in press(page, "Redeliver all")
     eventually(lambda: mock.hits["/up"] == 2)
+
+
+def test_each_lost_download_is_named_with_its_reason(page, polld, mock):
+    names = [f"file-{number}" for number in range(250)]
+    for name in names:
+        mock.on(f"/{name}", Reply({"rows": 1}))
+    refusals = {
+        "file-3": Reply({"error": "it has expired"}, 404),
+        "file-20": Reply("<Error><Message>under a legal hold</Message></Error>", 403, {"Content-Type": "text/xml"}),
+        "file-77": Reply({"error": "the disk is broken"}, 500),
+    }
+    for name, reply in refusals.items():
+        mock.on(f"/{name}", reply)
+    fetch = {"name": "file", "for_each": "body.files", "request": {"url": mock.url + "/{{ item }}"}}
+    url = mock.on("/job", Reply({"status": "done", "files": names}))
+    job = polld.run(url, fetch=[fetch], retry={"max_retries": 1, "base_delay_seconds": 0.1})
+    page.goto(polld.page_of(job))
+    losses = page.locator("#losses tr")
+    expect(losses).to_have_count(3)
+    for name, words in zip(refusals, ["it has expired", "under a legal hold", "the disk is broken"], strict=True):
+        expect(losses.filter(has_text=f'"{name}"')).to_contain_text(words)

@@ -12,7 +12,7 @@ use self::paging::Paging;
 use super::effects::{Effects, NewPart, SourcePart};
 use super::progress::Part;
 use super::retry::{RETRY_WINDOW, Stop};
-use super::stage::{Download, DownloadKey, Fetching, PartKey, Stage};
+use super::stage::{Download, DownloadKey, Fetching, Losses, PartKey, Stage};
 use super::{Answer, Exchange, Inputs, Job};
 use crate::domain::expression::{Name, Scope};
 use crate::domain::filename;
@@ -32,6 +32,8 @@ pub(super) const MAX_PARTS: usize = 10_000;
 const JSON_ERROR_RETRIES: u32 = 2;
 /// A larger item is left out of the part's description, which goes into lists and webhooks.
 const MAX_SHOWN_ITEM_BYTES: usize = 4096;
+/// They are written again with each download of the job, so only the first are kept.
+const MAX_LOSS_MESSAGES: usize = 25;
 
 pub(super) fn too_many_parts() -> Failure {
     ErrorCode::TooLarge.because("a job may have at most 10,000 parts")
@@ -57,10 +59,14 @@ impl Fetching {
     pub(super) fn note_loss(&mut self, what: &str, cause: Failure) {
         use ErrorCode::{BlockedAddress, CredentialError, ExpressionError, FetchFailed, TooLarge};
         let is_exact = matches!(cause.code, TooLarge | BlockedAddress | CredentialError | ExpressionError);
+        let message = clean(&format!("could not fetch {what}: {}", cause.message));
         self.lost += 1;
         if self.loss.as_ref().is_none_or(|earlier| is_exact && earlier.code == FetchFailed) {
             let code = if is_exact { cause.code } else { FetchFailed };
-            self.loss = Some(code.because(format!("could not fetch {what}: {}", cause.message)));
+            self.loss = Some(code.because(&message));
+        }
+        if self.loss_messages.len() < MAX_LOSS_MESSAGES {
+            self.loss_messages.push(message);
         }
     }
 
@@ -107,7 +113,12 @@ impl Job {
             is_complete = true;
         }
         if is_complete && fetching.open.is_empty() {
-            return self.end(fetching.error(), now);
+            self.end(fetching.error(), now);
+            if let Stage::Ended(ended) = &mut self.progress.stage {
+                ended.losses =
+                    (fetching.lost > 1).then_some(Losses { count: fetching.lost, messages: fetching.loss_messages });
+            }
+            return;
         }
         let next_download = || fetching.open.iter().map(|open| open.due).min();
         fetching.due = fetching.link_poll.map(|poll| poll.due).or_else(next_download).map_or(now, |due| due.max(now));

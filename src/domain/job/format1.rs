@@ -119,6 +119,7 @@ impl From<Format1Progress> for Progress {
                     outcome: old.outcome,
                     error: old.error,
                     output: None,
+                    losses: None,
                     cancel,
                 }))
             }

@@ -245,7 +245,8 @@ impl Job {
         let output = self.spec.output.as_ref().filter(|_| error.is_none());
         let output = output.and_then(|output| output.render(&self.scope(now)));
         let outcome = self.progress.outcome();
-        self.progress.stage = Stage::Ended(Box::new(Ended { state, at: now, outcome, error, output, cancel: None }));
+        let ended = Ended { state, at: now, outcome, error, output, cancel: None, losses: None };
+        self.progress.stage = Stage::Ended(Box::new(ended));
         self.progress.retrying = None;
         if state == State::TimedOut && self.spec.cancel_on_timeout {
             self.owe_cancel_or_say_why_not(now);

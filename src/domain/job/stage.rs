@@ -28,7 +28,15 @@ impl Stage {
             State::Submitting => Stage::Starting(Starting::at(at)),
             State::Polling => Stage::Polling(Polling::at(at)),
             State::Fetching => Stage::Fetching(Box::new(Fetching::new(Outcome::Failed, None, at))),
-            _ => Stage::Ended(Box::new(Ended { state, at, outcome: None, error: None, output: None, cancel: None })),
+            _ => Stage::Ended(Box::new(Ended {
+                state,
+                at,
+                outcome: None,
+                error: None,
+                output: None,
+                cancel: None,
+                losses: None,
+            })),
         }
     }
 }
@@ -140,6 +148,9 @@ pub struct Fetching {
     pub lost: u32,
     /// The most exact reason for a lost part.
     pub loss: Option<Failure>,
+    /// What became of each of the first lost parts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loss_messages: Vec<String>,
     /// Replies that a rule has dropped. Like lost downloads, they count toward the limit on parts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub dropped: u32,
@@ -181,6 +192,7 @@ impl Fetching {
             open: Vec::new(),
             lost: 0,
             loss: None,
+            loss_messages: Vec::new(),
             dropped: 0,
             failing_hosts: Vec::new(),
             link_poll: None,
@@ -259,6 +271,15 @@ pub struct Ended {
     pub error: Option<Failure>,
     pub output: Option<Json>,
     pub cancel: Option<UpstreamCancel>,
+    pub losses: Option<Losses>,
+}
+
+/// The downloads that a run could not get, if there are several. The job's error has room for only one.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Losses {
+    pub count: u32,
+    /// What became of each of the first ones.
+    pub messages: Vec<String>,
 }
 
 /// The `cancel` request of a job that has ended while the upstream may still be working.
