@@ -98,13 +98,18 @@ impl Payload {
 
     /// For a preview, which shows a file's name in place of its bytes.
     pub fn to_text(&self) -> String {
-        let of_file = |file: &FileInfo| format!("<the file {}, {} bytes>", file.name, file.size);
+        let of_file = |file: &FileInfo, sent_as: Option<&str>| {
+            format!("<the file {}, {} bytes>", sent_as.unwrap_or(&file.name), file.size)
+        };
         match self {
             Payload::Bytes(bytes) => String::from_utf8_lossy(bytes).into_owned(),
-            Payload::File(file) => of_file(file),
+            Payload::File(file) => of_file(file, None),
             Payload::Multipart(fields) => {
-                let value = |value: &FormValue| value.file().map_or_else(|| value.text().to_owned(), of_file);
-                fields.iter().map(|field| format!("{}: {}\n", field.name, value(&field.value))).collect()
+                let value = |field: &FormField| match field.value.file() {
+                    Some(file) => of_file(file, field.filename.as_deref()),
+                    None => field.value.text().to_owned(),
+                };
+                fields.iter().map(|field| format!("{}: {}\n", field.name, value(field))).collect()
             }
         }
     }

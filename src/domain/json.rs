@@ -170,6 +170,23 @@ impl Json {
         }
     }
 
+    /// Every string that is a value, at any depth, with its name if it is a member of an object. It takes one pass.
+    pub fn strings(&self) -> impl Iterator<Item = (Option<Cow<'_, str>>, Json)> {
+        let (bytes, mut at, mut name) = (&self.bytes[..], 0, None);
+        std::iter::from_fn(move || {
+            loop {
+                let start = at + bytes[at..].iter().position(|byte| *byte == b'"')?;
+                let follows_name = bytes[at..start].trim_ascii() == b":";
+                at = start + string_length(&bytes[start..])?;
+                if bytes[at..].trim_ascii_start().starts_with(b":") {
+                    name = Some(&bytes[start..at]);
+                } else {
+                    return Some((name.filter(|_| follows_name).map(unquote), self.child(start..at)));
+                }
+            }
+        })
+    }
+
     fn spans(&self, kind: Kind) -> Spans<'_> {
         Spans { json: self, at: if self.kind() == kind { 1 } else { self.bytes.len() }, effort: 0 }
     }

@@ -59,6 +59,7 @@ fn faults_of(polld: &Api, job: &Value, case: &Value) -> Vec<String> {
 fn every_preset_plays_its_cases() {
     let polld = Site::sqlite().start_with(&["--public-url", "https://polld.example"]);
     let file = polld.send("POST", "/v1/files?name=in.jsonl", "{}\n").expect(201);
+    let unnamed = polld.send("POST", "/v1/files", "{}\n").expect(201);
     let names = preset_names(&polld);
     assert_eq!(names.len(), files_under(&project_path("tests/presets")).len(), "one file of cases for each preset");
     let mut faults = Vec::new();
@@ -72,7 +73,7 @@ fn every_preset_plays_its_cases() {
             let mut job = case["job"].clone();
             assert_eq!(job["preset"], name);
             if let Some(input) = job.pointer_mut("/files/input") {
-                *input = file["id"].clone();
+                *input = if input == "UNNAMED" { &unnamed } else { &file }["id"].clone();
             }
             let found = faults_of(&polld, &job, case);
             faults.extend(found.iter().map(|fault| format!("{name}, {}: {fault}", case["case"])));

@@ -70,6 +70,7 @@ pub static FILTERS: &[Builtin] = &[
     plain(&["last"], list::last),
     plain(&["reverse"], |value, args| value.slice(None, None, -1, args.budget)),
     plain(&["items"], list::items),
+    builtin(&["strings"], &["key"], 0, list::strings),
     builtin(&["join"], &["d", "attribute"], 0, list::join),
     builtin(&["sum"], &["attribute", "start"], 0, list::sum),
     builtin(&["min"], &["case_sensitive", "attribute"], 0, list::min),

@@ -10,6 +10,7 @@ use super::error::{Evaluated, fail};
 use super::number::Arithmetic;
 use super::operators::{calculate, order};
 use super::text_filters::lower;
+use crate::domain::json::Json;
 
 pub fn list(value: Data, args: &Args<'_>) -> Evaluated<Data> {
     if value.is_list() { Ok(value) } else { value.to_vec(args.budget).map(Data::from) }
@@ -41,6 +42,24 @@ pub fn project(map: &Data, args: &Args<'_>, item: fn(Data, Data) -> Data) -> Eva
     let members = map.members(args.budget)?;
     args.budget.spend(members.len() * 2 * ITEM)?;
     Ok(members.into_iter().map(|(key, value)| item(Data::Text(key), value)).collect::<Vec<_>>().into())
+}
+
+/// Every text at any depth; with a key, only that of the members which have that name.
+pub fn strings(value: Data, args: &Args<'_>) -> Evaluated<Data> {
+    let json = match value {
+        Data::Json(json) => Some(json),
+        built => Json::parse(built.json_text(args.budget)?),
+    };
+    let Some(json) = json else { return fail("the value is nested too deep") };
+    args.budget.spend(json.bytes().len())?;
+    let (key, mut found) = (args.values[0].as_text(), Vec::new());
+    for (name, text) in json.strings() {
+        args.budget.spend(ITEM)?;
+        if key.is_none() || name.as_deref() == key {
+            found.push(Data::from_json(text, args.budget)?);
+        }
+    }
+    Ok(found.into())
 }
 
 pub fn join(value: Data, args: &Args<'_>) -> Evaluated<Data> {
