@@ -24,7 +24,7 @@ pub fn check_name(name: &str, field: &str) -> Result<String, Invalid> {
     Ok(name.to_owned())
 }
 
-/// A queue with one destination: a tenant's upstream, or one of its webhook receivers.
+/// A queue with one destination: a tenant's upstream, a host that it downloads from, or one of its webhook receivers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Lane(pub Arc<str>);
 
@@ -40,6 +40,30 @@ impl Lane {
 
     pub fn name(&self) -> &str {
         self.0.split_once('/').unwrap_or_default().1
+    }
+}
+
+/// What a lane's requests are ordered by when it cannot send them all, the most urgent first. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Priority {
+    Cancel = 0,
+    Download = 1,
+    Poll = 2,
+    /// A step or a submit of a job that has sent an earlier one, or an earlier try.
+    Continue = 3,
+    /// A job's first step, or its submit.
+    Begin = 4,
+}
+
+impl Priority {
+    pub const ALL: [Priority; 5] =
+        [Priority::Cancel, Priority::Download, Priority::Poll, Priority::Continue, Priority::Begin];
+    /// Webhooks are all alike.
+    pub const WEBHOOK: Priority = Priority::Poll;
+
+    /// Whether the upstream has taken the work that the request is about.
+    pub fn is_started_work(self) -> bool {
+        self <= Priority::Poll
     }
 }
 

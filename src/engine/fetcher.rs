@@ -1,5 +1,6 @@
 //! Downloads a job's parts, a few at once, and records each as it finishes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::download::{Download, unpack};
+use super::download_lanes::lane_for;
 use super::job_run::{Interruption, JobRun};
 use super::runner::Runner;
 use super::scheduler::{RequestSlot, RunContext};
@@ -15,11 +17,15 @@ use super::secrets::Authorization;
 use crate::domain::job::effects::SourcePart;
 use crate::domain::job::stage::DownloadKey;
 use crate::domain::job::{Exchange, Job, READABLE_PART_BYTES, Task};
+use crate::domain::pacing::Signal;
 use crate::domain::reply::starts_as_gzip;
 use crate::domain::spec::{JobSpec, Outgoing};
+use crate::domain::upstream::{Lane, Priority};
 use crate::store::{Fence, StoredPart};
 
-const AT_ONCE: usize = 4;
+const AT_ONCE_IN_A_LANE: usize = 4;
+/// More, so that downloads which wait for one host's rate leave room for another host's.
+const AT_ONCE: usize = 2 * AT_ONCE_IN_A_LANE;
 /// How soon a part's retry is noticed while others are still downloading.
 const LOOK_AGAIN: Duration = Duration::from_millis(200);
 
@@ -39,8 +45,10 @@ struct Fetcher<'r, 'a> {
     under_way: Vec<(DownloadKey, usize)>,
     /// The bytes of the job's parts: those that are stored, and those on their way.
     total: Arc<AtomicU64>,
-    /// The lane is paused, the claim is void or the node is stopping.
-    was_refused_a_slot: bool,
+    /// The lane of each download that is under way, or that has been found to have no room.
+    lanes: BTreeMap<DownloadKey, Lane>,
+    /// Those that have refused a slot: the lane is paused, the claim is void or the node is stopping.
+    closed_lanes: Vec<Lane>,
     /// The next source may need a wait for memory, so it is left until no download is under way.
     is_source_put_off: bool,
 }
@@ -57,13 +65,19 @@ pub async fn fetch_parts(run: &mut JobRun<'_>) -> Result<(), Interruption> {
         tasks: JoinSet::new(),
         under_way: Vec::new(),
         total,
-        was_refused_a_slot: false,
+        lanes: BTreeMap::new(),
+        closed_lanes: Vec::new(),
         is_source_put_off: false,
     };
     loop {
         fetcher.start_due_downloads().await?;
+        // No download had a use for the slot that the run began with.
+        fetcher.run.slot = None;
         match timeout(LOOK_AGAIN, fetcher.tasks.join_next()).await {
-            Ok(None) => return Ok(()),
+            Ok(None) => {
+                fetcher.run.choose_lane_of_next_download(&fetcher.closed_lanes).await;
+                return Ok(());
+            }
             Ok(Some(Ok((key, tried)))) => fetcher.record(key, tried).await?,
             Ok(Some(Err(error))) => std::panic::resume_unwind(error.into_panic()),
             Err(_) => {}
@@ -80,7 +94,8 @@ impl Fetcher<'_, '_> {
             }
             let now = self.run.runner.clock.now();
             let is_under_way = |key| self.under_way.iter().any(|(other, _)| *other == key);
-            let due = self.run.compiled.job.downloads().find(|(key, due)| *due <= now && !is_under_way(*key));
+            let may_start = |key| !is_under_way(key) && self.lanes.get(&key).is_none_or(|lane| self.has_room_in(lane));
+            let due = self.run.compiled.job.downloads().find(|(key, due)| *due <= now && may_start(*key));
             let Some((key, _)) = due else { break };
             // With others under way the job must not wait for memory, since only it can free what they hold.
             let request = match self.under_way.is_empty() {
@@ -88,7 +103,13 @@ impl Fetcher<'_, '_> {
                 false => self.run.render(Task::Fetch(key)).await,
             };
             match request {
-                Some(request) => self.start(key, request),
+                Some(request) => {
+                    let lane = lane_for(&request.url, &request.trusted, &self.run.home);
+                    self.lanes.insert(key, lane.clone());
+                    if self.has_room_in(&lane) {
+                        self.start(key, request, lane);
+                    }
+                }
                 // Thousands of requests in a row may fail to render.
                 None => tokio::task::coop::consume_budget().await,
             }
@@ -98,9 +119,13 @@ impl Fetcher<'_, '_> {
 
     fn may_start_more(&mut self) -> bool {
         let bytes = self.run.held_bytes() + self.under_way.iter().map(|(_, bytes)| bytes).sum::<usize>();
-        let has_room = self.under_way.is_empty()
-            || (self.under_way.len() < AT_ONCE && !self.is_source_put_off && self.run.memory.try_grow_to(bytes));
-        has_room && !self.was_refused_a_slot
+        self.under_way.is_empty()
+            || (self.under_way.len() < AT_ONCE && !self.is_source_put_off && self.run.memory.try_grow_to(bytes))
+    }
+
+    fn has_room_in(&self, lane: &Lane) -> bool {
+        let in_lane = self.under_way.iter().filter(|(key, _)| self.lanes.get(key) == Some(lane));
+        in_lane.count() < AT_ONCE_IN_A_LANE && !self.closed_lanes.contains(lane)
     }
 
     /// Gives the job the stored parts that its next downloads are made `from`. False if one is put off.
@@ -152,25 +177,32 @@ impl Fetcher<'_, '_> {
         }
     }
 
-    fn start(&mut self, key: DownloadKey, request: Outgoing) {
+    fn start(&mut self, key: DownloadKey, request: Outgoing, lane: Lane) {
         self.under_way.push((key, request.body_bytes()));
+        let slot = self.run.slot.take_if(|_| lane == self.run.context.lane);
         let attempt = Attempt {
             runner: self.run.runner.clone(),
             context: self.run.context.clone(),
             spec: self.run.compiled.job.spec.clone(),
             total: self.total.clone(),
+            lane,
         };
-        let slot = self.run.slot.take();
         self.tasks.spawn(async move { (key, attempt.run(key, request, slot).await) });
     }
 
     async fn record(&mut self, key: DownloadKey, tried: Option<Tried>) -> Result<(), Interruption> {
         self.under_way.retain(|(other, _)| *other != key);
         let Some(Tried { mut download, exchange, authorization, slot }) = tried else {
-            self.was_refused_a_slot = true;
+            self.closed_lanes.extend(self.lanes.get(&key).cloned());
             return Ok(());
         };
-        slot.finish(self.run.decide(Task::Fetch(key), &exchange, authorization.as_ref()).await?);
+        let signal = self.run.decide(Task::Fetch(key), &exchange, authorization.as_ref()).await?;
+        let JobRun { home, compiled, .. } = &*self.run;
+        let answered_in = exchange.reply().map(|reply| lane_for(&reply.url, &compiled.job.spec.trusted, home));
+        // An upstream that redirects to another host has answered, whatever that host then says.
+        let was_sent_on =
+            self.lanes.remove(&key).as_ref() == Some(home) && answered_in.is_some_and(|lane| lane != *home);
+        slot.finish(if was_sent_on { Signal::Answered } else { signal });
         let part = match self.run.unsaved.part {
             Some(_) => Some(download.keep()),
             None => {
@@ -192,15 +224,16 @@ struct Attempt {
     context: RunContext<Runner>,
     spec: Arc<JobSpec>,
     total: Arc<AtomicU64>,
+    lane: Lane,
 }
 
 impl Attempt {
     async fn run(self, key: DownloadKey, request: Outgoing, slot: Option<RequestSlot<Runner>>) -> Option<Tried> {
-        let Attempt { runner, context, spec, total } = self;
+        let Attempt { runner, context, spec, total, lane } = self;
         // The slot is got before the token, which could expire in a long queue, and is confirmed after it.
         let slot = match slot {
             Some(slot) => slot,
-            None => context.request_slot().await.ok()?,
+            None => context.request_slot(lane, Priority::Download).await.ok()?,
         };
         let supplies = runner.sender.supplies(context.lane.tenant(), &spec, &request).await;
         let slot = slot.confirm().await?;

@@ -18,7 +18,7 @@ use crate::domain::keywords::Verdict;
 use crate::domain::pacing::Signal;
 use crate::domain::spec::Outgoing;
 use crate::domain::time::Time;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 use crate::store::{Claim, Fence, JobWrite, Loaded, PartWriter, StoreError, StoredJob};
 use crate::threads;
 
@@ -70,6 +70,10 @@ pub struct JobRun<'a> {
     pub runner: &'a Arc<Runner>,
     pub context: &'a RunContext<Runner>,
     pub compiled: Box<CompiledJob>,
+    /// The lane of the job's upstream. A job that is downloading may run in another.
+    pub home: Lane,
+    /// The lane in which the job is to wait for its next download, and when that is due.
+    pub next_download: Option<(Lane, Time)>,
     /// What has happened to the job since it was last stored.
     pub unsaved: Effects,
     /// `None` once it has been used, or given up for a wait.
@@ -107,7 +111,15 @@ impl<'a> JobRun<'a> {
             ClaimedJob::Compiled(compiled) => compiled,
             ClaimedJob::Stored(stored) => Box::pin(load(runner, context, stored, &mut memory, &mut slot)).await?,
         };
-        let mut run = JobRun { runner, context, compiled, unsaved: Effects::default(), slot, memory, began };
+        let home = Lane::new(context.lane.tenant(), &compiled.job.spec.public.upstream);
+        let unsaved = Effects::default();
+        let mut run = JobRun { runner, context, compiled, home, next_download: None, unsaved, slot, memory, began };
+        if context.is_capped
+            && let Some(effects) = run.compiled.job.join_queue_unless_placed()
+        {
+            run.unsaved = effects;
+            return Ok(Some(run.finish()));
+        }
         run.load_lacking_replies().await?;
         match run.due_task() {
             None => Ok(Some(run.finish())),
@@ -159,6 +171,9 @@ impl<'a> JobRun<'a> {
         let result = sender.exchange(tenant, &request, &supplies, &mut reply_memory).await;
         let exchange = Exchange::new(&request, sent_at, result);
         slot.finish(self.decide(task, &exchange, supplies.authorization.as_ref()).await?);
+        if self.compiled.job.downloads().next().is_some() {
+            Box::pin(self.choose_lane_of_next_download(&[])).await;
+        }
         let late = matches!(task, Task::Start(_)).then(|| Box::new((task, exchange)));
         Ok(Some(LastWrite { late, _reply_memory: Some(reply_memory), ..self.finish() }))
     }
@@ -203,7 +218,7 @@ impl<'a> JobRun<'a> {
     async fn confirm_slot(&mut self) -> Option<RequestSlot<Runner>> {
         let slot = match self.slot.take() {
             Some(slot) => slot,
-            None => self.context.request_slot().await.ok()?,
+            None => self.context.request_slot(self.context.lane.clone(), self.context.row.priority).await.ok()?,
         };
         slot.confirm().await
     }
@@ -249,7 +264,7 @@ impl<'a> JobRun<'a> {
     ) -> Result<Signal, StoreError> {
         let runner = self.runner;
         let bytes = exchange.reply().map_or(0, |reply| reply.body.len());
-        let kind = self.compiled.job.learning_kind(&self.context.lane);
+        let kind = self.compiled.job.learning_kind(&self.home);
         let forecast = match &kind {
             Some(kind) => Box::pin(runner.kinds.forecast(kind)).await,
             None => None,
@@ -267,8 +282,8 @@ impl<'a> JobRun<'a> {
             refused.drop_token();
         }
         self.unsaved.extend(decision.effects);
-        runner.metrics.count_request(&self.context.lane, decision.step.phase, decision.step.verdict);
-        log_step(self.compiled.job.id, &self.context.lane, &decision.step);
+        runner.metrics.count_request(&self.home, decision.step.phase, decision.step.verdict);
+        log_step(self.compiled.job.id, &self.home, &decision.step);
         Ok(decision.signal)
     }
 
@@ -328,14 +343,26 @@ impl<'a> JobRun<'a> {
         let bytes = COMPILED_SIZE_FACTOR * spec_bytes + reply_bytes;
         let soon = self.runner.clock.now().plus(KEEP_CLAIM_WITHIN.as_secs_f64());
         let may_stay = self.context.may_keep_claim && bytes <= MAX_KEPT_BYTES;
-        let (write, after) = match job.progress.due().filter(|due| may_stay && *due <= soon) {
+        let priority = job.progress.priority();
+        let (lane, due) = self.next_turn();
+        let (write, after) = match due.filter(|due| may_stay && *due <= soon) {
             Some(due) => {
                 let write = self.take_write(Fence::KeepClaim, None);
-                (write, AfterRun::KeepClaim { item: ClaimedJob::Compiled(self.compiled), due, bytes })
+                (write, AfterRun::KeepClaim { item: ClaimedJob::Compiled(self.compiled), lane, priority, due, bytes })
             }
             None => (self.take_write(Fence::ReleaseClaim, None), AfterRun::ClaimGone),
         };
         LastWrite { write, after, late: None, _job_memory: self.memory, _reply_memory: None }
+    }
+
+    /// The lane in which the job waits for its next request, and when that is due.
+    fn next_turn(&self) -> (Lane, Option<Time>) {
+        let progress = &self.compiled.job.progress;
+        match &self.next_download {
+            Some((lane, due)) => (lane.clone(), Some(*due)),
+            None if progress.priority() == Priority::Download => (self.context.lane.clone(), progress.due()),
+            None => (self.home.clone(), progress.due()),
+        }
     }
 
     /// `part` has the last bytes of the part among the unsaved effects, if there is one.
@@ -344,11 +371,13 @@ impl<'a> JobRun<'a> {
     }
 
     fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>) -> JobWrite {
+        let (lane, due) = self.next_turn();
         let Runner { store, clock, webhooks, lease, .. } = &**self.runner;
         let CompiledJob { job, ask, .. } = &mut *self.compiled;
         let effects = std::mem::take(&mut self.unsaved);
         let has_events = !effects.events.is_empty();
-        let mut write = store.job_write(job, effects, &self.context.lane, fence(self.context.row.claim), *ask, part);
+        let mut write = store.job_write(job, effects, &self.home, fence(self.context.row.claim), *ask, part);
+        write.wait_in(lane, due);
         if has_events && webhooks.accepts_claimed_rows(clock.now()) {
             write.claim_webhook(lease.node, lease.status().epoch);
         }

@@ -4,6 +4,7 @@ mod background;
 mod cache;
 mod deliverer;
 mod download;
+mod download_lanes;
 mod fairness;
 mod feeds;
 mod fetcher;

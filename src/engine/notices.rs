@@ -9,6 +9,7 @@ use super::runner::Runner;
 use super::scheduler::{Event, SchedulerHandle};
 use super::waiters::Waiters;
 use crate::domain::job::quote::without_quotes;
+use crate::domain::upstream::Priority;
 use crate::metrics::Metrics;
 use crate::store::{ClaimedDelivery, EndedJob, Notice, Notices, Queue};
 
@@ -30,8 +31,8 @@ impl NoticeRouter {
 
     fn route(&self, notice: Notice) {
         match notice {
-            Notice::Due(Queue::Jobs, lane, due) => self.jobs.send(Event::Due(lane, due)),
-            Notice::Due(Queue::Webhooks, lane, due) => self.webhooks.send(Event::Due(lane, due)),
+            Notice::JobDue(lane, priority, due) => self.jobs.send(Event::Due(lane, priority, due)),
+            Notice::WebhookDue(lane, due) => self.webhooks.send(Event::Due(lane, Priority::WEBHOOK, due)),
             Notice::Revoked(Queue::Jobs, key, claim) => self.jobs.send(Event::Revoked(key, claim)),
             Notice::Revoked(Queue::Webhooks, key, claim) => self.webhooks.send(Event::Revoked(key, claim)),
             Notice::Claimed(webhook) => {

@@ -4,9 +4,9 @@
 //! hands the ask to it.
 
 use super::sql::params;
-use super::{Notice, Queue, Result, Store};
+use super::{Notice, Result, Store};
 use crate::domain::job::Asker;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 
 impl Store {
     /// Does nothing to a job that has no request to come.
@@ -14,12 +14,12 @@ impl Store {
         let sql = "UPDATE schedule SET asked_at = $2, asked_by = $3, \
                    wake_at = CASE WHEN wake_at > $2 THEN $2 ELSE wake_at END, \
                    due_at = CASE WHEN due_at > $2 THEN $2 ELSE due_at END \
-                   WHERE id = $1 AND due_at IS NOT NULL RETURNING lane";
+                   WHERE id = $1 AND due_at IS NOT NULL RETURNING lane, priority";
         let mut tx = self.db.write().await?;
         let now = self.clock.now();
-        let lanes: Vec<Lane> = tx.query(sql, &params![key, now, by.as_str()]).await?;
+        let lanes: Vec<(Lane, Priority)> = tx.query(sql, &params![key, now, by.as_str()]).await?;
         tx.commit().await?;
-        self.announce(lanes.into_iter().map(|lane| Notice::Due(Queue::Jobs, lane, now)).collect());
+        self.announce(lanes.into_iter().map(|(lane, priority)| Notice::JobDue(lane, priority, now)).collect());
         Ok(())
     }
 }

@@ -98,8 +98,8 @@ impl Store {
 
     async fn snapshots(&self, keys: &[i64]) -> Result<Vec<Snapshot>> {
         let sql = format!(
-            "SELECT s.id, j.salt, s.lane, s.claim, {}, j.spec FROM v CROSS JOIN schedule s CROSS JOIN jobs j \
-             WHERE s.id = v.id AND j.id = v.id AND s.version <= {VERSION}",
+            "SELECT s.id, j.salt, coalesce(s.home, s.lane), s.claim, {}, j.spec \
+             FROM v CROSS JOIN schedule s CROSS JOIN jobs j WHERE s.id = v.id AND j.id = v.id AND s.version <= {VERSION}",
             SealedProgress::COLUMNS
         );
         let mut tx = self.db.read().await?;

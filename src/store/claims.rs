@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use super::row::FromRow;
+use super::row::{Column, FromRow};
 use super::sql::{Rows, Tx, params};
-use super::{Result, Store, VERSION, upstreams};
+use super::{Result, Store, StoreError, VERSION, upstreams};
 use crate::domain::time::Time;
-use crate::domain::upstream::{Lane, Upstream};
+use crate::domain::upstream::{Lane, Priority, Upstream};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Queue {
@@ -23,6 +23,23 @@ impl Queue {
             Queue::Webhooks => "deliveries",
         }
     }
+
+    /// The priority of the row `q`, in SQL.
+    fn priority(self) -> String {
+        match self {
+            Queue::Jobs => "q.priority".into(),
+            Queue::Webhooks => format!("CAST({} AS bigint)", Priority::WEBHOOK as i64),
+        }
+    }
+}
+
+impl Column for Priority {
+    type Stored = i64;
+
+    fn from_stored(number: i64) -> Result<Priority> {
+        let known = Priority::ALL.into_iter().find(|&priority| priority as i64 == number);
+        known.ok_or_else(|| StoreError::rejected(format!("{number} is no priority")))
+    }
 }
 
 /// The fence on a worker's writes: they take effect only while the row still bears its claim.
@@ -38,9 +55,10 @@ pub trait Claimable: FromRow + Send + 'static {
     fn bytes(&self) -> usize;
 }
 
-/// What to claim of one lane.
+/// What to claim of one priority in one lane.
 pub struct ClaimOrder {
     pub lane: Lane,
+    pub priority: Priority,
     pub count: usize,
     /// No more rows are taken once they weigh this much.
     pub bytes: usize,
@@ -50,7 +68,7 @@ pub struct ClaimOrder {
 pub struct Claimed<T> {
     /// Each with its key and due time, earliest first.
     pub rows: Vec<(i64, Time, T)>,
-    /// When the lane's earliest unclaimed row is due, or a little sooner.
+    /// When the earliest unclaimed row of that lane and priority is due, or a little sooner.
     pub next_due: Option<Time>,
     /// Read with the rows, so that a limit holds from the moment that it was set, through whichever node.
     pub upstream: Option<Upstream>,
@@ -73,20 +91,22 @@ pub(super) fn distinct_from(table: &str, column: &str, indexed: &str, start: &st
 impl Store {
     /// Gives one answer for each order, in their sequence. It takes the same few statements however many there are.
     pub async fn claim<T: Claimable>(&self, orders: &[ClaimOrder], node: i64, claim: Claim) -> Result<Vec<Claimed<T>>> {
-        let table = T::QUEUE.table();
-        let rows = orders.iter().map(|order| params![&*order.lane.0, order.count as i64, order.due_by]);
-        let ordered = Rows::new("lane, most, due_by", rows);
+        let (table, priority) = (T::QUEUE.table(), T::QUEUE.priority());
+        let rows =
+            orders.iter().map(|order| params![&*order.lane.0, order.priority as i64, order.count as i64, order.due_by]);
+        let ordered = Rows::new("lane, priority, most, due_by", rows);
         let mut tx = self.db.write().await?;
         let mut due = lock_due_rows::<T>(&mut tx, &ordered).await?;
         let outlook = format!(
-            "SELECT v.lane, \
-             (SELECT wake_at FROM {table} WHERE lane = v.lane AND wake_at > v.due_by ORDER BY wake_at LIMIT 1) FROM v"
+            "SELECT v.lane, v.priority, (SELECT wake_at FROM {table} q WHERE lane = v.lane AND {priority} = v.priority \
+             AND wake_at > v.due_by ORDER BY wake_at LIMIT 1) FROM v"
         );
-        let later: HashMap<Lane, Option<Time>> = tx.query_batch(&ordered, &outlook).await?.into_iter().collect();
+        let later: HashMap<(Lane, Priority), Option<Time>> =
+            tx.query_batch(&ordered, &outlook).await?.into_iter().collect();
         // On SQLite there is no other node, and this one knows of every change that it makes.
         let mut upstreams = match T::QUEUE {
             Queue::Jobs if tx.is_postgres() => {
-                let lanes: Vec<Lane> = due.keys().cloned().collect();
+                let lanes: Vec<Lane> = due.keys().map(|(lane, _)| lane.clone()).collect();
                 upstreams::stored(&mut tx, &lanes).await?
             }
             _ => HashMap::new(),
@@ -94,14 +114,15 @@ impl Store {
 
         let mut answers = Vec::new();
         for order in orders {
-            let mut rows = due.remove(&order.lane).unwrap_or_default();
+            let tier = (order.lane.clone(), order.priority);
+            let mut rows = due.remove(&tier).unwrap_or_default();
             rows.sort_unstable_by_key(|(key, due, _)| (*due, *key));
             let next_due = match last_that_fits(&rows, order) {
                 Some(last) => {
                     rows.truncate(last + 1);
                     Some(rows[last].1)
                 }
-                None => later.get(&order.lane).copied().flatten(),
+                None => later.get(&tier).copied().flatten(),
             };
             answers.push(Claimed { rows, next_due, upstream: upstreams.remove(&order.lane) });
         }
@@ -125,43 +146,46 @@ impl Store {
         self.db.execute(&sql, &params![node, claim.0]).await.map(drop)
     }
 
-    /// Each lane that has an unclaimed row due by then, whichever node wrote it, with the earliest such time.
-    pub async fn due_lanes(&self, queue: Queue, due_by: Time) -> Result<Vec<(Lane, Time)>> {
-        let table = queue.table();
+    /// Each lane and priority that has an unclaimed row due by then, whichever node wrote it, with the earliest such time.
+    pub async fn due_lanes(&self, queue: Queue, due_by: Time) -> Result<Vec<(Lane, Priority, Time)>> {
+        let (table, priority) = (queue.table(), queue.priority());
+        let priorities = Priority::ALL.map(|each| format!("SELECT CAST({} AS bigint) AS priority", each as i64));
         let sql = format!(
-            "{} SELECT value, (SELECT wake_at FROM {table} WHERE lane = hops.value AND wake_at IS NOT NULL \
-             ORDER BY wake_at LIMIT 1) FROM hops WHERE value IS NOT NULL",
-            distinct(table, "lane", "wake_at IS NOT NULL")
+            "{} SELECT * FROM (SELECT value, p.priority, (SELECT wake_at FROM {table} q WHERE lane = hops.value \
+             AND {priority} = p.priority AND wake_at IS NOT NULL ORDER BY wake_at LIMIT 1) AS due \
+             FROM hops CROSS JOIN ({}) p WHERE value IS NOT NULL) earliest WHERE due <= $1",
+            distinct(table, "lane", "wake_at IS NOT NULL"),
+            priorities.join(" UNION ALL "),
         );
-        let mut lanes: Vec<(Lane, Time)> = self.db.query(&sql, &[]).await?;
-        lanes.retain(|(_, due)| *due <= due_by);
-        Ok(lanes)
+        self.db.query(&sql, &params![due_by]).await
     }
 }
 
-/// The earliest due rows of each lane in `ordered`: at least as many as it asks for, if it has them.
+/// The earliest due rows for each order: at least as many as it asks for, if it has them.
 async fn lock_due_rows<T: Claimable>(
     tx: &mut Tx<'_>,
     ordered: &Rows<'_>,
-) -> Result<HashMap<Lane, Vec<(i64, Time, T)>>> {
-    let table = T::QUEUE.table();
-    let select = format!("SELECT q.lane, q.id, q.wake_at, {}", T::SELECT);
-    let earliest =
-        format!("q.lane = v.lane AND q.wake_at <= v.due_by AND q.version <= {VERSION} ORDER BY q.wake_at, q.id");
+) -> Result<HashMap<(Lane, Priority), Vec<(i64, Time, T)>>> {
+    let (table, priority) = (T::QUEUE.table(), T::QUEUE.priority());
+    let select = format!("SELECT q.lane, {priority}, q.id, q.wake_at, {}", T::SELECT);
+    let earliest = format!(
+        "q.lane = v.lane AND {priority} = v.priority AND q.wake_at <= v.due_by AND q.version <= {VERSION} \
+         ORDER BY q.wake_at, q.id"
+    );
     let sql = if tx.is_postgres() {
         format!(
             "SELECT due.* FROM v CROSS JOIN LATERAL ({select} {earliest} LIMIT v.most FOR UPDATE OF q SKIP LOCKED) due"
         )
     } else {
-        // SQLite has no lateral join, and its limit cannot differ from one lane to the next.
+        // SQLite has no lateral join, and its limit cannot differ from one order to the next.
         let keys = format!("SELECT q.id FROM {table} q WHERE {earliest} LIMIT (SELECT max(most) FROM v)");
         format!("{select} q.id IN (SELECT due.id FROM v CROSS JOIN {table} due WHERE due.id IN ({keys}))")
     };
-    let mut by_lane: HashMap<Lane, Vec<_>> = HashMap::new();
-    for (lane, key, due, stored) in tx.query_batch::<(Lane, i64, Time, T)>(ordered, &sql).await? {
-        by_lane.entry(lane).or_default().push((key, due, stored));
+    let mut by_order: HashMap<_, Vec<_>> = HashMap::new();
+    for (tier, key, due, stored) in tx.query_batch::<((Lane, Priority), i64, Time, T)>(ordered, &sql).await? {
+        by_order.entry(tier).or_default().push((key, due, stored));
     }
-    Ok(by_lane)
+    Ok(by_order)
 }
 
 /// The index of the row that fills the order, if any does.

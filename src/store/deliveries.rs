@@ -127,7 +127,7 @@ impl Store {
         for (key, lane, claim, record) in locked.into_iter().filter(|(key, ..)| selected.contains(key)) {
             records.push((key, to_json(&Delivery { failures: 0, ..from_json(&record)? })));
             notices.extend(claim.map(|claim| Notice::Revoked(Queue::Webhooks, key, claim)));
-            notices.push(Notice::Due(Queue::Webhooks, lane, now));
+            notices.push(Notice::WebhookDue(lane, now));
         }
         let rows = Rows::new("id, due_at, record", records.iter().map(|(key, record)| params![*key, now, record]));
         let restart = "UPDATE deliveries SET state = 'pending', wake_at = v.due_at, due_at = v.due_at, node = NULL, \
@@ -200,9 +200,7 @@ impl Batched for DeliveryWrite {
         let mut tx = store.db.write().await?;
         tx.execute_batch(&rows, sql).await?;
         tx.commit().await?;
-        store.announce(
-            batch.iter().filter_map(|w| Some(Notice::Due(Queue::Webhooks, w.lane.clone(), w.due?))).collect(),
-        );
+        store.announce(batch.iter().filter_map(|w| Some(Notice::WebhookDue(w.lane.clone(), w.due?))).collect());
         Ok(vec![(); batch.len()])
     }
 }

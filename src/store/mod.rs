@@ -75,7 +75,7 @@ pub use self::timeouts::Timeouts;
 pub use self::upstreams::UpstreamLoad;
 use crate::clock::Clock;
 use crate::domain::time::Time;
-use crate::domain::upstream::{Lane, Upstream};
+use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::metrics::Metrics;
 use crate::tenants::Tenants;
 
@@ -85,7 +85,8 @@ const VERSION: i64 = 2;
 /// Something that this node has just committed. But for `Claimed`, notices only save time: the background services find
 /// the same things.
 pub enum Notice {
-    Due(Queue, Lane, Time),
+    JobDue(Lane, Priority, Time),
+    WebhookDue(Lane, Time),
     /// The claim on this row, which may be this node's, is void.
     Revoked(Queue, i64, Claim),
     /// This node is to send the webhook, or give the claim back.

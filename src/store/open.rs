@@ -15,7 +15,7 @@ use crate::metrics::Metrics;
 use crate::tenants::Tenants;
 
 /// For SQLite and for Postgres. A released migration is never edited.
-pub(super) const MIGRATIONS: [(&str, &str); 2] = [
+pub(super) const MIGRATIONS: [(&str, &str); 3] = [
     (
         include_str!("../../migrations/sqlite/0001_initial.sql"),
         include_str!("../../migrations/postgres/0001_initial.sql"),
@@ -23,6 +23,10 @@ pub(super) const MIGRATIONS: [(&str, &str); 2] = [
     (
         include_str!("../../migrations/sqlite/0002_events_and_groups.sql"),
         include_str!("../../migrations/postgres/0002_events_and_groups.sql"),
+    ),
+    (
+        include_str!("../../migrations/sqlite/0003_priorities.sql"),
+        include_str!("../../migrations/postgres/0003_priorities.sql"),
     ),
 ];
 

@@ -12,7 +12,7 @@ use super::deliveries::{self, StoredDelivery, Topic};
 use super::events::NewEvent;
 use super::row::Row;
 use super::sql::{Rows, Tx, params};
-use super::{Claim, Notice, Queue, Result, Store, VERSION, parts, replies, to_json, to_raw_json};
+use super::{Claim, Notice, Result, Store, VERSION, parts, replies, to_json, to_raw_json};
 use crate::domain::delivery::Delivery;
 use crate::domain::job::Job;
 use crate::domain::job::progress::ReplyKind;
@@ -172,7 +172,7 @@ impl Store {
             let lane = new.recipient.lane.clone();
             match new.sender {
                 Some(sender) => Notice::Claimed(Box::new(ClaimedDelivery { lane, due, sender, stored })),
-                None => Notice::Due(Queue::Webhooks, lane, due),
+                None => Notice::WebhookDue(lane, due),
             }
         }));
         Ok(())

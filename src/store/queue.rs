@@ -169,12 +169,21 @@ pub(super) async fn count_active(tx: &mut Tx<'_>, lanes: &[Lane], enough: i64) -
     let rows = Rows::new("lane, enough", lanes.iter().map(|lane| params![&*lane.0, enough]));
     // One statement, so that a job that is claimed meanwhile is counted once. Claimed rows have no index by lane, so
     // they are counted for all lanes in one pass.
-    let sql = "SELECT v.lane, (SELECT count(*) FROM (SELECT 1 FROM schedule WHERE lane = v.lane AND wake_at IS NOT NULL \
-               LIMIT (SELECT max(enough) FROM v)) unclaimed), NULL FROM v \
-               UNION ALL SELECT lane, NULL, count(*) FROM schedule WHERE node > 0 GROUP BY lane";
+    let unclaimed = |whose: &str| {
+        format!(
+            "(SELECT count(*) FROM (SELECT 1 FROM schedule WHERE {whose} AND wake_at IS NOT NULL \
+             LIMIT (SELECT max(enough) FROM v)) unclaimed)"
+        )
+    };
+    let sql = format!(
+        "SELECT v.lane, {} + {}, NULL FROM v \
+         UNION ALL SELECT coalesce(home, lane), NULL, count(*) FROM schedule WHERE node > 0 GROUP BY coalesce(home, lane)",
+        unclaimed("lane = v.lane AND home IS NULL"),
+        unclaimed("home = v.lane"),
+    );
     let mut active = HashMap::new();
     let mut claimed = HashMap::new();
-    for row in tx.query_batch::<(Lane, Option<i64>, Option<i64>)>(&rows, sql).await? {
+    for row in tx.query_batch::<(Lane, Option<i64>, Option<i64>)>(&rows, &sql).await? {
         match row {
             (lane, Some(count), _) => active.insert(lane, count),
             (lane, None, count) => claimed.insert(lane, count.unwrap_or(0)),

@@ -19,7 +19,7 @@ use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::PublicSpec;
 use crate::domain::time::Time;
 use crate::domain::trace::JobTrace;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 use crate::domain::view::JobView;
 
 /// What gives a write the right to its job's row, and what becomes of the row's claim.
@@ -49,6 +49,9 @@ impl Fence {
 pub struct JobWrite {
     id: JobId,
     lane: Lane,
+    /// The lane that the job waits in, if that is not its upstream's.
+    other_lane: Option<Lane>,
+    priority: Priority,
     fence: Fence,
     /// The time of the ask that the job has been handed. Any other stays on the row, and wakes it.
     taken_ask: Option<Time>,
@@ -96,6 +99,8 @@ impl JobWrite {
         JobWrite {
             id,
             lane,
+            other_lane: None,
+            priority: progress.priority(),
             fence,
             taken_ask: None,
             due: progress.due(),
@@ -130,6 +135,21 @@ impl JobWrite {
     /// The job's tenant, if this makes an ended job active again.
     pub(super) fn resuming_tenant(&self) -> Option<&str> {
         self.resumed.as_ref().map(|_| self.lane.tenant())
+    }
+
+    /// Has the job wait in this lane until then, since its next download need not be from its upstream.
+    pub fn wait_in(&mut self, lane: Lane, due: Option<Time>) {
+        self.other_lane = Some(lane).filter(|lane| *lane != self.lane);
+        self.due = due;
+    }
+
+    fn waiting_lane(&self) -> &Lane {
+        self.other_lane.as_ref().unwrap_or(&self.lane)
+    }
+
+    /// The column `home`.
+    fn home(&self) -> Option<&str> {
+        self.other_lane.as_ref().map(|_| &*self.lane.0)
     }
 
     /// If the job ends with a webhook, that is stored as claimed by `node`, and announced as such.
@@ -207,11 +227,10 @@ impl Store {
         if write_schedule(tx, writes).await? != writes.len() as u64 {
             return Ok(None);
         }
-        let due = writes
-            .iter()
-            .filter(|write| !write.fence.keeps_claim())
-            .filter_map(|write| Some((write.lane.clone(), write.due?)));
-        let mut notices: Vec<_> = due.map(|(lane, due)| Notice::Due(Queue::Jobs, lane, due)).collect();
+        let unclaimed = writes.iter().filter(|write| !write.fence.keeps_claim());
+        let mut notices: Vec<_> = unclaimed
+            .filter_map(|write| Some(Notice::JobDue(write.waiting_lane().clone(), write.priority, write.due?)))
+            .collect();
         let queued: HashSet<_> = writes.iter().filter(|write| write.is_queued).map(|write| &write.lane).collect();
         notices.extend(queued.into_iter().cloned().map(Notice::Queued));
         let stored: Vec<_> =
@@ -290,25 +309,29 @@ async fn claims_that_hold(tx: &mut Tx<'_>, batch: &[JobWrite]) -> Result<Vec<boo
 /// Gives how many of the writes found their row, under their claim.
 async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
     let claim = |write: &JobWrite| write.fence.claim().map(|claim| claim.0);
-    // SQLite rewrites the index of any column that a statement names, so jobs that stay get one that names none.
+    // SQLite rewrites the index of any column that a statement names, so jobs that stay get one that leaves `node` out.
     // Postgres compares values, and one statement keeps its locks in order.
     let is_sqlite = !tx.is_postgres();
     let (short, full): (Vec<&JobWrite>, Vec<_>) =
         writes.iter().partition(|write| write.fence.keeps_claim() && is_sqlite);
-    let short =
-        Rows::new("id, claim, due_at, progress", short.iter().map(|w| params![w.id.key, claim(w), w.due, &w.progress]));
+    let short = short
+        .iter()
+        .map(|w| params![w.id.key, claim(w), &*w.waiting_lane().0, w.home(), w.priority as i64, w.due, &w.progress]);
+    let short = Rows::new("id, claim, lane, home, priority, due_at, progress", short);
     let stay = format!(
-        "UPDATE schedule SET version = {VERSION}, due_at = v.due_at, progress = v.progress \
-         FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim"
+        "UPDATE schedule SET version = {VERSION}, lane = v.lane, home = v.home, priority = v.priority, \
+         due_at = v.due_at, progress = v.progress FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim"
     );
     let full = full.iter().map(|w| {
-        params![w.id.key, claim(w), w.fence.keeps_claim(), &*w.lane.0, w.is_queued, w.due, w.taken_ask, &w.progress]
+        let (stays, lane, priority) = (w.fence.keeps_claim(), &*w.waiting_lane().0, w.priority as i64);
+        params![w.id.key, claim(w), stays, lane, w.home(), priority, w.is_queued, w.due, w.taken_ask, &w.progress]
     });
-    let full = Rows::new("id, claim, stays, lane, queued, due_at, taken_ask, progress", full);
+    let full = Rows::new("id, claim, stays, lane, home, priority, queued, due_at, taken_ask, progress", full);
     let new_ask = "nullif(schedule.asked_at, v.taken_ask)";
     let due = format!("CASE WHEN {new_ask} < v.due_at THEN schedule.asked_at ELSE v.due_at END");
     let stay_or_leave = format!(
-        "UPDATE schedule SET version = {VERSION}, lane = v.lane, queued = v.queued, progress = v.progress, \
+        "UPDATE schedule SET version = {VERSION}, lane = v.lane, home = v.home, priority = v.priority, \
+         queued = v.queued, progress = v.progress, \
          asked_at = {new_ask}, due_at = {due}, wake_at = CASE v.stays WHEN 0 THEN {due} END, \
          node = CASE v.stays WHEN 1 THEN schedule.node END, claim = CASE v.stays WHEN 1 THEN schedule.claim END \
          FROM v WHERE schedule.id = v.id AND (v.claim IS NULL OR schedule.claim = v.claim)"

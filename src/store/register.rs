@@ -5,12 +5,12 @@ use std::collections::{HashMap, HashSet};
 use super::files;
 use super::groups::{self, NoPlace};
 use super::sql::{Rows, Tx, params};
-use super::{Batched, Notice, Queue, Result, Store, VERSION, queue, to_json};
+use super::{Batched, Notice, Result, Store, VERSION, queue, to_json};
 use crate::domain::id::JobId;
 use crate::domain::job::Job;
 use crate::domain::spec::{JobRequest, PublicSpec};
 use crate::domain::time::Time;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 
 pub struct NewJob {
     pub job: Job,
@@ -104,12 +104,19 @@ impl Store {
 
         let sealed: Vec<_> = jobs.iter().map(|new| self.sealer.seal(&new.job.progress)).collect();
         let rows = jobs.iter().zip(&sealed).map(|(NewJob { job, lane, .. }, progress)| {
-            params![job.id.key, &*lane.0, job.progress.is_queued(), job.progress.due(), progress]
+            params![
+                job.id.key,
+                &*lane.0,
+                job.progress.priority() as i64,
+                job.progress.is_queued(),
+                job.progress.due(),
+                progress
+            ]
         });
-        let rows = Rows::new("id, lane, queued, due_at, progress", rows);
+        let rows = Rows::new("id, lane, priority, queued, due_at, progress", rows);
         let sql = format!(
-            "INSERT INTO schedule (id, version, lane, queued, wake_at, due_at, progress) \
-             SELECT id, {VERSION}, lane, queued, due_at, due_at, progress FROM v"
+            "INSERT INTO schedule (id, version, lane, priority, queued, wake_at, due_at, progress) \
+             SELECT id, {VERSION}, lane, priority, queued, due_at, due_at, progress FROM v"
         );
         tx.execute_batch(&rows, &sql).await?;
         let labels: Vec<_> = jobs.iter().map(|new| (new.job.id.key, &new.labels[..])).collect();
@@ -119,11 +126,14 @@ impl Store {
         tx.commit().await?;
 
         self.metrics.registered.inc_by(jobs.len() as u64);
-        let mut earliest: HashMap<&Lane, Time> = HashMap::new();
-        for (lane, due) in jobs.iter().filter_map(|new| Some((&new.lane, new.job.progress.due()?))) {
-            earliest.entry(lane).and_modify(|known| *known = due.min(*known)).or_insert(due);
+        let mut earliest: HashMap<(&Lane, Priority), Time> = HashMap::new();
+        for (new, due) in jobs.iter().filter_map(|new| Some((new, new.job.progress.due()?))) {
+            earliest
+                .entry((&new.lane, new.job.progress.priority()))
+                .and_modify(|known| *known = due.min(*known))
+                .or_insert(due);
         }
-        let due = earliest.into_iter().map(|(lane, due)| Notice::Due(Queue::Jobs, lane.clone(), due));
+        let due = earliest.into_iter().map(|((lane, priority), due)| Notice::JobDue(lane.clone(), priority, due));
         let queued: HashSet<_> = jobs.iter().filter(|new| new.job.progress.is_queued()).map(|new| &new.lane).collect();
         self.announce(due.chain(queued.into_iter().cloned().map(Notice::Queued)).collect());
         let mut results = results.into_iter();

@@ -105,8 +105,10 @@ fn with_webhook() -> Value {
 }
 
 async fn claim_all<T: Claimable>(store: &Store, lane: Lane, claim: Claim) -> Vec<T> {
-    let order = ClaimOrder { lane, count: 100, bytes: usize::MAX, due_by: Time(i64::MAX) };
-    store.claim(&[order], NODE, claim).await.unwrap().remove(0).rows.into_iter().map(|(.., row)| row).collect()
+    let order =
+        |priority| ClaimOrder { lane: lane.clone(), priority, count: 100, bytes: usize::MAX, due_by: Time(i64::MAX) };
+    let answers = store.claim(&Priority::ALL.map(order), NODE, claim).await.unwrap();
+    answers.into_iter().flat_map(|answer| answer.rows).map(|(.., row)| row).collect()
 }
 
 /// A worker's write that ends the job.

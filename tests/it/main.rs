@@ -55,6 +55,7 @@ mod submit;
 mod tenants;
 mod tokens;
 mod traces;
+mod turns;
 mod upgrades;
 mod upstreams;
 mod verdicts;

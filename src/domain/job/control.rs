@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::callback::Callback;
 use super::effects::Effects;
 use super::progress::{Progress, Remote, ReplyKind, Sending, Start};
-use super::stage::{PlannedPoll, Polling, Stage, Starting};
+use super::stage::{PlannedPoll, Polling, Stage};
 use super::{Job, Task};
 use crate::domain::input::Invalid;
 use crate::domain::keywords::{ErrorCode, State, keywords};
@@ -74,27 +74,6 @@ impl Progress {
             _ => {}
         }
     }
-
-    /// Makes a job that has sent nothing yet wait for a place under `max_active_jobs`. False if it has.
-    pub fn join_queue(&mut self) -> bool {
-        let has_sent_nothing = self.start.sending == Sending::NotTaken && self.history.count == 0;
-        let joins = matches!(self.stage, Stage::Starting(_)) && has_sent_nothing;
-        if joins {
-            self.stage = Stage::Queued;
-            self.since = None;
-        }
-        joins
-    }
-
-    /// False if it was not queued.
-    pub fn leave_queue(&mut self, now: Time) -> bool {
-        let leaves = self.is_queued();
-        if leaves {
-            self.stage = Stage::Starting(Starting::at(now));
-            self.since = Some(now);
-        }
-        leaves
-    }
 }
 
 impl Job {
@@ -114,12 +93,6 @@ impl Job {
             Some(_) => Ok(Some(Effects::default())),
             None => conflict(format!("the job is {state} already, and there is nothing to cancel upstream")),
         }
-    }
-
-    pub fn time_out_in_pause(&mut self, now: Time) -> Option<Effects> {
-        let is_late = self.deadline().is_some_and(|deadline| deadline <= now);
-        let is_sending = self.progress.start.sending.in_flight_since().is_some();
-        (is_late && !is_sending).then(|| self.change(|job| job.time_out("the upstream was paused until past", now)))
     }
 
     /// `stored` is the job's request. `callback` is used if the job turns out to need one and has none.

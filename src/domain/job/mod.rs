@@ -20,6 +20,7 @@ pub mod stage;
 mod start;
 #[cfg(test)]
 mod tests;
+mod turn;
 
 use std::sync::Arc;
 
@@ -150,7 +151,7 @@ impl Job {
         let told_before = self.told_by_progress_events();
         let mut effects = Effects::default();
         let judged = match task {
-            Task::Start(_) => self.after_start(exchange, inputs, &mut effects),
+            Task::Start(_) => self.after_turn(exchange, inputs, &mut effects),
             Task::Poll if self.fetching().is_some() => self.after_link_poll(exchange, inputs, &mut effects),
             Task::Poll => self.after_poll(exchange, inputs, &mut effects),
             Task::Fetch(key) => self.after_fetch(key, exchange, inputs, &mut effects),

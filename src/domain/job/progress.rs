@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::callback::Callback;
 use super::stage::{Ended, Stage, UpstreamCancel};
+use super::turn::Turn;
 use crate::domain::cookies::CookieJar;
 use crate::domain::history::History;
 use crate::domain::id::JobId;
@@ -31,6 +32,8 @@ pub struct Progress {
     pub attempts: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub start: Start,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub turn: Turn,
     #[serde(default)]
     pub remote: Remote,
     pub retrying: Option<Retrying>,
@@ -68,6 +71,7 @@ impl Progress {
             since,
             attempts: 0,
             start: Start::default(),
+            turn: Turn::default(),
             remote: Remote::default(),
             retrying: None,
             response: None,
@@ -163,6 +167,8 @@ impl Progress {
     }
 
     pub fn elapsed(&self, now: Time) -> f64 {
+        // The clock stands while a step or the submit waits its turn.
+        let now = if let Stage::Starting(starting) = &self.stage { now.min(starting.due) } else { now };
         self.since.map_or(0.0, |since| self.finished_at().unwrap_or(now).since(since).max(0.0))
     }
 

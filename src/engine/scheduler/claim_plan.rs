@@ -1,4 +1,4 @@
-//! How much of a lane to claim, and when.
+//! How much of a lane to claim, and when. Each priority has its own plan, as any one may get all of the requests.
 //!
 //! A lane is claimed only as fast as it is served, so a backlog stays in the database, where it costs no memory and any
 //! node can take it. Its *target* is the number of claimed rows that keeps it busy from one claim to the next: what its

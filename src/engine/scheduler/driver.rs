@@ -101,8 +101,9 @@ impl<W: Worker> Driver<W> {
 
     fn execute(self: &Arc<Self>, command: Command<W::Item, Asker<W>>) {
         match command {
-            Command::Run { row, item, slot, may_keep_claim } => {
-                let context = RunContext { handle: self.handle.clone(), lane: slot.lane.clone(), row, may_keep_claim };
+            Command::Run { row, item, slot, may_keep_claim, is_capped } => {
+                let context =
+                    RunContext { handle: self.handle.clone(), lane: slot.lane.clone(), row, may_keep_claim, is_capped };
                 let slot = RequestSlot::new(self.handle.clone(), slot);
                 tokio::spawn(run_row(self.worker.clone(), item, context, slot));
             }
@@ -123,7 +124,7 @@ impl<W: Worker> Driver<W> {
             Ok(answers) => {
                 let lanes = orders.into_iter().zip(answers).map(|(order, Claimed { rows, next_due, upstream })| {
                     let rows = rows.into_iter().map(|(key, due, stored)| new_row::<W>(key, due, stored)).collect();
-                    ClaimedLane { lane: order.lane, rows, next_due, upstream }
+                    ClaimedLane { lane: order.lane, priority: order.priority, rows, next_due, upstream }
                 });
                 self.handle.send(Event::Claimed { lanes: lanes.collect(), claim, epoch });
             }
@@ -151,7 +152,7 @@ impl<W: Worker> Driver<W> {
         if let Err(error) = retry_while_unavailable(|| self.parts.store.release(W::Stored::QUEUE, &claims)).await {
             log_failure("give claims back", &error);
         }
-        rows.into_iter().for_each(|(lane, row)| self.handle.send(Event::Due(lane, row.due)));
+        rows.into_iter().for_each(|(lane, row)| self.handle.send(Event::Due(lane, row.priority, row.due)));
     }
 
     async fn sync_paces(self: Arc<Self>, reports: Vec<(Lane, Report)>) {

@@ -3,37 +3,27 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::backlog::Backlog;
 use super::claim_plan::{ClaimPlan, Demand, MAX_TARGET};
 use super::ledger::LaneAccount;
 use super::messages::{ClaimedRow, Slot};
 use crate::domain::pacing::LocalLimiter;
 use crate::domain::time::Time;
-use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, Limits, Upstream};
+use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, Limits, Priority, Upstream};
 
 /// A row keeps its claim for this long at most while others of its lane are overdue in the database.
 const LONGEST_CLAIM_IN_A_BACKLOG: Duration = Duration::from_secs(2);
 /// An unclaimed row that is less late than this is only waiting for the next claim.
 const OVERDUE_AFTER: Duration = Duration::from_millis(100);
 
-/// Something that waits for a slot.
-pub enum Waiter<Item, Asker> {
-    Row(ClaimedRow, Item),
-    /// A row that is running, and wants to send one more request.
-    SlotRequest(i64, Asker),
-}
-
 pub struct LaneState<Item, Asker> {
     pub account: LaneAccount,
     pub limits: Limits,
     pub limiter: LocalLimiter,
 
-    /// When the earliest unclaimed row is due, as far as this node knows.
-    pub unclaimed_due: Option<Time>,
-    /// When the database last showed that there is such a row.
+    pub backlog: Backlog<Item, Asker>,
+    /// When the database last showed that the lane has an unclaimed row.
     pub unclaimed_seen_at: Time,
-    /// Rows that were claimed ahead of their time, and are not due yet.
-    pub early: usize,
-    pub ready: VecDeque<Waiter<Item, Asker>>,
     /// Requests that have a slot, and wait for their moment to leave.
     pub ready_to_send: VecDeque<(Slot, Asker)>,
     pub slots_held: usize,
@@ -59,10 +49,8 @@ impl<Item, Asker> LaneState<Item, Asker> {
             account: LaneAccount { lane, bytes: 0 },
             limits: Limits::default(),
             limiter: LocalLimiter::default(),
-            unclaimed_due: None,
+            backlog: Backlog::new(),
             unclaimed_seen_at: now,
-            early: 0,
-            ready: VecDeque::new(),
             ready_to_send: VecDeque::new(),
             slots_held: 0,
             paused_since: None,
@@ -76,8 +64,8 @@ impl<Item, Asker> LaneState<Item, Asker> {
         if let Some(upstream) = upstream {
             state.apply_shared(upstream, now);
         }
-        // The pause began before this node knew the lane, and perhaps before the node started.
-        state.paused_since = state.is_paused(now).then_some(Time(0));
+        // The pause began before this node knew the lane, and a paused upstream's row is seldom written again.
+        state.paused_since = upstream.filter(|_| state.is_paused(now)).map(|upstream| upstream.changed_at);
         state
     }
 
@@ -98,8 +86,9 @@ impl<Item, Asker> LaneState<Item, Asker> {
         self.limits.max_concurrent.unwrap_or(DEFAULT_MAX_CONCURRENT) as usize
     }
 
-    pub fn note_unclaimed(&mut self, due: Time, now: Time) {
-        self.unclaimed_due = Some(self.unclaimed_due.map_or(due, |known| known.min(due)));
+    pub fn note_unclaimed(&mut self, priority: Priority, due: Time, now: Time) {
+        let known = &mut self.backlog[priority].unclaimed_due;
+        *known = Some(known.map_or(due, |known| known.min(due)));
         self.unclaimed_seen_at = now;
     }
 
@@ -109,22 +98,23 @@ impl<Item, Asker> LaneState<Item, Asker> {
 
     /// A row that is claimed on writing must not pass a backlog, or add to one that other nodes cannot reach.
     pub fn is_behind(&self, now: Time) -> bool {
-        self.has_unclaimed_backlog(now) || self.ready.len() >= 2 * MAX_TARGET
+        self.has_unclaimed_backlog(now) || self.backlog.ready_count() >= 2 * MAX_TARGET
     }
 
     fn has_unclaimed_backlog(&self, now: Time) -> bool {
-        self.unclaimed_due.is_some_and(|due| due + OVERDUE_AFTER <= now)
+        self.backlog.earliest_unclaimed().is_some_and(|due| due + OVERDUE_AFTER <= now)
     }
 
-    pub fn claim_plan(&self, lead: Duration, now: Time) -> ClaimPlan {
-        let Some(next_due) = self.unclaimed_due else { return ClaimPlan::Nothing };
+    pub fn claim_plan(&self, priority: Priority, lead: Duration, now: Time) -> ClaimPlan {
+        let tier = &self.backlog[priority];
+        let Some(next_due) = tier.unclaimed_due else { return ClaimPlan::Nothing };
         if self.is_claiming || self.is_paused(now) || self.limits.queueing_since.is_some() {
             return ClaimPlan::Nothing;
         }
         let demand = Demand {
             next_due,
-            ready: self.ready.len(),
-            early: self.early,
+            ready: tier.ready.len(),
+            early: tier.early,
             rate: self.limiter.rate(),
             max_concurrent: self.max_concurrent(),
         };
@@ -132,6 +122,7 @@ impl<Item, Asker> LaneState<Item, Asker> {
     }
 
     pub fn has_work(&self) -> bool {
-        self.account.bytes > 0 || self.slots_held > 0 || self.unclaimed_due.is_some() || self.is_claiming
+        let has_waiters = self.backlog.ready_count() > 0 || self.backlog.earliest_unclaimed().is_some();
+        self.account.bytes > 0 || self.slots_held > 0 || has_waiters || self.is_claiming
     }
 }

@@ -5,14 +5,14 @@
 
 use crate::domain::pacing::{Grant, Report, Signal};
 use crate::domain::time::Time;
-use crate::domain::upstream::{Lane, Upstream};
+use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::store::{Claim, ClaimOrder};
 
 pub enum Event<Item, Asker> {
     /// This node has stored a row that is due then, and that nobody has claimed.
-    Due(Lane, Time),
-    /// The database shows when the earliest unclaimed row of each of these lanes is due.
-    Discovered(Vec<(Lane, Time)>),
+    Due(Lane, Priority, Time),
+    /// The database shows when the earliest unclaimed row of each of these lanes and priorities is due.
+    Discovered(Vec<(Lane, Priority, Time)>),
     /// The claim on the row with this key is void.
     Revoked(i64, Claim),
     UpstreamsChanged(Vec<Upstream>),
@@ -28,7 +28,7 @@ pub enum Event<Item, Asker> {
         epoch: u64,
     },
     ClaimFailed(Vec<ClaimOrder>),
-    /// A row was claimed for this node by the transaction that wrote it.
+    /// A webhook was claimed for this node by the transaction that wrote it.
     ClaimedOnWrite {
         lane: Lane,
         row: NewRow<Item>,
@@ -43,6 +43,7 @@ pub enum Event<Item, Asker> {
     /// A running row wants to send one more request. The asker is dropped if it cannot have a slot.
     SlotRequested {
         lane: Lane,
+        priority: Priority,
         key: i64,
         asker: Asker,
     },
@@ -70,6 +71,8 @@ pub enum Command<Item, Asker> {
         item: Item,
         slot: Slot,
         may_keep_claim: bool,
+        /// The lane has `max_active_jobs`.
+        is_capped: bool,
     },
     GiveSlot {
         slot: Slot,
@@ -109,6 +112,7 @@ pub trait SlotAsker {
 #[derive(Clone)]
 pub struct Slot {
     pub lane: Lane,
+    pub priority: Priority,
     pub key: i64,
     pub given_at: Time,
     /// The lane has a set rate, so the request may leave only after [`Event::ReadyToSend`] has been answered.
@@ -119,8 +123,9 @@ pub struct Slot {
 
 pub struct ClaimedLane<Item> {
     pub lane: Lane,
+    pub priority: Priority,
     pub rows: Vec<NewRow<Item>>,
-    /// When the lane's earliest unclaimed row is due, or a little sooner.
+    /// When the earliest unclaimed row of that lane and priority is due, or a little sooner.
     pub next_due: Option<Time>,
     pub upstream: Option<Upstream>,
 }
@@ -138,6 +143,7 @@ pub struct NewRow<Item> {
 pub struct ClaimedRow {
     pub key: i64,
     pub claim: Claim,
+    pub priority: Priority,
     pub due: Time,
     pub bytes: usize,
     pub claimed_at: Time,
@@ -145,8 +151,8 @@ pub struct ClaimedRow {
 
 /// What becomes of a row after it has run.
 pub enum AfterRun<Item> {
-    /// It is still claimed, and due again soon.
-    KeepClaim { item: Item, due: Time, bytes: usize },
+    /// It is still claimed, and due again soon, perhaps in another lane.
+    KeepClaim { item: Item, lane: Lane, priority: Priority, due: Time, bytes: usize },
     /// The worker's write gave the claim back, or found it void.
     ClaimGone,
     /// Nothing was written, so the scheduler is to give the claim back.

@@ -3,6 +3,7 @@
 //! The scheduler takes events and the time, and gives commands. It spawns no task and reads no clock, so the tests run
 //! it on simulated time. Its [`Driver`] carries the commands out, and reports what came of them as further events.
 
+mod backlog;
 mod claim_plan;
 mod driver;
 mod lane;

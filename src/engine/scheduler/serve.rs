@@ -5,13 +5,14 @@ use std::mem;
 use std::time::Duration;
 
 use super::HORIZON;
+use super::backlog::Waiter;
 use super::claim_plan::{ClaimPlan, SHORTEST_LEAD};
-use super::lane::{LaneState, Waiter};
+use super::lane::LaneState;
 use super::ledger::Ledger;
 use super::messages::{Command, Conditions, Slot, SlotAsker};
 use crate::domain::pacing::{MaySend, Report, Signal};
 use crate::domain::time::Time;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 use crate::engine::fairness::FairShares;
 
 /// Requests start in small groups, between which replies are read. A node that is busy then has no more in flight than
@@ -29,6 +30,8 @@ const RETRY_CLAIM_AFTER: Duration = Duration::from_millis(250);
 /// A paused lane knows its next deadline, and learns of the jobs that this node stores. This is how soon it notices
 /// those of a node that has died.
 const EXPIRE_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
+/// When the upstream's pauses end this soon after they began, no job times out in them: each gets its poll afterwards.
+const SHORT_PAUSE: Duration = Duration::from_secs(10);
 
 /// What the lanes of one node share.
 pub struct Node<Item, Asker> {
@@ -97,7 +100,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
         while let Some((slot, _)) = state.ready_to_send.pop_front() {
             self.take_slot_back(state, &slot, Signal::NotSent, now);
         }
-        for waiter in mem::take(&mut state.ready) {
+        for waiter in state.backlog.take_all_ready() {
             if let Waiter::Row(row, _) = waiter {
                 self.ledger.release(&mut state.account, row);
             }
@@ -119,7 +122,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
         };
         // Send times are reserved only for requests that nothing else holds back.
         let lacks_slot = state.is_awaiting_slot && !self.has_used_all_starts();
-        let waiting = if lacks_slot || is_full(state, conditions) { 0 } else { state.ready.len() };
+        let waiting = if lacks_slot || is_full(state, conditions) { 0 } else { state.backlog.ready_count() };
         if let Some(report) = state.limiter.report(waiting, now) {
             self.reports.push((state.lane().clone(), report));
         }
@@ -133,8 +136,13 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
         }
         let paused_since = *state.paused_since.get_or_insert(now);
         // No claim is made that would show that the rows are gone, but discovery would have named them by now.
-        state.unclaimed_due.take_if(|_| state.unclaimed_seen_at + 2 * HORIZON < now);
-        state.unclaimed_due?;
+        if state.unclaimed_seen_at + 2 * HORIZON < now {
+            state.backlog.forget_unclaimed();
+        }
+        state.backlog.earliest_unclaimed()?;
+        if !state.limits.paused && state.limiter.paused_until(now) <= Some(paused_since + SHORT_PAUSE) {
+            return None;
+        }
         if state.expire_at <= now {
             self.to_expire.insert(state.lane().clone(), paused_since);
             state.expire_at = now + EXPIRE_AT_LEAST_EVERY;
@@ -148,7 +156,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
             let has_expired = state.limiter.rate().is_some() && slot.given_at + PACED_SLOT_LIFE < now;
             if has_expired || !self.may_send || self.ledger.claim_on(slot.key).is_none() {
                 self.take_slot_back(state, &slot, Signal::NotSent, now);
-                state.ready.push_front(Waiter::SlotRequest(slot.key, asker));
+                state.backlog[slot.priority].ready.push_front(Waiter::SlotRequest(slot.key, asker));
             } else if let Some(later) = state.limiter.space_send(state.limits.requests_per_second, now) {
                 state.ready_to_send.push_front((slot, asker));
                 return Some(later);
@@ -163,8 +171,9 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
     /// Gives the time at which the lane's pace allows more.
     fn start_ready(&mut self, state: &mut LaneState<Item, Asker>, conditions: &Conditions) -> Option<Time> {
         loop {
-            if self.is_void(state.ready.front()?) {
-                if let Waiter::Row(row, _) = state.ready.pop_front()? {
+            let priority = state.backlog.whose_turn()?;
+            if self.is_void(state.backlog[priority].ready.front()?) {
+                if let Waiter::Row(row, _) = state.backlog[priority].ready.pop_front()? {
                     self.ledger.remove(&mut state.account, &row);
                 }
                 continue;
@@ -183,8 +192,8 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
                 MaySend::At(time) => return Some(time),
                 MaySend::AfterSync => return None,
             }
-            let waiter = state.ready.pop_front()?;
-            self.start(state, waiter, conditions.now);
+            let waiter = state.backlog.take_turn(priority)?;
+            self.start(state, priority, waiter, conditions.now);
         }
     }
 
@@ -195,18 +204,32 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
         }
     }
 
-    fn start(&mut self, state: &mut LaneState<Item, Asker>, waiter: Waiter<Item, Asker>, now: Time) {
+    fn start(
+        &mut self,
+        state: &mut LaneState<Item, Asker>,
+        priority: Priority,
+        waiter: Waiter<Item, Asker>,
+        now: Time,
+    ) {
         state.slots_held += 1;
         self.slots.take(state.lane().tenant(), 1);
         self.starts_left -= 1;
         let needs_confirming = state.limits.requests_per_second.is_some();
-        let slot = |key| Slot { lane: state.lane().clone(), key, given_at: now, needs_confirming, is_confirmed: false };
+        let slot = |key| Slot {
+            lane: state.lane().clone(),
+            priority,
+            key,
+            given_at: now,
+            needs_confirming,
+            is_confirmed: false,
+        };
         let command = match waiter {
             Waiter::SlotRequest(key, asker) => Command::GiveSlot { slot: slot(key), asker },
             Waiter::Row(row, item) => {
                 self.running += 1;
                 let may_keep_claim = state.may_keep_claim(&row, now) && self.ledger.is_within_share(&state.account);
-                Command::Run { row, item, slot: slot(row.key), may_keep_claim }
+                let is_capped = state.limits.max_active_jobs.is_some();
+                Command::Run { row, item, slot: slot(row.key), may_keep_claim, is_capped }
             }
         };
         self.commands.push(command);
@@ -214,7 +237,11 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
 
     /// Gives the time at which to plan again.
     fn plan_claim(&mut self, state: &mut LaneState<Item, Asker>, now: Time) -> Option<Time> {
-        match state.claim_plan(self.claim_lead, now) {
+        Priority::ALL.into_iter().filter_map(|priority| self.plan_claim_of(state, priority, now)).min()
+    }
+
+    fn plan_claim_of(&mut self, state: &mut LaneState<Item, Asker>, priority: Priority, now: Time) -> Option<Time> {
+        match state.claim_plan(priority, self.claim_lead, now) {
             ClaimPlan::Now { .. } if self.ledger.claimable_bytes(&state.account) == 0 => Some(now + RETRY_CLAIM_AFTER),
             ClaimPlan::Now { .. } => {
                 if !mem::replace(&mut state.is_awaiting_claim, true) {

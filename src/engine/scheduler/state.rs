@@ -5,14 +5,15 @@ use std::mem;
 use std::time::Duration;
 
 use super::HORIZON;
+use super::backlog::{STARTED_PER_NEW, Waiter};
 use super::claim_plan::{ClaimPlan, lead_after};
-use super::lane::{LaneState, Waiter};
+use super::lane::LaneState;
 use super::ledger::{Ledger, ROW_OVERHEAD_BYTES};
 use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, NewRow, SlotAsker};
 use super::serve::Node;
 use crate::domain::pacing::Signal;
 use crate::domain::time::Time;
-use crate::domain::upstream::{Lane, Upstream};
+use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::engine::fairness::FairShares;
 use crate::store::{Claim, ClaimOrder};
 
@@ -132,13 +133,15 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
 
     fn apply(&mut self, event: Event<Item, Asker>, now: Time) {
         match event {
-            Event::Due(_, due) if due > now + HORIZON => {}
-            Event::Due(lane, due) => {
+            Event::Due(_, _, due) if due > now + HORIZON => {}
+            Event::Due(lane, priority, due) => {
                 let state = self.lane(lane, now);
-                state.note_unclaimed(due, now);
+                state.note_unclaimed(priority, due, now);
                 state.expire_at = state.expire_at.min(now + EXPIRE_NEW_JOBS_AFTER);
             }
-            Event::Discovered(lanes) => lanes.into_iter().for_each(|(lane, due)| self.note_discovered(lane, due, now)),
+            Event::Discovered(lanes) => {
+                lanes.into_iter().for_each(|(lane, priority, due)| self.note_discovered(lane, priority, due, now));
+            }
             Event::Revoked(key, claim) => self.node.ledger.revoke(key, claim),
             Event::UpstreamsChanged(upstreams) => {
                 upstreams.into_iter().for_each(|upstream| self.update_upstream(upstream, now));
@@ -155,7 +158,7 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
                 for order in orders {
                     let state = self.lane(order.lane, now);
                     state.is_claiming = false;
-                    state.note_unclaimed(now, now);
+                    state.note_unclaimed(order.priority, now, now);
                 }
             }
             Event::ClaimedOnWrite { lane, row, claim, epoch } => {
@@ -176,8 +179,8 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
                     state.expire_at = state.expire_at.min(deadline);
                 }
             }
-            Event::SlotRequested { lane, key, asker } => {
-                self.lane(lane, now).ready.push_back(Waiter::SlotRequest(key, asker));
+            Event::SlotRequested { lane, priority, key, asker } => {
+                self.lane(lane, now).backlog[priority].ready.push_back(Waiter::SlotRequest(key, asker));
             }
             Event::ReadyToSend { slot, asker } => {
                 self.lane(slot.lane.clone(), now).ready_to_send.push_back((slot, asker));
@@ -193,29 +196,31 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
         }
     }
 
-    fn note_discovered(&mut self, lane: Lane, due: Time, now: Time) {
+    fn note_discovered(&mut self, lane: Lane, priority: Priority, due: Time, now: Time) {
         // Each discovery names the same idle and paused lanes again, and serving them would change nothing.
         if let Some(state) = self.lanes.get_mut(&lane)
-            && state.unclaimed_due.is_some_and(|known| known <= due && (known > now || state.is_paused(now)))
+            && state.backlog[priority]
+                .unclaimed_due
+                .is_some_and(|known| known <= due && (known > now || state.is_paused(now)))
         {
             state.unclaimed_seen_at = now;
         } else {
-            self.lane(lane, now).note_unclaimed(due, now);
+            self.lane(lane, now).note_unclaimed(priority, due, now);
         }
     }
 
     fn accept_claimed(&mut self, claimed: ClaimedLane<Item>, claim: Claim, epoch: u64, now: Time) {
-        let ClaimedLane { lane, rows, next_due, upstream } = claimed;
+        let ClaimedLane { lane, priority, rows, next_due, upstream } = claimed;
         if let Some(upstream) = upstream {
             self.update_upstream(upstream, now);
         }
         let state = self.lane(lane.clone(), now);
         state.is_claiming = false;
         if let Some(due) = next_due.filter(|&due| due <= now + HORIZON) {
-            state.note_unclaimed(due, now);
+            state.note_unclaimed(priority, due, now);
         }
         for new in rows {
-            let row = claimed_row(&new, claim, now);
+            let row = claimed_row(&new, priority, claim, now);
             if epoch == self.epoch {
                 self.accept_row(lane.clone(), row, new.item, now);
             } else {
@@ -225,7 +230,7 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
     }
 
     fn accept_claimed_on_write(&mut self, lane: Lane, new: NewRow<Item>, claim: Claim, epoch: u64, now: Time) {
-        let row = claimed_row(&new, claim, now);
+        let row = claimed_row(&new, Priority::WEBHOOK, claim, now);
         let (state, node) = self.touch(lane.clone(), now);
         let is_behind = state.is_behind(now) || node.ledger.claimable_bytes(&state.account) == 0;
         if is_behind {
@@ -242,9 +247,9 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
         let (state, node) = self.touch(lane.clone(), now);
         node.ledger.add(&mut state.account, &row);
         if row.due <= now {
-            state.ready.push_back(Waiter::Row(row, item));
+            state.backlog[row.priority].ready.push_back(Waiter::Row(row, item));
         } else {
-            state.early += 1;
+            state.backlog[row.priority].early += 1;
             self.set_timer(Timer { lane, row, item, origin: Origin::JustClaimed });
         }
     }
@@ -253,10 +258,11 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
         let (state, node) = self.touch(lane, now);
         node.running -= 1;
         match after {
-            AfterRun::KeepClaim { item, due, bytes } => {
-                let kept = ClaimedRow { due, bytes: bytes + ROW_OVERHEAD_BYTES, ..row };
-                node.ledger.resize(&mut state.account, row.bytes, kept.bytes);
-                let lane = state.lane().clone();
+            AfterRun::KeepClaim { item, lane, priority, due, bytes } => {
+                let kept = ClaimedRow { priority, due, bytes: bytes + ROW_OVERHEAD_BYTES, ..row };
+                node.ledger.resize(&mut state.account, row.bytes, 0);
+                let (state, node) = self.touch(lane.clone(), now);
+                node.ledger.resize(&mut state.account, 0, kept.bytes);
                 self.set_timer(Timer { lane, row: kept, item, origin: Origin::KeptAfterRun });
             }
             AfterRun::ClaimGone => node.ledger.remove(&mut state.account, &row),
@@ -270,9 +276,9 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
     }
 
     fn make_ready(&mut self, timer: Timer<Item>, now: Time) {
-        let state = self.lane(timer.lane, now);
-        state.early -= usize::from(timer.origin == Origin::JustClaimed);
-        state.ready.push_back(Waiter::Row(timer.row, timer.item));
+        let tier = &mut self.lane(timer.lane, now).backlog[timer.row.priority];
+        tier.early -= usize::from(timer.origin == Origin::JustClaimed);
+        tier.ready.push_back(Waiter::Row(timer.row, timer.item));
     }
 
     /// Moves the rows whose time has come into their lanes, and wakes the lanes that asked for it.
@@ -293,7 +299,8 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
         for timer in mem::take(&mut self.timers).into_values() {
             self.make_ready(timer, now);
         }
-        let has_waiters = |state: &&LaneState<Item, Asker>| !state.ready.is_empty() || !state.ready_to_send.is_empty();
+        let has_waiters =
+            |state: &&LaneState<Item, Asker>| state.backlog.ready_count() > 0 || !state.ready_to_send.is_empty();
         let lanes: Vec<_> = self.lanes.values().filter(has_waiters).map(|state| state.lane().clone()).collect();
         for lane in lanes {
             let (state, node) = self.touch(lane, now);
@@ -386,12 +393,12 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
             for lane in self.node.awaiting_claim.drain(..sharers) {
                 let Some(state) = self.lanes.get_mut(&lane) else { continue };
                 state.is_awaiting_claim = false;
-                if let ClaimPlan::Now { count, due_by } = state.claim_plan(self.node.claim_lead, now) {
+                let bytes = self.node.ledger.claimable_bytes(&state.account) / sharers;
+                let own = orders_of(state, MAX_ROWS_PER_CLAIM / sharers, bytes, self.node.claim_lead, now);
+                if !own.is_empty() {
                     state.is_claiming = true;
-                    state.unclaimed_due = None;
-                    let count = count.min(MAX_ROWS_PER_CLAIM / sharers);
-                    let bytes = self.node.ledger.claimable_bytes(&state.account) / sharers;
-                    orders.push(ClaimOrder { lane, count, bytes, due_by });
+                    own.iter().for_each(|order| state.backlog[order.priority].unclaimed_due = None);
+                    orders.extend(own);
                 } else if !mem::replace(&mut state.is_to_be_served, true) {
                     // Its plan has changed while it waited, so it needs a new time to wake at.
                     self.to_serve.push(lane);
@@ -420,6 +427,27 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
     }
 }
 
-fn claimed_row<Item>(new: &NewRow<Item>, claim: Claim, now: Time) -> ClaimedRow {
-    ClaimedRow { key: new.key, claim, due: new.due, bytes: new.bytes + ROW_OVERHEAD_BYTES, claimed_at: now }
+/// An order for each priority that the lane is short of. They share the bytes as they share the requests.
+fn orders_of<Item, Asker>(
+    state: &LaneState<Item, Asker>,
+    most_rows: usize,
+    bytes: usize,
+    lead: Duration,
+    now: Time,
+) -> Vec<ClaimOrder> {
+    let order = |priority| match state.claim_plan(priority, lead, now) {
+        ClaimPlan::Now { count, due_by } => {
+            Some(ClaimOrder { lane: state.lane().clone(), priority, count: count.min(most_rows), bytes, due_by })
+        }
+        ClaimPlan::At(_) | ClaimPlan::Nothing => None,
+    };
+    let mut orders: Vec<_> = Priority::ALL.into_iter().filter_map(order).collect();
+    let weight = |order: &ClaimOrder| if order.priority.is_started_work() { STARTED_PER_NEW } else { 1 };
+    let total: usize = orders.iter().map(weight).sum();
+    orders.iter_mut().for_each(|order| order.bytes = bytes / total * weight(order));
+    orders
+}
+
+fn claimed_row<Item>(new: &NewRow<Item>, priority: Priority, claim: Claim, now: Time) -> ClaimedRow {
+    ClaimedRow { key: new.key, claim, priority, due: new.due, bytes: new.bytes + ROW_OVERHEAD_BYTES, claimed_at: now }
 }

@@ -10,7 +10,7 @@ use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotAsker};
 use crate::clock::Clock;
 use crate::domain::pacing::Signal;
 use crate::domain::time::Time;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 use crate::store::{Claim, Claimable};
 
 /// A slot that is younger than this is used without asking the scheduler again, unless its lane has a set rate.
@@ -146,13 +146,15 @@ pub struct RunContext<W: Worker> {
     pub row: ClaimedRow,
     /// False when others have been waiting for the place that this row holds.
     pub may_keep_claim: bool,
+    /// The lane has `max_active_jobs`.
+    pub is_capped: bool,
 }
 
 impl<W: Worker> RunContext<W> {
     /// The sender is dropped if the lane is paused, the claim is void or the node is stopping.
-    pub fn request_slot(&self) -> oneshot::Receiver<RequestSlot<W>> {
+    pub fn request_slot(&self, lane: Lane, priority: Priority) -> oneshot::Receiver<RequestSlot<W>> {
         let (asker, answer) = oneshot::channel();
-        self.handle.send(Event::SlotRequested { lane: self.lane.clone(), key: self.row.key, asker });
+        self.handle.send(Event::SlotRequested { lane, priority, key: self.row.key, asker });
         answer
     }
 }

@@ -1,7 +1,8 @@
 //! The commands that single rounds give.
 
 use super::{at, healthy, new_scheduler};
-use crate::domain::upstream::{Lane, Limits, Upstream};
+use crate::domain::pacing::Signal;
+use crate::domain::upstream::{Lane, Limits, Priority, Upstream};
 use crate::engine::scheduler::messages::{ClaimedLane, Command, Conditions, Event, NewRow, Slot, SlotAsker};
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::Claim;
@@ -37,7 +38,7 @@ const PAUSED: Limits = Limits {
 /// The row with key 1, in lane 0.
 fn claimed(due: f64) -> Event<(), ()> {
     let rows = vec![NewRow { key: 1, due: at(due), bytes: 0, item: () }];
-    let lanes = vec![ClaimedLane { lane: lane(0), rows, next_due: None, upstream: None }];
+    let lanes = vec![ClaimedLane { lane: lane(0), priority: Priority::Poll, rows, next_due: None, upstream: None }];
     Event::Claimed { lanes, claim: Claim(7), epoch: 0 }
 }
 
@@ -48,7 +49,7 @@ fn running(scheduler: &mut TestScheduler) -> Slot {
 
 #[test]
 fn lanes_that_are_due_together_share_one_claim() {
-    let due = (0..100).map(|number| (lane(number), at(0.0))).collect();
+    let due = (0..100).map(|number| (lane(number), Priority::Poll, at(0.0))).collect();
     let commands = round(&mut new_scheduler(), 0.0, vec![Event::Discovered(due)]);
     assert!(matches!(&commands[..], [Command::Claim { orders, .. }] if orders.len() == 100));
 }
@@ -57,8 +58,14 @@ fn lanes_that_are_due_together_share_one_claim() {
 fn a_slow_claim_makes_the_next_one_earlier() {
     for (claim_took, next_claim_at) in [(0.01, 9.75), (0.2, 9.4), (5.0, 9.0)] {
         let scheduler = &mut new_scheduler();
-        round(scheduler, 0.0, vec![Event::Due(lane(0), at(0.0))]);
-        let lanes = vec![ClaimedLane { lane: lane(0), rows: Vec::new(), next_due: Some(at(10.0)), upstream: None }];
+        round(scheduler, 0.0, vec![Event::Due(lane(0), Priority::Poll, at(0.0))]);
+        let lanes = vec![ClaimedLane {
+            lane: lane(0),
+            priority: Priority::Poll,
+            rows: Vec::new(),
+            next_due: Some(at(10.0)),
+            upstream: None,
+        }];
         round(scheduler, claim_took, vec![Event::Claimed { lanes, claim: Claim(7), epoch: 0 }]);
         assert_eq!(scheduler.next_round_at(), Some(at(next_claim_at)));
     }
@@ -91,7 +98,7 @@ fn a_node_that_stops_or_has_lost_its_claims_gives_back_what_waits() {
 #[test]
 fn paused_lanes_sleep_until_a_deadline_or_a_new_job() {
     let scheduler = &mut new_scheduler();
-    let discovered = || Event::Discovered((0..100).map(|number| (lane(number), at(0.0))).collect());
+    let discovered = || Event::Discovered((0..100).map(|number| (lane(number), Priority::Poll, at(0.0))).collect());
     let expired_lanes = |commands: Vec<Command<(), ()>>| match &commands[..] {
         [Command::ExpirePausedJobs(lanes)] => lanes.len(),
         _ => panic!("no expiry, or more than that"),
@@ -101,7 +108,7 @@ fn paused_lanes_sleep_until_a_deadline_or_a_new_job() {
 
     assert!(round(scheduler, 0.1, vec![Event::Expired(vec![(lane(3), at(20.0))]), discovered()]).is_empty());
     assert_eq!(scheduler.next_round_at(), Some(at(20.0)));
-    round(scheduler, 5.0, vec![Event::Due(lane(4), at(5.0))]);
+    round(scheduler, 5.0, vec![Event::Due(lane(4), Priority::Poll, at(5.0))]);
     assert_eq!(scheduler.next_round_at(), Some(at(5.5)));
     assert_eq!(expired_lanes(round(scheduler, 5.5, Vec::new())), 1);
 }
@@ -121,4 +128,24 @@ fn a_request_that_is_ready_leaves_only_if_nothing_has_stopped_it_meanwhile() {
         assert_eq!(matches!(&commands[..], [Command::GiveSlot { slot, .. }] if slot.is_confirmed), leaves);
         assert_eq!(commands.is_empty(), !leaves);
     }
+}
+
+#[test]
+fn jobs_time_out_in_a_long_pause_but_not_in_a_short_one() {
+    for (pause, expires) in [(9.0, false), (11.0, true)] {
+        let scheduler = &mut new_scheduler();
+        let slot = running(scheduler);
+        let refusal = Event::SlotReturned { slot, signal: Signal::Throttled { pause } };
+        let commands = round(scheduler, 1.0, vec![refusal, Event::Due(lane(0), Priority::Poll, at(1.0))]);
+        assert_eq!(commands.iter().any(|command| matches!(command, Command::ExpirePausedJobs(_))), expires);
+    }
+}
+
+#[test]
+fn a_row_of_a_paused_lane_gets_a_slot_in_another() {
+    let scheduler = &mut new_scheduler();
+    running(scheduler);
+    let asks = |number| Event::SlotRequested { lane: lane(number), priority: Priority::Download, key: 1, asker: () };
+    let commands = round(scheduler, 1.0, vec![limited(lane(0), PAUSED, 1.0), asks(0), asks(1)]);
+    assert!(matches!(&commands[..], [Command::GiveSlot { slot, .. }] if slot.lane == lane(1)));
 }

@@ -12,7 +12,7 @@ use super::vendor::{Allowance, Vendor};
 use super::{START, at, healthy, new_scheduler};
 use crate::domain::pacing::{Report, Signal};
 use crate::domain::time::Time;
-use crate::domain::upstream::{Lane, Upstream};
+use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::engine::scheduler::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Event, NewRow, Slot, SlotAsker};
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::{Claim, ClaimOrder};
@@ -24,11 +24,20 @@ pub struct Request {
     /// Seconds from the start to its arrival.
     pub time: f64,
     pub refused: bool,
+    pub priority: Priority,
 }
 
 struct Job {
     interval: f64,
     retries: i32,
+    /// The requests that it has yet to make. A job with none polls for ever.
+    requests: &'static [Priority],
+}
+
+impl Job {
+    fn priority(&self) -> Priority {
+        self.requests.first().copied().unwrap_or(Priority::Poll)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +83,8 @@ enum Happening {
         run: Run,
         slot: Slot,
         signal: Signal,
-        delay: f64,
+        /// `None` if the job has ended.
+        delay: Option<f64>,
     },
 }
 
@@ -89,11 +99,13 @@ pub struct World {
     /// The upstream's row.
     pub upstream: Upstream,
     pub requests: Vec<Request>,
+    /// When each job that has ended did so, in seconds from the start.
+    pub endings: Vec<f64>,
     pub syncs: usize,
     pub now: Time,
     nodes: Vec<Node>,
     jobs: Vec<Job>,
-    unclaimed: BTreeSet<(Time, i64)>,
+    unclaimed: BTreeSet<(Priority, Time, i64)>,
     agenda: BTreeMap<(Time, u64), (usize, Happening)>,
     happenings_made: u64,
     refusals: (mpsc::Sender<Run>, mpsc::Receiver<Run>),
@@ -113,6 +125,7 @@ impl World {
             preparation: 0.0..0.001,
             upstream: Upstream { changed_at: START, ..Upstream::unrestricted(Lane::new("tenant", "vendor")) },
             requests: Vec::new(),
+            endings: Vec::new(),
             syncs: 0,
             now: START,
             nodes: (0..nodes).map(node).collect(),
@@ -131,9 +144,24 @@ impl World {
     /// Adds jobs that poll for ever, and are first due in the next `spread` seconds.
     pub fn add_jobs(&mut self, count: usize, interval: f64, spread: f64) {
         for index in 0..count {
-            self.unclaimed.insert((self.now.plus(spread * index as f64 / count as f64), self.jobs.len() as i64));
-            self.jobs.push(Job { interval, retries: 0 });
+            let due = self.now.plus(spread * index as f64 / count as f64);
+            self.add(Job { interval, retries: 0, requests: &[] }, due);
         }
+    }
+
+    /// Adds jobs that are due now, and end after these requests. A poll comes a second after the request before it.
+    pub fn add_batch(&mut self, count: usize, requests: &'static [Priority]) {
+        (0..count).for_each(|_| self.add(Job { interval: 1.0, retries: 0, requests }, self.now));
+    }
+
+    fn add(&mut self, job: Job, due: Time) {
+        self.unclaimed.insert((job.priority(), due, self.jobs.len() as i64));
+        self.jobs.push(job);
+    }
+
+    fn first_unclaimed(&self, priority: Priority) -> Option<(Time, i64)> {
+        let &(found, due, key) = self.unclaimed.range((priority, Time(0), 0)..).next()?;
+        (found == priority).then_some((due, key))
     }
 
     /// The jobs that it has claimed are never taken over.
@@ -209,8 +237,8 @@ impl World {
             Happening::Deliver(event) => self.deliver(node, event),
             Happening::Lookup => {
                 self.deliver(node, Event::UpstreamsChanged(vec![self.upstream.clone()]));
-                let due = self.unclaimed.first().map(|(due, _)| (self.lane(), *due));
-                self.deliver(node, Event::Discovered(due.into_iter().collect()));
+                let due = |priority| Some((self.lane(), priority, self.first_unclaimed(priority)?.0));
+                self.deliver(node, Event::Discovered(Priority::ALL.into_iter().filter_map(due).collect()));
                 let period = self.rng.random_range(0.2..0.25);
                 self.after(period, node, Happening::Lookup);
             }
@@ -226,9 +254,14 @@ impl World {
             Happening::Reply { run, slot, signal, delay } => {
                 self.nodes[node].in_flight -= 1;
                 self.deliver(node, Event::SlotReturned { slot, signal });
+                let Some(delay) = delay else {
+                    self.endings.push(self.now.since(START));
+                    return self.end_run(node, run, AfterRun::ClaimGone);
+                };
                 let due = self.now.plus(delay);
+                let (lane, priority) = (self.lane(), self.jobs[run.row.key as usize].priority());
                 if run.may_keep_claim && delay <= KEEP_CLAIM_WITHIN {
-                    self.end_run(node, run, AfterRun::KeepClaim { item: (), due, bytes: 0 });
+                    self.end_run(node, run, AfterRun::KeepClaim { item: (), lane, priority, due, bytes: 0 });
                 } else {
                     self.end_run(node, run, AfterRun::ClaimGone);
                     self.unclaim(node, run.row.key, due);
@@ -293,18 +326,25 @@ impl World {
     fn claim(&mut self, order: ClaimOrder) -> ClaimedLane<()> {
         let mut rows = Vec::new();
         while rows.len() < order.count
-            && let Some(&(due, key)) = self.unclaimed.first().filter(|(due, _)| *due <= order.due_by)
+            && let Some((due, key)) = self.first_unclaimed(order.priority).filter(|(due, _)| *due <= order.due_by)
         {
-            self.unclaimed.pop_first();
+            self.unclaimed.remove(&(order.priority, due, key));
             rows.push(NewRow { key, due, bytes: 0, item: () });
         }
-        let next_due = self.unclaimed.first().map(|(due, _)| *due);
-        ClaimedLane { lane: order.lane, rows, next_due, upstream: Some(self.upstream.clone()) }
+        let next_due = self.first_unclaimed(order.priority).map(|(due, _)| due);
+        ClaimedLane {
+            lane: order.lane,
+            priority: order.priority,
+            rows,
+            next_due,
+            upstream: Some(self.upstream.clone()),
+        }
     }
 
     fn unclaim(&mut self, node: usize, key: i64, due: Time) {
-        assert!(self.unclaimed.insert((due, key)), "a claim was given back twice");
-        self.after(0.01, node, Happening::Deliver(Event::Due(self.lane(), due)));
+        let priority = self.jobs[key as usize].priority();
+        assert!(self.unclaimed.insert((priority, due, key)), "a claim was given back twice");
+        self.after(0.01, node, Happening::Deliver(Event::Due(self.lane(), priority, due)));
     }
 
     fn answer(&mut self, node: usize, run: Run, slot: Slot) {
@@ -323,7 +363,14 @@ impl World {
         };
         let refused = signal != Signal::Answered;
         job.retries = if refused { job.retries + 1 } else { 0 };
-        self.requests.push(Request { time, refused });
+        self.requests.push(Request { time, refused, priority: job.priority() });
+        let delay = match job.requests.split_first().filter(|_| !refused) {
+            Some((_, rest)) => {
+                job.requests = rest;
+                rest.first().map(|next| if *next == Priority::Poll { delay } else { 0.0 })
+            }
+            None => Some(delay),
+        };
         let latency = if let Vendor::Hanging = self.vendor { 30.0 } else { self.rng.random_range(0.001..0.02) };
         self.after(latency, node, Happening::Reply { run, slot, signal, delay });
     }

@@ -1,0 +1,84 @@
+//! What waits in a lane, by priority, and whose turn it is.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::ops::{Index, IndexMut};
+
+use super::messages::ClaimedRow;
+use crate::domain::time::Time;
+use crate::domain::upstream::Priority;
+
+/// While both wait, started work gets this many requests for each one that starts more.
+pub const STARTED_PER_NEW: usize = 4;
+
+/// Something that waits for a slot.
+pub enum Waiter<Item, Asker> {
+    Row(ClaimedRow, Item),
+    /// A row that is running, and wants to send one more request.
+    SlotRequest(i64, Asker),
+}
+
+/// A lane's rows of one priority. Each priority is claimed by itself, so a million rows of one never hide another's.
+pub struct Tier<Item, Asker> {
+    /// When the earliest unclaimed row is due, as far as this node knows.
+    pub unclaimed_due: Option<Time>,
+    /// Rows that were claimed ahead of their time, and are not due yet.
+    pub early: usize,
+    pub ready: VecDeque<Waiter<Item, Asker>>,
+}
+
+pub struct Backlog<Item, Asker> {
+    tiers: [Tier<Item, Asker>; Priority::ALL.len()],
+    /// The requests of started work since the last one that was not.
+    started_in_a_row: usize,
+}
+
+impl<Item, Asker> Backlog<Item, Asker> {
+    pub fn new() -> Self {
+        let tiers = Priority::ALL.map(|_| Tier { unclaimed_due: None, early: 0, ready: VecDeque::new() });
+        Backlog { tiers, started_in_a_row: 0 }
+    }
+
+    pub fn ready_count(&self) -> usize {
+        self.tiers.iter().map(|tier| tier.ready.len()).sum()
+    }
+
+    pub fn earliest_unclaimed(&self) -> Option<Time> {
+        self.tiers.iter().filter_map(|tier| tier.unclaimed_due).min()
+    }
+
+    pub fn forget_unclaimed(&mut self) {
+        self.tiers.iter_mut().for_each(|tier| tier.unclaimed_due = None);
+    }
+
+    /// The priority whose first waiter gets the next slot.
+    pub fn whose_turn(&self) -> Option<Priority> {
+        let mut waiting = Priority::ALL.into_iter().filter(|&priority| !self[priority].ready.is_empty());
+        let most_urgent = waiting.clone().next();
+        let is_turn_of_new_work = self.started_in_a_row >= STARTED_PER_NEW;
+        waiting.find(|priority| is_turn_of_new_work && !priority.is_started_work()).or(most_urgent)
+    }
+
+    pub fn take_turn(&mut self, priority: Priority) -> Option<Waiter<Item, Asker>> {
+        self.started_in_a_row = if priority.is_started_work() { self.started_in_a_row.saturating_add(1) } else { 0 };
+        self[priority].ready.pop_front()
+    }
+
+    pub fn take_all_ready(&mut self) -> impl Iterator<Item = Waiter<Item, Asker>> {
+        self.tiers.iter_mut().flat_map(|tier| mem::take(&mut tier.ready))
+    }
+}
+
+impl<Item, Asker> Index<Priority> for Backlog<Item, Asker> {
+    type Output = Tier<Item, Asker>;
+
+    fn index(&self, priority: Priority) -> &Self::Output {
+        &self.tiers[priority as usize]
+    }
+}
+
+impl<Item, Asker> IndexMut<Priority> for Backlog<Item, Asker> {
+    fn index_mut(&mut self, priority: Priority) -> &mut Self::Output {
+        &mut self.tiers[priority as usize]
+    }
+}
