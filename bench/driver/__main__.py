@@ -26,6 +26,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "million-postgres": million.million_postgres,
     "learned-rate": politeness.learned_rate,
     "set-rate": politeness.set_rate,
+    "batch": politeness.batch,
     "crowd": politeness.crowd,
     "hanging-receiver": politeness.hanging_receiver,
     "overdue-restart": limits.overdue_restart,
@@ -37,7 +38,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "soak": soak.soak,
 }
 GROUPS = {
-    "politeness": ["learned-rate", "set-rate", "crowd", "hanging-receiver"],
+    "politeness": ["learned-rate", "set-rate", "batch", "crowd", "hanging-receiver"],
     "limits": ["overdue-restart", "large-part", "large-replies"],
     "feed": ["feed-latency", "feed-streams", "feed-tail"],
     "all": list(CASES),

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from .pollers import BARE, POLLD_ENGINES, POSTGRES, PROCRASTINATE, SQLITE
+from .pollers import BARE, POLLD_ENGINES, POSTGRES, SQLITE
 from .processes import Broken
 from .report import read_results
 
@@ -10,7 +10,6 @@ NOTES = {
     BARE: "only polls, and stores nothing",
     SQLITE: "every commit synced",
     POSTGRES: "every commit synced",
-    PROCRASTINATE: "on Postgres, every commit synced",
 }
 WIDTH, MARGIN, TOP, ROW, BAR_LEFT, LONGEST_BAR = 760, 24, 76, 50, 236, 430
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 from .pollers import polld_poller, run_workload
 from .report import Figure, Figures, Settings
-from .servers import Engine, Json, Mock, Polld, start_mock, start_nodes, start_polld
+from .servers import Engine, Json, Mock, Polld, call, start_mock, start_nodes, start_polld
 
 ONE_NODE: tuple[Engine, int] = ("SQLite", 1)
 THREE_NODES: tuple[Engine, int] = ("Postgres", 3)
@@ -58,6 +58,34 @@ def set_rate(settings: Settings) -> Figures:
             answered, _ = watch(mock, after=2, seconds=settings.size(8, 2))
             yield Figure(f"{name}: busiest second", mock.timings()["busiest_second"], "polls", at_most=110)
             yield Figure(f"{name}: average", answered, "polls/s", at_least=90)
+
+
+def batch(settings: Settings) -> Figures:
+    """5,000 jobs of five seconds each, at an upstream that allows 100 requests a second, with default settings."""
+    jobs, allowed, seconds = settings.size(5000, 300), 100, 5
+    with start_mock(allowed) as mock, start_polld() as polld:
+        mock.reset()
+        start = time.monotonic()
+        polld.register(
+            {
+                "submit": {"url": f"{mock.url}/jobs", "json": {"name": f"job{n}"}},
+                "poll": {"url": f"{mock.url}/jobs/job{n}?polls=1&seconds={seconds}"},
+                "webhook": {"url": f"{mock.url}/hook?id=job{n}"},
+            }
+            for n in range(jobs)
+        )
+        # After the last submit, the jobs no longer want all of the allowance.
+        mock.wait_for("submits", jobs, seconds=900)
+        counts, allowance = mock.counts(), allowed * (time.monotonic() - start + 1)  # The bucket starts full.
+        mock.wait_for("hooks", jobs, seconds=900)
+        timings, states = mock.timings(), call("GET", f"{polld.url}/v1/jobs/summary")["states"]
+        answered = counts["submits"] + counts["polls"]
+        yield Figure("first result after", timings["seconds_to_first_hook"], "s", at_most=3 * seconds)
+        yield Figure("last result after", timings["seconds_to_last_hook"], "s")
+        yield Figure("allowance used until the last submit", 100 * answered / allowance, "%", at_least=90)
+        yield Figure("requests refused", 100 * counts["refused"] / (answered + counts["refused"]), "%")
+        yield Figure("jobs succeeded", states.get("succeeded", 0), at_least=jobs)
+        yield Figure("jobs timed out", states.get("timed_out", 0), at_most=0)
 
 
 def crowd(settings: Settings) -> Figures:

@@ -1,6 +1,6 @@
 //! The mock upstream and webhook receiver, on loopback. Polls and webhooks are timed by its clock.
 //!
-//! `mock PORT TLS_PORT [REQUESTS_PER_SECOND]` refuses polls past that rate, if one is given. Both ports serve the same.
+//! `mock PORT TLS_PORT [REQUESTS_PER_SECOND]` refuses submits and polls past that rate, if one is given. Both ports serve the same.
 use std::collections::HashMap;
 use std::error::Error;
 use std::net::SocketAddr;
@@ -26,6 +26,7 @@ const HANG: Duration = Duration::from_secs(120);
 
 #[derive(Default)]
 struct Job {
+    submitted: Duration,
     polls: u32,
     last_poll: Option<Duration>,
     finished: Option<Duration>,
@@ -53,6 +54,7 @@ struct Log {
     arrivals: Vec<Duration>,
     gaps: Vec<Duration>,
     hook_latencies: Vec<Duration>,
+    first_hook: Option<Duration>,
     last_hook: Duration,
 }
 
@@ -111,12 +113,19 @@ impl Shared {
 }
 
 impl Mock {
-    fn answer_poll(&mut self, id: String, polls_needed: u32) -> Response {
-        let (now, log) = (self.reset.elapsed(), &mut self.log);
-        if self.bucket.as_mut().is_some_and(|bucket| !bucket.take()) {
-            log.counts.refused += 1;
-            return (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response();
+    fn refusal(&mut self) -> Option<Response> {
+        if self.bucket.as_mut()?.take() {
+            return None;
         }
+        self.log.counts.refused += 1;
+        Some((StatusCode::TOO_MANY_REQUESTS, [("retry-after", "1")]).into_response())
+    }
+
+    fn answer_poll(&mut self, id: String, query: &PollQuery) -> Response {
+        if let Some(refusal) = self.refusal() {
+            return refusal;
+        }
+        let (now, log) = (self.reset.elapsed(), &mut self.log);
         log.counts.polls += 1;
         log.arrivals.push(now);
         let job = log.jobs.entry(id.clone()).or_default();
@@ -124,7 +133,7 @@ impl Mock {
         log.gaps.extend(job.last_poll.replace(now).map(|last| now - last));
         if job.finished.is_some() {
             log.counts.repeats += 1;
-        } else if job.polls >= polls_needed {
+        } else if job.polls >= query.polls && (now - job.submitted).as_secs_f64() >= query.seconds {
             job.finished = Some(now);
         }
         let (id, attempt) = (Value::from(id), job.polls);
@@ -140,9 +149,14 @@ struct Submitted {
     name: String,
 }
 
-async fn submit(State(mock): State<Shared>, Json(Submitted { name }): Json<Submitted>) -> Json<Value> {
-    mock.lock().log.counts.submits += 1;
-    Json(json!({"id": name, "status": "queued"}))
+async fn submit(State(mock): State<Shared>, Json(Submitted { name }): Json<Submitted>) -> Response {
+    let mock = &mut *mock.lock();
+    if let Some(refusal) = mock.refusal() {
+        return refusal;
+    }
+    mock.log.counts.submits += 1;
+    mock.log.jobs.entry(name.clone()).or_default().submitted = mock.reset.elapsed();
+    Json(json!({"id": name, "status": "queued"})).into_response()
 }
 
 /// About 2 KiB of CSV.
@@ -155,6 +169,9 @@ async fn download(State(mock): State<Shared>, Path(id): Path<String>) -> String 
 struct PollQuery {
     /// The job succeeds at this poll.
     polls: u32,
+    /// And no sooner than this after its submit.
+    #[serde(default)]
+    seconds: f64,
     hold_ms: Option<u64>,
 }
 
@@ -162,7 +179,7 @@ async fn poll(State(mock): State<Shared>, Path(id): Path<String>, Query(query): 
     if let Some(hold_ms) = query.hold_ms {
         mock.hold(Duration::from_millis(hold_ms)).await;
     }
-    mock.lock().answer_poll(id, query.polls)
+    mock.lock().answer_poll(id, &query)
 }
 
 #[derive(Deserialize)]
@@ -178,6 +195,7 @@ async fn hook(State(mock): State<Shared>, Query(query): Query<HookQuery>, _body:
         log.counts.repeats += 1;
     } else {
         log.counts.hooks += 1;
+        log.first_hook.get_or_insert(now);
         log.last_hook = now;
         log.hook_latencies.extend(job.finished.map(|finished| now - finished));
     }
@@ -202,6 +220,7 @@ async fn code(Path(code): Path<u16>, _body: Bytes) -> StatusCode {
 async fn timings(State(mock): State<Shared>) -> Json<Value> {
     let log = &mut mock.lock().log;
     Json(json!({
+        "seconds_to_first_hook": log.first_hook.map(|first| first.as_secs_f64()),
         "seconds_to_last_hook": log.last_hook.as_secs_f64(),
         "busiest_second": busiest_second(&log.arrivals),
         "gap_ms": Percentiles::of(&mut log.gaps),
