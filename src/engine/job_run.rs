@@ -18,7 +18,7 @@ use crate::domain::keywords::Verdict;
 use crate::domain::pacing::Signal;
 use crate::domain::spec::Outgoing;
 use crate::domain::time::Time;
-use crate::domain::upstream::{Lane, Priority};
+use crate::domain::upstream::Lane;
 use crate::store::{Claim, Fence, JobWrite, Loaded, PartWriter, StoreError, StoredJob};
 use crate::threads;
 
@@ -360,7 +360,7 @@ impl<'a> JobRun<'a> {
         let progress = &self.compiled.job.progress;
         match &self.next_download {
             Some((lane, due)) => (lane.clone(), Some(*due)),
-            None if progress.priority() == Priority::Download => (self.context.lane.clone(), progress.due()),
+            None if self.compiled.job.downloads().next().is_some() => (self.context.lane.clone(), progress.due()),
             None => (self.home.clone(), progress.due()),
         }
     }
