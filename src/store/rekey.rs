@@ -2,6 +2,7 @@
 //!
 //! Each page of rows is a transaction of its own, and the old keys are retired last, so it can stop at any moment.
 
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use aws_lc_rs::aead::NONCE_LEN;
@@ -22,7 +23,7 @@ const HEARTBEAT_WAIT: Duration = Duration::from_millis(1200);
 const TRIES_PER_PAGE: u32 = 10;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 
-/// A table's sealed column, and the first column of its primary key.
+/// A table's sealed column, and the columns of its primary key.
 struct SealedColumn {
     table: &'static str,
     column: &'static str,
@@ -31,22 +32,41 @@ struct SealedColumn {
 
 enum Key {
     Number(&'static str),
+    TwoNumbers(&'static str),
+    FourNumbers(&'static str),
     Text(&'static str),
+    TwoTexts(&'static str),
 }
 
 /// A test compares this with the columns that the migrations mark as sealed.
 const SEALED: &[SealedColumn] = &[
-    SealedColumn { table: "credentials", column: "fields", key: Key::Text("tenant") },
+    SealedColumn { table: "credentials", column: "fields", key: Key::TwoTexts("tenant, name") },
     SealedColumn { table: "signing_secrets", column: "secrets", key: Key::Text("tenant") },
     SealedColumn { table: "files", column: "description", key: Key::Text("id") },
     SealedColumn { table: "jobs", column: "spec", key: Key::Number("id") },
     SealedColumn { table: "schedule", column: "progress", key: Key::Number("id") },
-    SealedColumn { table: "replies", column: "head", key: Key::Number("job_id") },
-    SealedColumn { table: "parts", column: "head", key: Key::Number("job_id") },
+    SealedColumn { table: "replies", column: "head", key: Key::TwoNumbers("job_id, slot") },
+    SealedColumn { table: "parts", column: "head", key: Key::FourNumbers("job_id, entry, item, page") },
     SealedColumn { table: "job_groups", column: "receiver", key: Key::Number("id") },
     SealedColumn { table: "held_progress", column: "receiver", key: Key::Number("job_id") },
     SealedColumn { table: "deliveries", column: "receiver", key: Key::Number("id") },
 ];
+
+/// The columns of an update's batch, by the width of the table's key.
+const BATCH_COLUMNS: [&str; 4] = [
+    "key1, old_nonce, resealed",
+    "key1, key2, old_nonce, resealed",
+    "key1, key2, key3, old_nonce, resealed",
+    "key1, key2, key3, key4, old_nonce, resealed",
+];
+
+/// Gives a parameter for each column of a key.
+type Bind<K> = fn(&K) -> Vec<Param<'_>>;
+
+/// Such as `$3, $4`.
+fn numbered(prefix: &str, numbers: RangeInclusive<usize>) -> String {
+    numbers.map(|number| format!("{prefix}{number}")).collect::<Vec<_>>().join(", ")
+}
 
 /// What a pass over the database has found so far.
 #[derive(Clone, Copy, Default)]
@@ -149,12 +169,25 @@ impl Rekey<'_> {
             self.progress.total += count.unwrap_or(0) as u64;
         }
         for sealed in SEALED {
-            match sealed.key {
-                Key::Number(key) => self.reseal_column(sealed, key, i64::MIN, |number| (*number).into()).await?,
-                Key::Text(key) => self.reseal_column(sealed, key, String::new(), |text| text.into()).await?,
-            }
+            self.reseal_table(sealed).await?;
         }
         Ok(())
+    }
+
+    async fn reseal_table(&mut self, sealed: &SealedColumn) -> Result<()> {
+        const MIN: i64 = i64::MIN;
+        match sealed.key {
+            Key::Number(key) => self.reseal_column(sealed, key, MIN, |id| params![*id].into()).await,
+            Key::TwoNumbers(key) => self.reseal_column(sealed, key, (MIN, MIN), |id| params![id.0, id.1].into()).await,
+            Key::FourNumbers(key) => {
+                self.reseal_column(sealed, key, (MIN, MIN, MIN, MIN), |id| params![id.0, id.1, id.2, id.3].into()).await
+            }
+            Key::Text(key) => self.reseal_column(sealed, key, String::new(), |id| params![id].into()).await,
+            Key::TwoTexts(key) => {
+                let before_all = (String::new(), String::new());
+                self.reseal_column(sealed, key, before_all, |id| params![&id.0, &id.1].into()).await
+            }
+        }
     }
 
     async fn reseal_column<K: FromRow>(
@@ -162,7 +195,7 @@ impl Rekey<'_> {
         sealed: &SealedColumn,
         key: &str,
         mut after: K,
-        bind: fn(&K) -> Param<'_>,
+        bind: Bind<K>,
     ) -> Result<()> {
         let mut failures = 0;
         loop {
@@ -182,19 +215,20 @@ impl Rekey<'_> {
         }
     }
 
-    /// Gives the page's last key, or `None` past the end of the table. Rows that share a key stay in one page.
+    /// Gives the page's last key, or `None` past the end of the table.
     async fn reseal_page<K: FromRow>(
         &mut self,
         SealedColumn { table, column, .. }: &SealedColumn,
         key: &str,
         after: &K,
-        bind: fn(&K) -> Param<'_>,
+        bind: Bind<K>,
     ) -> Result<Option<K>> {
-        let rest = format!("FROM {table} WHERE {key} > $1");
+        let width = bind(after).len();
+        let rest = format!("FROM {table} WHERE ({key}) > ({})", numbered("$", 1..=width));
         let sizes = format!("SELECT {key}, CAST(length({column}) AS bigint) {rest} ORDER BY {key} LIMIT {PAGE_ROWS}");
         let mut bytes = 0;
         let mut last = None;
-        for (key, size) in self.db.query::<(K, Option<i64>)>(&sizes, &[bind(after)]).await? {
+        for (key, size) in self.db.query::<(K, Option<i64>)>(&sizes, &bind(after)).await? {
             last = Some(key);
             bytes += size.unwrap_or(0);
             if bytes > PAGE_BYTES {
@@ -203,11 +237,12 @@ impl Rekey<'_> {
         }
         let Some(last) = last else { return Ok(None) };
 
-        let page = format!("SELECT {key}, {column} {rest} AND {key} <= $2 ORDER BY {key}");
+        let end = numbered("$", width + 1..=2 * width);
+        let page = format!("SELECT {key}, {column} {rest} AND ({key}) <= ({end}) ORDER BY {key}");
         let sealer = &self.keyring.sealer;
         let mut progress = self.progress;
         let mut changes = Vec::new();
-        for (key, value) in self.db.query::<(K, Option<Vec<u8>>)>(&page, &[bind(after), bind(&last)]).await? {
+        for (key, value) in self.db.query::<(K, Option<Vec<u8>>)>(&page, &[bind(after), bind(&last)].concat()).await? {
             progress.checked += 1;
             let Some(value) = value else { continue };
             if let Some(plain) = sealer.open_with_old_key(&value) {
@@ -218,14 +253,17 @@ impl Rekey<'_> {
         }
         if !changes.is_empty() {
             // The nonce is new with each sealing, so a value that a node has written since is left alone.
+            let batch_key = numbered("v.key", 1..=width);
             let update = format!(
-                "UPDATE {table} SET {column} = v.resealed FROM v WHERE {table}.{key} = v.row_key \
+                "UPDATE {table} SET {column} = v.resealed FROM v WHERE ({key}) = ({batch_key}) \
                  AND substr({table}.{column}, length({table}.{column}) - {NONCE_LEN} + 1) = v.old_nonce"
             );
-            let rows = changes.iter().map(|(key, nonce, resealed)| [bind(key), nonce.into(), resealed.into()]);
+            let values =
+                changes.iter().flat_map(|(key, nonce, resealed)| bind(key).into_iter().chain(params![nonce, resealed]));
+            let rows = Rows { columns: BATCH_COLUMNS[width - 1], width: width + 2, values: values.collect() };
             let began = Instant::now();
             let mut tx = self.db.write().await?;
-            progress.resealed += tx.execute_batch(&Rows::new("row_key, old_nonce, resealed", rows), &update).await?;
+            progress.resealed += tx.execute_batch(&rows, &update).await?;
             tx.commit().await?;
             tracing::debug!(table, values = changes.len(), "a page was resealed");
             // Running nodes get at least half of the database's time, which on SQLite they could not take by themselves.

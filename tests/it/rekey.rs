@@ -4,7 +4,11 @@ use std::process::Output;
 
 use crate::harness::*;
 
-on_both_databases!(a_key_is_replaced_while_jobs_run, a_rekey_that_is_killed_can_be_run_again);
+on_both_databases!(
+    a_key_is_replaced_while_jobs_run,
+    a_rekey_that_is_killed_can_be_run_again,
+    rows_that_share_the_start_of_their_key_are_each_resealed
+);
 
 fn with_keys(site: &Site, current: &str, old: &str) -> Site {
     site.with_env("POLLD_SECRET_KEY", current).with_env("POLLD_OLD_SECRET_KEY", old)
@@ -98,4 +102,27 @@ fn a_rekey_makes_no_database() {
     let site = with_keys(&Site::sqlite(), &new_secret_key(), &new_secret_key());
     assert!(site.spawn(&["rekey"]).refusal().contains("polld.db"));
     assert!(files_under(site.folder()).is_empty());
+}
+
+fn rows_that_share_the_start_of_their_key_are_each_resealed(site: &Site) {
+    let (old, new, upstream) = (new_secret_key(), new_secret_key(), Mock::start());
+    let polld = with_keys(site, &old, "").start();
+    for name in ["a", "b", "c"] {
+        polld.set_credential(name, json!({"origins": [upstream.url], "headers": {"X-Key": name}}));
+    }
+    // The heads of these parts are sealed, because another entry reads them.
+    let list = upstream.on("/list", [Reply::json(json!({"files": []}))]);
+    let fetch = json!([
+        {"name": "lists", "for_each": "range(30)", "request": {"url": list}},
+        {"name": "files", "from": "lists", "for_each": "source.body.files", "request": {"url": "{{ item }}"}},
+    ]);
+    polld.run_to("succeeded", &polling(upstream.on("/job", [done()])).with(json!({"fetch": fetch})));
+    polld.stop();
+
+    let report = assert_rekeys(&with_keys(site, &new, &old));
+    let resealed: u32 = report.split(' ').nth(1).unwrap().replace(',', "").parse().unwrap();
+    assert!(resealed > 33, "{report}");
+    // A value that was left under the old key would now count as damaged.
+    assert!(assert_rekeys(&with_keys(site, &new, &new_secret_key())).starts_with("resealed 0 "));
+    assert_eq!(with_keys(site, &new, "").start().items("/v1/credentials").len(), 3);
 }
