@@ -94,3 +94,38 @@ fn a_span_is_exported_for_each_job_and_each_request() {
     assert!(traced.iter().any(|span| is_its_span(span) && has_failed(span)));
     assert_eq!(upstream.first("/untraced").header("traceparent"), None);
 }
+
+/// The spans and the log of a node that has run `jobs` jobs of one poll each, and stopped.
+fn export_under(variables: &[(&str, &str)], collector_code: u16, jobs: usize) -> (Vec<Span>, String) {
+    let [upstream, collector] = [(); 2].map(|()| Mock::start());
+    collector.on("POST /v1/traces", [code(collector_code)]);
+    let site = Site::sqlite().with_env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url);
+    let polld = variables.iter().fold(site, |site, (name, value)| site.with_env(name, value)).start();
+    polld.assert_all_end(&polld.add_all(vec![polling(upstream.on("/job", [done()])); jobs]), "succeeded");
+    let log = polld.stop();
+    (spans_in(&collector.seen("/v1/traces")), log)
+}
+
+#[test]
+fn each_standard_switch_turns_the_export_off() {
+    assert_eq!(export_under(&[("OTEL_SDK_DISABLED", "false")], 200, 1).0.len(), 2);
+    for switch in
+        [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none"), ("OTEL_TRACES_SAMPLER", "always_off")]
+    {
+        assert_eq!(export_under(&[switch], 200, 1).0.len(), 0, "{switch:?}");
+    }
+}
+
+#[test]
+fn a_ratio_samples_that_share_of_the_jobs_with_all_of_their_spans() {
+    let (spans, _) =
+        export_under(&[("OTEL_TRACES_SAMPLER", "traceidratio"), ("OTEL_TRACES_SAMPLER_ARG", "0.25")], 200, 200);
+    let jobs = spans.iter().filter(|span| span.name == "job").count();
+    assert!((15..=90).contains(&jobs) && spans.len() == 2 * jobs, "{jobs} jobs in {} spans", spans.len());
+}
+
+#[test]
+fn the_log_says_that_the_collector_refuses_spans() {
+    let (_, log) = export_under(&[], 401, 1);
+    assert!(log.lines().any(|line| line.contains("the collector takes no spans") && line.contains("401")), "{log}");
+}
