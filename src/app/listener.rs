@@ -9,19 +9,17 @@ use axum::body::Body;
 use axum::response::IntoResponse;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::head_timer::{HeadLimits, HeadTimer};
 use crate::web::{Dispatcher, Problem};
 
 /// Connections past the limit, each for one quick answer.
 const MAX_OVERFLOW_CONNECTIONS: usize = 64;
-const OVERFLOW_LIMITS: HeadLimits =
-    HeadLimits { idle: Duration::from_millis(500), headers: Duration::from_millis(500) };
+const OVERFLOW_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// A client that stops reading its reply is cut off after this.
 #[cfg(target_os = "linux")]
@@ -33,7 +31,8 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(200);
 #[derive(Clone)]
 pub struct Listener {
     pub dispatcher: Dispatcher,
-    pub limits: HeadLimits,
+    /// How long a connection has until the end of its next request's headers.
+    pub idle_timeout: Duration,
     pub max_connections: u32,
     pub closing: CancellationToken,
     pub tasks: TaskTracker,
@@ -87,10 +86,9 @@ impl Listener {
                 Ok::<_, Infallible>(dispatcher.answer(request.map(Body::new)).await)
             }
         });
-        let limits = if share == Share::Regular { self.limits } else { OVERFLOW_LIMITS };
-        let (timer, stream) = HeadTimer::watching(stream, limits);
+        let idle_timeout = if share == Share::Regular { self.idle_timeout } else { OVERFLOW_IDLE_TIMEOUT };
         let mut builder = http1::Builder::new();
-        builder.timer(timer).header_read_timeout(limits.idle).max_buf_size(MAX_HEADER_BYTES);
+        builder.timer(TokioTimer::new()).header_read_timeout(idle_timeout).max_buf_size(MAX_HEADER_BYTES);
         builder.keep_alive(share == Share::Regular);
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
         if self.closing.run_until_cancelled(connection.as_mut()).await.is_some() {

@@ -1,6 +1,5 @@
 //! The running server: the service, its listener, and an orderly stop.
 
-mod head_timer;
 mod listener;
 
 use std::net::SocketAddr;
@@ -12,7 +11,6 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use self::head_timer::HeadLimits;
 use self::listener::Listener;
 use crate::config::ServeFlags;
 use crate::service::Service;
@@ -55,7 +53,7 @@ impl Server {
             Web { service: service.clone(), public_url, client_timeout: flags.client_timeout, tasks: tasks.clone() };
         let listener = Listener {
             dispatcher: Dispatcher::new(web, api::router().merge(ui::router())),
-            limits: HeadLimits { idle: flags.idle_timeout, headers: flags.client_timeout },
+            idle_timeout: flags.idle_timeout,
             max_connections: flags.max_connections,
             closing: closing.clone(),
             tasks: tasks.clone(),

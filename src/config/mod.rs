@@ -112,7 +112,7 @@ pub struct ServeFlags {
     /// How many connections callers may have open. Tests lower it
     #[arg(long, hide = true, default_value = "10000")]
     pub max_connections: u32,
-    /// How long a caller has for a request's headers, and for each pause in its body. Tests shorten it
+    /// How long a caller has for each pause in a request's body. Tests shorten it
     #[arg(long, hide = true, default_value = "10", value_parser = duration_from(0.1))]
     pub client_timeout: Duration,
     /// From the start of a stop until the last connection is cut. Tests shorten it

@@ -5,7 +5,7 @@ use std::fmt;
 
 use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, Visitor};
 
 pub use super::json::Unreadable;
@@ -43,15 +43,9 @@ pub fn require(holds: bool, field: &str, message: &str) -> Result<(), Invalid> {
     if holds { Ok(()) } else { Err(Invalid::new(field, message)) }
 }
 
-/// Parses JSON as editors and shells save it: in UTF-8 or UTF-16, with or without a BOM.
+/// Parses JSON as editors and shells save it: in UTF-8, or in the encoding that a BOM names.
 pub fn document(bytes: Bytes) -> Result<Json, Unreadable> {
-    // JSON starts with an ASCII character, which in UTF-16 has a zero byte (RFC 4627, section 3).
-    let encoding = match bytes[..] {
-        [1..=0x7f, 0, ..] => UTF_16LE,
-        [0, 1..=0x7f, ..] => UTF_16BE,
-        _ => UTF_8,
-    };
-    let (text, encoding, is_broken) = encoding.decode(&bytes);
+    let (text, encoding, is_broken) = UTF_8.decode(&bytes);
     if is_broken {
         return Err(Unreadable::NotJson(format!("it is not valid {}; save the text as UTF-8", encoding.name())));
     }
@@ -221,11 +215,9 @@ mod tests {
     #[test]
     fn utf16_reads_like_utf8() {
         let text = r#"{"é":"日本😀"}"#;
-        for bom in ["", "\u{feff}"] {
-            for order in [u16::to_le_bytes, u16::to_be_bytes] {
-                let bytes: Vec<u8> = format!("{bom}{text}").encode_utf16().flat_map(order).collect();
-                assert_eq!(document(bytes.into()).unwrap().text(), text);
-            }
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            let bytes: Vec<u8> = format!("\u{feff}{text}").encode_utf16().flat_map(order).collect();
+            assert_eq!(document(bytes.into()).unwrap().text(), text);
         }
     }
 

@@ -55,12 +55,9 @@ fn is_known(name: &str) -> bool {
     is_listed || name.starts_with("options[") && name.ends_with(']')
 }
 
-/// Other drivers' ways to ask for it, and misspellings of ours.
+/// As JDBC, node-postgres, asyncpg and older libpq write it. To ignore these would send the password in the clear.
 fn asks_for_tls(name: &str, value: &str) -> bool {
-    let value = value.trim().to_lowercase();
-    let is_about_tls = ["ssl", "tls", "encrypt"].iter().any(|word| name.contains(word));
-    let declines = ["false", "0", "no", "off", "disable"].contains(&value.as_str());
-    is_about_tls && !declines || value == "require" || value.starts_with("verify")
+    matches!(name, "ssl" | "requiressl") && !matches!(value, "false" | "0" | "disable")
 }
 
 /// How to mend a failed TLS handshake. sqlx passes rustls's reason on only as text.
@@ -104,7 +101,7 @@ mod tests {
         for (query, mode) in [("SSLMode=verify-full", "VerifyFull"), ("sslcert=c.pem&sslkey=k.pem", "Require")] {
             assert_eq!(read(query), Ok((mode.into(), vec![])));
         }
-        for query in ["ssl=true", "requiressl=1", "ssl_mode=require", "slmode=verify-ca", "sslmode=prefer&tls=on"] {
+        for query in ["ssl=true", "requiressl=1", "sslmode=prefer&ssl=require"] {
             let name = query.rsplit('&').next().unwrap().split('=').next().unwrap();
             assert!(read(query).is_err_and(|error| error.contains(&format!("{name:?}"))), "{query}");
         }

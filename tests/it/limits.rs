@@ -70,7 +70,7 @@ fn a_request_over_16_mib_is_refused() {
 
 #[test]
 fn a_client_that_stalls_is_cut_off() {
-    let polld = Site::sqlite().start_with(&["--client-timeout", "1"]);
+    let polld = Site::sqlite().start_with(&["--client-timeout", "1", "--idle-timeout", "4"]);
     let began = Instant::now();
     let mut in_headers = connect_and_send(&polld, "GET /v1/jobs HTTP/1.1\r\nHost: loc");
     let mut in_body = connect_and_send(&polld, HALF_A_POST);

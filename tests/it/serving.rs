@@ -55,21 +55,12 @@ fn the_path_of_the_public_url_is_in_every_link() {
 }
 
 #[test]
-fn an_idle_connection_and_a_begun_request_have_limits_of_their_own() {
-    let patient = Site::sqlite().start_with(&["--idle-timeout", "600", "--client-timeout", "0.5"]);
-    let mut connection = connect(&patient);
+fn an_idle_connection_is_kept_until_its_timeout() {
+    let polld = Site::sqlite().start_with(&["--idle-timeout", "2"]);
+    let mut connection = connect(&polld);
     finish_probe(&mut connection, PROBE);
-    sleep(1.0);
-    finish_probe(&mut connection, PROBE);
-    connection.write_all(b"GET /hea").unwrap();
-    connection.read_to_end(&mut Vec::new()).expect("polld closes the connection");
-
-    let brisk = Site::sqlite().start_with(&["--idle-timeout", "2", "--client-timeout", "600"]);
-    let mut connection = connect(&brisk);
-    connection.write_all(&PROBE.as_bytes()[..8]).unwrap();
-    sleep(2.5);
     let began = Instant::now();
-    finish_probe(&mut connection, &PROBE[8..]);
+    finish_probe(&mut connection, PROBE);
     connection.read_to_end(&mut Vec::new()).expect("polld closes the connection");
     assert_apart(began, Instant::now(), 2.0);
 }
