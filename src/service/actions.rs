@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 
 use super::{Error, NO_SUCH_JOB, Service};
 use crate::domain::id::JobId;
-use crate::domain::job::callback::Callback;
 use crate::domain::job::{Asker, Effects, Refusal, Resume};
 use crate::store::{Changed, Filter, Loaded, Selection};
 use crate::tenants::{Permission, Principal};
@@ -67,20 +66,6 @@ impl Service {
             _ => return changed.refusals.pop().map_or(Ok(()), |refusal| Err(refusal.into())),
         };
         Err(Error::Conflict(why_not))
-    }
-
-    /// For an upstream's own webhook. `token` is the last segment of the job's `callback_url`.
-    pub async fn call_back(&self, token: &str) -> Result<(), Error> {
-        let unknown = || Error::NotFound("callback");
-        let (id, secret) = Callback::parse_token(token).ok_or_else(unknown)?;
-        let progress = self.store.progress_of(id).await?.ok_or_else(unknown)?;
-        if !progress.callback.as_ref().is_some_and(|callback| callback.has_secret(secret)) {
-            return Err(unknown());
-        }
-        if progress.outcome().is_none() && progress.ended().is_none() {
-            self.store.ask_for_poll(id.key, Asker::Callback).await?;
-        }
-        Ok(())
     }
 
     pub async fn act_on_all(&self, caller: &Principal, filter: &Filter, action: &Action) -> Result<BulkCount, Error> {
@@ -168,9 +153,7 @@ impl Service {
             Action::Redeliver => counted(self.store.redeliver(keys, selection).await?),
             Action::Delete => counted(self.store.erase(keys, selection).await?),
             Action::PollNow => {
-                for key in keys {
-                    self.store.ask_for_poll(*key, Asker::Caller).await?;
-                }
+                self.store.ask_for_polls(keys, Asker::Caller).await?;
                 counted(keys.len())
             }
         })

@@ -4,6 +4,7 @@
 //! and reaches data only through the tenant that `Principal::tenant_for` grants.
 
 mod actions;
+mod callbacks;
 mod downloads;
 mod events;
 mod files;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 pub use self::actions::{Action, BulkCount, Remedies};
+use self::callbacks::Callbacks;
 pub use self::downloads::Download;
 pub use self::events::EventQuery;
 pub use self::files::NewFile;
@@ -132,6 +134,7 @@ pub struct Service {
     max_file_bytes: u64,
     previews: Semaphore,
     registrar: Batcher<Registration>,
+    callbacks: Callbacks,
     /// That of the latest job registered here, so that the next one sorts after it.
     latest_key: Mutex<i64>,
 }
@@ -170,6 +173,7 @@ impl Service {
             max_file_bytes: settings.max_file_bytes,
             previews: Semaphore::new(PREVIEWS_AT_ONCE),
             registrar: Batcher::start(store.clone()),
+            callbacks: Callbacks::start(store.clone()),
             latest_key: Mutex::default(),
             store,
         }))

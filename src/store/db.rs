@@ -14,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::pool::{Connection, Pool};
 use super::row::FromRow;
 use super::sql::{Param, Tx};
+use super::turns::Turns;
 use super::{Result, StoreError, Timeouts, postgres};
 use crate::metrics::Metrics;
 
@@ -63,6 +64,8 @@ pub struct Db {
     pools: Pools,
     caller_places: Arc<Semaphore>,
     search_places: Arc<Semaphore>,
+    pub(super) upload_turns: Turns,
+    pub(super) feed_turns: Turns,
     pub(super) timeouts: Timeouts,
     metrics: Arc<Metrics>,
     /// When a write last failed, until one has succeeded a while after it.
@@ -76,6 +79,8 @@ impl Db {
             pools,
             caller_places: places(CALLER_CONNECTIONS),
             search_places: places(SEARCH_CONNECTIONS),
+            upload_turns: Turns::new(timeouts.statement),
+            feed_turns: Turns::new(timeouts.statement),
             timeouts,
             metrics,
             failed_at: Mutex::default(),

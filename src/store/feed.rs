@@ -35,6 +35,7 @@ impl Store {
         filter: &EventFilter,
         size: PageSize,
     ) -> Result<Result<EventPage, BadCursor>> {
+        let _turn = self.db.feed_turns.take(tenant).await?;
         read_page(self.db.read_for_caller().await?, tenant, start, filter, size).await
     }
 

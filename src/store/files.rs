@@ -36,6 +36,7 @@ pub struct StoredFile {
 /// A file that is being uploaded.
 pub struct FileWriter {
     pub id: String,
+    tenant: String,
     chunks: i64,
     key: [u8; 32],
 }
@@ -63,12 +64,14 @@ fn abandoned() -> StoreError {
 
 impl Store {
     pub async fn begin_file(&self, tenant: &str, id: String) -> Result<FileWriter> {
+        let _turn = self.db.upload_turns.take(tenant).await?;
         let sql = "INSERT INTO files (id, tenant, state, changed_at) VALUES ($1, $2, 'uploading', $3)";
         self.db.execute(sql, &params![&id, tenant, self.clock.now()]).await?;
-        Ok(FileWriter { id, chunks: 0, key: rand::random() })
+        Ok(FileWriter { id, tenant: tenant.to_owned(), chunks: 0, key: rand::random() })
     }
 
     pub async fn append_to_file(&self, file: &mut FileWriter, mut chunk: Vec<u8>) -> Result<()> {
+        let _turn = self.db.upload_turns.take(&file.tenant).await?;
         let sealing = cipher(&file.key).seal_in_place_append_tag(nonce(file.chunks), Aad::empty(), &mut chunk);
         sealing.expect("a chunk is far below the cipher's size limit");
         let mut tx = self.db.write().await?;
@@ -84,6 +87,7 @@ impl Store {
     }
 
     pub async fn finish_file(&self, file: &FileWriter, info: FileInfo) -> Result<()> {
+        let _turn = self.db.upload_turns.take(&file.tenant).await?;
         let description = self.sealer.seal(&StoredFile { info, chunks: file.chunks, key: file.key });
         let sql = "UPDATE files SET state = 'ready', description = $2, changed_at = $3 \
                    WHERE id = $1 AND state = 'uploading'";
@@ -92,6 +96,7 @@ impl Store {
     }
 
     pub async fn abandon_file(&self, file: FileWriter) -> Result<()> {
+        let _turn = self.db.upload_turns.take(&file.tenant).await?;
         self.db.execute("UPDATE files SET state = 'erasing' WHERE id = $1", &params![&file.id]).await?;
         self.erase_file(&file.id).await
     }

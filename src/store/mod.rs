@@ -45,12 +45,14 @@ mod sqlite;
 #[cfg(test)]
 mod tests;
 mod timeouts;
+mod turns;
 mod upstreams;
 
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
+pub use self::asks::IncomingCallback;
 pub use self::batcher::{Batched, Batcher};
 pub use self::change::Changed;
 pub use self::claims::{Claim, ClaimOrder, Claimable, Claimed, Queue};

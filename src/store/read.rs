@@ -61,14 +61,6 @@ impl Store {
         tx.commit().await.map(|()| Some(found))
     }
 
-    /// Whoever's it is. For a callback, which proves its right by the job's own secret.
-    pub async fn progress_of(&self, id: JobId) -> Result<Option<Progress>> {
-        let sql =
-            format!("SELECT {FOUND} FROM jobs j CROSS JOIN schedule s WHERE j.id = $1 AND s.id = $1 AND j.salt = $2");
-        let row = self.db.query_as(Access::CallerRead, &sql, &params![id.key, id.salt]).await?.pop();
-        row.map(|row| Ok(self.found(row)?.progress)).transpose()
-    }
-
     /// What the job was registered with, and any resume laid over that.
     pub async fn request(&self, tenant: &str, id: JobId) -> Result<Option<JobRequest>> {
         let sql = "SELECT spec FROM jobs WHERE id = $1 AND salt = $2 AND tenant = $3";
