@@ -158,7 +158,7 @@ impl Outgoing {
 impl Fault {
     pub fn message(&self) -> &str {
         match self {
-            Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why) => why,
+            Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why) | Fault::TokenThrottled(why) => why,
             Fault::Fatal(failure) => &failure.message,
         }
     }

@@ -80,13 +80,13 @@ impl Deliverer {
         }
         let (code, error, hint) =
             match self.outbound.post(tenant, receiver.url.clone(), headers, stored.body.clone(), self.timeout).await {
-                Ok(ReplyHead { code, headers, body }) => {
+                Ok(ReplyHead { code, headers, body, .. }) => {
                     tokio::time::timeout(DRAIN_TIME, body.read_some(DRAIN_BYTES)).await.ok();
                     (Some(code), None, wait_hint(&headers, false, self.clock.now()))
                 }
-                Err(Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why)) => {
-                    (None, Some(clean(&why)), None)
-                }
+                Err(
+                    Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why) | Fault::TokenThrottled(why),
+                ) => (None, Some(clean(&why)), None),
                 Err(Fault::Fatal(failure)) => {
                     delivery.exhaust();
                     (None, Some(format!("{}: {}", failure.code, failure.message)), None)

@@ -21,7 +21,7 @@ use crate::domain::keywords::ErrorCode;
 use crate::domain::reply::{Reply, starts_as_gzip};
 use crate::domain::spec::Outgoing;
 use crate::domain::verdict::json_error::MAX_ERROR_BYTES;
-use crate::outbound::{Incoming, ReplyBody};
+use crate::outbound::{BodyEnding, Incoming, ReplyBody};
 use crate::store::{PartWriter, StoreError};
 
 pub struct Download {
@@ -56,7 +56,7 @@ impl Download {
         let most = if is_wanted { limits.reply.max(READABLE_PART_BYTES) } else { MAX_ERROR_BYTES };
         let page_limits = ByteLimits { reply: most, ..limits };
         let page = (head.body.length().unwrap_or(0) <= most).then(|| ReplyBuffer::new(&head.body, most));
-        let page = self.store_body(head.body, page, page_limits).await.inspect_err(|_| {
+        let page = self.store_body(head.body, head.ending, page, page_limits).await.inspect_err(|_| {
             // At once, so that one part that is too large does not take its neighbours with it.
             self.total.fetch_sub(std::mem::take(&mut self.size), Relaxed);
         })?;
@@ -76,11 +76,17 @@ impl Download {
     async fn store_body(
         &mut self,
         mut body: ReplyBody,
+        ending: BodyEnding,
         mut page: Option<ReplyBuffer>,
         limits: ByteLimits,
     ) -> Result<Option<Bytes>, Fault> {
         limits.check_parts(self.total.load(Relaxed).saturating_add(body.length().unwrap_or(0)))?;
-        while let Some(piece) = body.next().await? {
+        loop {
+            let piece = match (body.next().await, &page) {
+                (Err(fault), Some(page)) => ending.forgive(fault, page.received()).map(|()| None),
+                (read, _) => read,
+            };
+            let Some(piece) = piece? else { break };
             let bytes = piece.len() as u64;
             self.size += bytes;
             self.first_bytes.extend(piece.iter().take(2 - self.first_bytes.len()));

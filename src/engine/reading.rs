@@ -8,7 +8,7 @@ use super::memory::MemoryPermit;
 use crate::domain::exchange::ByteLimits;
 use crate::domain::job::Fault;
 use crate::domain::reply::json_in;
-use crate::outbound::ReplyBody;
+use crate::outbound::{BodyEnding, ReplyBody};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// Far more than the largest reply takes. It stops a file that is built to be slow to unpack.
@@ -42,6 +42,10 @@ impl ReplyBuffer {
         self.bytes.extend_from_slice(piece);
     }
 
+    pub fn received(&self) -> &[u8] {
+        &self.bytes
+    }
+
     pub fn into_bytes(self) -> Bytes {
         self.bytes.into()
     }
@@ -66,9 +70,14 @@ pub async fn grow_for(body: &mut ReplyBody, memory: &mut MemoryPermit, total: us
 }
 
 /// The whole body of a reply that is not a download.
-pub async fn read_whole(body: ReplyBody, limits: ByteLimits, memory: &mut MemoryPermit) -> Result<Bytes, Fault> {
+pub async fn read_whole(
+    body: ReplyBody,
+    ending: BodyEnding,
+    limits: ByteLimits,
+    memory: &mut MemoryPermit,
+) -> Result<Bytes, Fault> {
     let mut buffer = ReplyBuffer::new(&body, limits.reply);
-    buffer.fill(body, limits, memory).await?;
+    buffer.fill(body, limits, memory).await.or_else(|fault| ending.forgive(fault, buffer.received()))?;
     unpack_if_json(buffer.into_bytes(), limits, memory).await
 }
 

@@ -62,8 +62,10 @@ impl Sender {
         let code = incoming.as_ref().ok().map(|incoming| incoming.head.code);
         span.end(request.phase.as_str(), &request.method, &request.url, code, self.clock.now());
         let mut incoming = incoming?;
-        let is_refused = incoming.head.code == 401 && matches!(incoming.auth, Auth::Credential | Auth::Token { .. });
-        if let Some(refused) = authorization.filter(|_| is_refused) {
+        let bore_credential = matches!(incoming.auth, Auth::Credential | Auth::Token { .. });
+        let may_be_refused =
+            |sent: &&Authorization| sent.authority().credential.may_be_refused_with(incoming.head.code);
+        if let Some(refused) = authorization.filter(|_| bore_credential).filter(may_be_refused) {
             refused.drop_token();
             // Asked for a token too, so that the next try has the credential as it is stored now.
             if Box::pin(self.secrets.is_replaced(refused)).await && incoming.auth == Auth::Credential {
@@ -82,7 +84,7 @@ impl Sender {
         memory: &mut MemoryPermit,
     ) -> Result<Answer, Fault> {
         let Incoming { head, method, url, after_303, auth, cookies } = self.open(tenant, request, supplies).await?;
-        let (bytes, cut) = match read_whole(head.body, self.limits, memory).await {
+        let (bytes, cut) = match read_whole(head.body, head.ending, self.limits, memory).await {
             // A refusal says what matters in its head, and so may the reply to a request that cannot be repeated.
             Err(Fault::Broken(why)) if request.goes_at_most_once || matches!(head.code, 429 | 503) => {
                 (Bytes::new(), Some(why))

@@ -70,6 +70,9 @@ impl Connector {
             .http1_allow_obsolete_multiline_headers_in_responses(true)
             .http1_allow_spaces_after_header_name_in_responses(true)
             .http1_ignore_invalid_headers_in_responses(true);
+        // Left alone, the client breaks off an upload after 30 s in which nothing is taken, whatever its `timeout` says.
+        #[cfg(target_os = "linux")]
+        let builder = builder.tcp_user_timeout(None);
         let lookups = self.lookups.clone();
         match self.proxy_for(origin) {
             Some(proxy) => builder.proxy(proxy.clone()).dns_resolver(Resolver { lookups, rule: None }),

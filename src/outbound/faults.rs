@@ -7,6 +7,9 @@ use crate::domain::job::Fault;
 use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::BLOCKED;
 
+pub const NO_CLOSE_NOTIFY: &str = "the server closed the connection without TLS's close_notify";
+const USE_A_PROXY: &str = "reach it through a reverse proxy that does";
+
 pub fn blocked(host: &str) -> Fault {
     Fault::Fatal(ErrorCode::BlockedAddress.because(format!("{host} {BLOCKED}")))
 }
@@ -17,24 +20,41 @@ fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)
 
 /// The client's own message holds the URL, and with it perhaps a secret.
 pub fn root_cause(error: &reqwest::Error) -> String {
-    causes(error).last().map_or_else(|| "no reason is known".into(), ToString::to_string)
+    let cause = causes(error).last().map_or_else(|| "no reason is known".into(), ToString::to_string);
+    if cause.contains("without sending TLS close_notify") { NO_CLOSE_NOTIFY.into() } else { cause }
 }
 
 pub fn fault_of(error: reqwest::Error) -> Fault {
     let cause = root_cause(&error);
     match causes(&error).find_map(|cause| cause.downcast_ref::<Blocked>()) {
         Some(Blocked(host)) => blocked(host),
+        // In TLS 1.3 this comes after the handshake, but still before the server has read any of the request.
+        None if wants_client_certificate(&cause) => Fault::NotConnected(format!(
+            "could not connect: the server needs a client certificate ({cause}), which polld does not send; {USE_A_PROXY}"
+        )),
         None if error.is_connect() => {
-            let advice = certificate_advice(&cause).map(|advice| format!("; {advice}"));
+            let advice = handshake_advice(&cause).map(|advice| format!("; {advice}"));
             Fault::NotConnected(format!("could not connect: {cause}{}", advice.unwrap_or_default()))
         }
         None if error.is_builder() => Fault::Fatal(ErrorCode::HttpError.because("the URL cannot be sent as it is")),
+        None if is_not_http1(&cause) => Fault::Broken(format!(
+            "the reply is not HTTP/1.1 ({cause}); if the server needs HTTP/2, which polld does not speak, {USE_A_PROXY}"
+        )),
         None => Fault::Broken(format!("the connection broke: {cause}")),
     }
 }
 
+fn wants_client_certificate(cause: &str) -> bool {
+    matches!(cause.strip_prefix("received fatal alert: "), Some("CertificateRequired" | "BadCertificate"))
+}
+
+/// A server of HTTP/2 begins with a binary frame, which may come even before the request has left.
+fn is_not_http1(cause: &str) -> bool {
+    cause.contains("invalid HTTP version") || cause.contains("unexpected message")
+}
+
 /// The text is matched because the TLS library gives these causes no type that a caller could test for.
-fn certificate_advice(cause: &str) -> Option<String> {
+fn handshake_advice(cause: &str) -> Option<String> {
     let reissue = "issue it again with `openssl req -x509 … -addext basicConstraints=critical,CA:FALSE -addext \
                    subjectAltName=DNS:HOST`, and give that to --ca-file";
     if cause.contains("CaUsedAsEndEntity") {
@@ -43,6 +63,10 @@ fn certificate_advice(cause: &str) -> Option<String> {
         Some(format!("the server's certificate is X.509 version 1: {reissue}"))
     } else if cause.contains("UnknownIssuer") {
         Some("give the server's self-signed certificate, or the authority that signed it, to --ca-file".into())
+    } else if cause.contains("NoApplicationProtocol") {
+        Some(format!("the server needs HTTP/2, which polld does not speak; {USE_A_PROXY}"))
+    } else if cause.contains("HandshakeFailure") {
+        Some("the server needs a client certificate, which polld does not send, or has only outdated ciphers".into())
     } else {
         None
     }

@@ -2,6 +2,7 @@
 
 mod body;
 mod connector;
+mod ending;
 mod faults;
 mod pool;
 mod resolver;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
-use reqwest::{Client, Request};
+use reqwest::{Client, Request, Response};
 use tokio::time::{Instant, sleep, timeout_at};
 use url::{Origin, Url};
 
@@ -21,9 +22,11 @@ pub use self::body::ReplyBody;
 use self::body::TimeLimit;
 use self::connector::Connector;
 pub use self::connector::Egress;
+pub use self::ending::BodyEnding;
 use self::faults::{blocked, fault_of};
 use self::pool::Pools;
 pub use self::upload::FileSource;
+use self::upload::Upload;
 use crate::clock::Clock;
 use crate::domain::address::AddressRule;
 use crate::domain::cookies::SetCookies;
@@ -71,6 +74,7 @@ pub struct ReplyHead {
     pub code: u16,
     pub headers: HeaderMap,
     pub body: ReplyBody,
+    pub ending: BodyEnding,
 }
 
 /// The reply at the end of a job's request and its redirects.
@@ -146,9 +150,15 @@ impl Outbound {
         let TokenRequest { url, headers, form } = request;
         let wire = Wire::new(Method::POST, url.clone(), headers.clone(), Some(form.clone().into()));
         let time_limit = TimeLimit::Deadline(Instant::now() + timeout);
-        let head = self.send(tenant, wire, Connection::New, time_limit, timeout).await?;
-        let body = head.body.read_some(MAX_TOKEN_REPLY_BYTES).await?;
-        Ok(Reply::new(Method::POST, head.code, head.headers, body, url.clone()))
+        let mut head = self.send(tenant, wire, Connection::New, time_limit, timeout).await?;
+        let mut body = Vec::new();
+        while body.len() < MAX_TOKEN_REPLY_BYTES
+            && let Some(piece) =
+                head.body.next().await.or_else(|fault| head.ending.forgive(fault, &body).map(|()| None))?
+        {
+            body.extend_from_slice(&piece);
+        }
+        Ok(Reply::new(Method::POST, head.code, head.headers, body.into(), url.clone()))
     }
 
     async fn send(
@@ -172,27 +182,27 @@ impl Outbound {
             let (client, in_flight) = self.pools.take(&route, std::time::Instant::now(), new_client)?;
             (client, Some(in_flight))
         };
-        let response = match upload {
-            None => timeout_at(time_limit.next_deadline(timeout), client.execute(request)).await.ok(),
-            Some((payload, files)) => {
-                let began = Instant::now();
-                let response = Box::pin(upload::send(&client, request, payload, files, timeout)).await;
-                time_limit.extend(began.elapsed());
-                response
-            }
-        };
-        let Some(response) = response else {
+        let timed_out = || {
             let seconds = timeout.as_secs_f64();
-            return Err(match has_connected.map(|flag| flag.load(Relaxed)) {
+            match has_connected.as_ref().map(|flag| flag.load(Relaxed)) {
                 Some(false) => Fault::NotConnected(format!("no connection within the timeout of {seconds} s")),
                 _ => Fault::Broken(format!("no reply within the timeout of {seconds} s")),
-            });
+            }
         };
-        let mut response = response.map_err(fault_of)?;
+        let outcome_of = |sent: Option<reqwest::Result<Response>>| sent.ok_or_else(timed_out)?.map_err(fault_of);
+        let mut response = match upload {
+            None => outcome_of(timeout_at(time_limit.next_deadline(timeout), client.execute(request)).await.ok())?,
+            Some((payload, files)) => {
+                let (upload, began) = (Upload::of(&payload), Instant::now());
+                let sent = Box::pin(upload.send(&client, request, payload, files, timeout)).await;
+                time_limit.extend(began.elapsed());
+                upload.settle(outcome_of(sent))?
+            }
+        };
         let code = response.status().as_u16();
         let mut headers = std::mem::take(response.headers_mut());
         let body = ReplyBody::new(response, &mut headers, time_limit, timeout, in_flight);
-        Ok(ReplyHead { code, headers, body })
+        Ok(ReplyHead { code, ending: BodyEnding::of(code, &headers), headers, body })
     }
 
     /// `has_connected` is set once the connection is there. Until then, the request surely has not been sent.

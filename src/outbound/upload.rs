@@ -9,34 +9,120 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use http::HeaderValue;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::multipart::{Form, Part};
 use reqwest::{Client, Request, RequestBuilder, Response};
 use tokio::time::{Instant, sleep_until};
 
 use crate::domain::file::{FileInfo, FormField, FormValue, Payload};
+use crate::domain::job::Fault;
 
 /// Small, so that even a slow link is seen to take one within the timeout.
 const PIECE_BYTES: usize = 32 * 1024;
+/// No server gives up on a body that has paused for less.
+const NOTICEABLE_STALL: Duration = Duration::from_secs(1);
 
 /// Gives the bytes of the files that a request sends.
 pub trait FileSource: Sync {
     fn read(&self, file: &FileInfo) -> BoxStream<'static, io::Result<Bytes>>;
 }
 
-/// Since when an upload has waited for its upstream. `None` while it waits for polld's own storage.
+/// How far an upload has come. The connection's own task takes its pieces, so this is shared.
 #[derive(Clone)]
-struct Silence(Arc<Mutex<Option<Instant>>>);
+pub struct Upload(Arc<Mutex<UploadState>>);
 
-impl Silence {
-    fn from_now() -> Silence {
-        Silence(Arc::new(Mutex::new(Some(Instant::now()))))
+struct UploadState {
+    /// The bytes of files that the connection has not been given.
+    unsent: u64,
+    waiting_since: Instant,
+    /// Otherwise it waits for the upstream.
+    waits_for_storage: bool,
+    longest_wait_for_storage: Duration,
+    is_stopped: bool,
+}
+
+impl UploadState {
+    fn wait_for_storage(&mut self) {
+        if !std::mem::replace(&mut self.waits_for_storage, true) {
+            self.waiting_since = Instant::now();
+        }
+    }
+
+    fn wait_for_upstream(&mut self) {
+        self.longest_wait_for_storage = self.longest_wait_for_storage();
+        self.waits_for_storage = false;
+        self.waiting_since = Instant::now();
+    }
+
+    fn longest_wait_for_storage(&self) -> Duration {
+        let current = if self.waits_for_storage { self.waiting_since.elapsed() } else { Duration::ZERO };
+        self.longest_wait_for_storage.max(current)
+    }
+}
+
+impl Upload {
+    pub fn of(payload: &Payload) -> Upload {
+        Upload(Arc::new(Mutex::new(UploadState {
+            unsent: payload.files().iter().map(|file| file.size).sum(),
+            waiting_since: Instant::now(),
+            waits_for_storage: false,
+            longest_wait_for_storage: Duration::ZERO,
+            is_stopped: false,
+        })))
+    }
+
+    /// `None` if the upstream has neither taken any of the body, nor answered, for as long as `timeout`.
+    pub async fn send(
+        &self,
+        client: &Client,
+        request: Request,
+        payload: Payload,
+        files: &dyn FileSource,
+        timeout: Duration,
+    ) -> Option<reqwest::Result<Response>> {
+        let sending = async { client.execute(attach(client, request, payload, files, self)?).await };
+        tokio::select! {
+            biased;
+            response = sending => Some(response),
+            () = self.silence(timeout) => None,
+        }
+    }
+
+    /// Removes the doubt from a failure that came before the whole body had gone out: no server takes a request that is
+    /// shorter than its stated length.
+    pub fn settle(&self, outcome: Result<Response, Fault>) -> Result<Response, Fault> {
+        let why = match &outcome {
+            Err(Fault::Broken(why)) => why.clone(),
+            Ok(response) if self.is_no_refusal(response) => format!("the upstream answered HTTP {}", response.status()),
+            _ => return outcome,
+        };
+        let mut state = crate::lock(&self.0);
+        if state.unsent == 0 {
+            return outcome;
+        }
+        // Under the same lock, so that the rest cannot go out after all.
+        state.is_stopped = true;
+        Err(Fault::NotConnected(format!("the upload did not go out whole, and so was not taken: {why}")))
+    }
+
+    /// Whether the reply tells only that the server gave up, as a broken connection would.
+    fn is_no_refusal(&self, response: &Response) -> bool {
+        match response.status().as_u16() {
+            // S3's answer to a body that has stalled.
+            400 => crate::lock(&self.0).longest_wait_for_storage() > NOTICEABLE_STALL,
+            503 => !response.headers().contains_key(RETRY_AFTER),
+            408 | 500.. => true,
+            _ => false,
+        }
     }
 
     /// Ends once the upstream has taken nothing for this long.
-    async fn lasts(&self, timeout: Duration) {
+    async fn silence(&self, timeout: Duration) {
         loop {
-            let deadline = crate::lock(&self.0).unwrap_or_else(Instant::now) + timeout;
+            let deadline = match &*crate::lock(&self.0) {
+                UploadState { waits_for_storage: true, .. } => Instant::now() + timeout,
+                UploadState { waiting_since, .. } => *waiting_since + timeout,
+            };
             if deadline <= Instant::now() {
                 return;
             }
@@ -49,10 +135,10 @@ impl Silence {
         &self,
         mut chunks: BoxStream<'static, io::Result<Bytes>>,
     ) -> impl Stream<Item = io::Result<Bytes>> + use<> {
-        let silence = self.clone();
+        let upload = self.clone();
         let mut chunk = Bytes::new();
         stream::poll_fn(move |context| {
-            *crate::lock(&silence.0) = None;
+            crate::lock(&upload.0).wait_for_storage();
             let piece = loop {
                 if !chunk.is_empty() {
                     break Some(Ok(chunk.split_to(chunk.len().min(PIECE_BYTES))));
@@ -62,26 +148,16 @@ impl Silence {
                     end => break end,
                 }
             };
-            *crate::lock(&silence.0) = Some(Instant::now());
+            let mut state = crate::lock(&upload.0);
+            if state.is_stopped {
+                return Poll::Ready(Some(Err(io::Error::other("the upload was given up"))));
+            }
+            if let Some(Ok(piece)) = &piece {
+                state.unsent = state.unsent.saturating_sub(piece.len() as u64);
+            }
+            state.wait_for_upstream();
             Poll::Ready(piece)
         })
-    }
-}
-
-/// `None` if the upstream has neither taken any of the body, nor answered, for as long as `timeout`.
-pub async fn send(
-    client: &Client,
-    request: Request,
-    payload: Payload,
-    files: &dyn FileSource,
-    timeout: Duration,
-) -> Option<reqwest::Result<Response>> {
-    let silence = Silence::from_now();
-    let sending = async { client.execute(attach(client, request, payload, files, &silence)?).await };
-    tokio::select! {
-        biased;
-        response = sending => Some(response),
-        () = silence.lasts(timeout) => None,
     }
 }
 
@@ -91,9 +167,9 @@ fn attach(
     mut request: Request,
     payload: Payload,
     files: &dyn FileSource,
-    silence: &Silence,
+    upload: &Upload,
 ) -> reqwest::Result<Request> {
-    let body_of = |file: &FileInfo| reqwest::Body::wrap_stream(silence.watch(files.read(file)));
+    let body_of = |file: &FileInfo| reqwest::Body::wrap_stream(upload.watch(files.read(file)));
     match payload {
         Payload::Bytes(bytes) => *request.body_mut() = Some(bytes.into()),
         Payload::File(file) => {

@@ -122,15 +122,21 @@ pub struct TokenFailure {
     pub fault: Fault,
     /// For how long the endpoint asks to be left alone.
     pub wait: Option<Duration>,
+    /// The endpoint itself has said no.
+    pub is_refusal: bool,
 }
 
 impl TokenFailure {
     pub fn passing(why: &str) -> TokenFailure {
-        TokenFailure { fault: Fault::NoToken(format!("no token could be had: {why}")), wait: None }
+        TokenFailure::of(Fault::NoToken(format!("no token could be had: {why}")))
     }
 
     pub fn lasting(why: &str) -> TokenFailure {
-        TokenFailure { fault: Fault::Fatal(ErrorCode::CredentialError.because(why)), wait: None }
+        TokenFailure::of(Fault::Fatal(ErrorCode::CredentialError.because(why)))
+    }
+
+    pub fn of(fault: Fault) -> TokenFailure {
+        TokenFailure { fault, wait: None, is_refusal: false }
     }
 }
 
@@ -147,7 +153,7 @@ impl TokenReply {
             Ok(reply) if reply.is_2xx() => reply,
             Ok(reply) => return failed(failure_in(&reply, request, asked_at)),
             Err(Fault::NotConnected(why) | Fault::Broken(why)) => return failed(TokenFailure::passing(&why)),
-            Err(fault) => return failed(TokenFailure { fault, wait: None }),
+            Err(fault) => return failed(TokenFailure::of(fault)),
         };
         let stated_life = member(&reply, "expires_in").and_then(|text| text.parse::<f64>().ok());
         let life = stated_life
@@ -175,10 +181,15 @@ fn failure_in(reply: &Reply, request: &TokenRequest, now: Time) -> TokenFailure 
         said.extend([", ", &excerpt(&request.without_secrets(words))]);
     }
     if !is_throttled && is_refusal(reply, error.as_deref()) {
-        return TokenFailure::lasting(&format!("the token endpoint refused the credential ({said})"));
+        let why = format!("the token endpoint refused the credential ({said})");
+        return TokenFailure { is_refusal: true, ..TokenFailure::lasting(&why) };
     }
     let wait = wait_hint(&reply.headers, is_throttled, now).map(Duration::from_secs_f64);
-    TokenFailure { wait, ..TokenFailure::passing(&format!("the token endpoint gave no access_token ({said})")) }
+    if is_throttled || wait.is_some() {
+        let fault = Fault::TokenThrottled(format!("the token endpoint asks for a wait ({said})"));
+        return TokenFailure { wait, ..TokenFailure::of(fault) };
+    }
+    TokenFailure::passing(&format!("the token endpoint gave no access_token ({said})"))
 }
 
 /// Whether the endpoint itself has said no. A gateway's 404 or a firewall's page during a deployment will pass.

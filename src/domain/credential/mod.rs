@@ -11,6 +11,7 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderName};
 use url::{Origin, Url};
 
+pub use self::aws::refuses_key as aws_refuses_key;
 pub use self::grant::{Token, TokenFailure, TokenReply, TokenRequest};
 use self::jwt::JwtSigner;
 use self::stored::AwsKey;
@@ -70,6 +71,11 @@ impl Credential {
             query: query.collect(),
             scheme: Scheme::open(stored)?,
         })
+    }
+
+    /// AWS sends no 401, and only the body of its 400 or 403 tells whether that is about the key.
+    pub fn may_be_refused_with(&self, code: u16) -> bool {
+        code == 401 || (matches!(self.scheme, Scheme::Aws(_)) && matches!(code, 400 | 403))
     }
 
     /// Where tokens are asked for, with the name of the field that says so.

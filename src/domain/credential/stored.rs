@@ -72,7 +72,6 @@ pub(super) struct RefreshState {
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct RefreshLock {
     holder: u64,
-    until: Time,
 }
 
 /// What a node that needs an access token is to do.
@@ -80,8 +79,8 @@ struct RefreshLock {
 pub enum RefreshStep {
     /// Another node has just fetched this one.
     Use(Token),
-    /// Another node is fetching one.
-    Wait,
+    /// This other holder is fetching one.
+    Wait(u64),
     /// The lock is taken: send this refresh token, then call [`StoredCredential::finish_refresh`].
     Send(String),
     /// The credential has been replaced by one with other settings.
@@ -111,13 +110,15 @@ impl StoredCredential {
     }
 
     /// `old` is the access token that the node wants to replace. `holder` is a random number that names this refresh.
+    /// A lock is taken only from `dead_holder`. It has no expiry, which could pass while the database is away and keeps
+    /// the holder from storing the rotated token.
     pub fn begin_refresh(
         &mut self,
         client: &OAuth2Client,
         old: Option<&Token>,
         holder: u64,
         now: Time,
-        lock_until: Time,
+        dead_holder: Option<u64>,
     ) -> RefreshStep {
         let Some(refresh_token) = self.current_refresh_token().filter(|_| self.oauth2.as_ref() == Some(client)) else {
             return RefreshStep::Replaced;
@@ -127,10 +128,10 @@ impl StoredCredential {
         if let Some(token) = state.token.as_ref().filter(|token| Some(*token) != old && now < token.renew_at) {
             return RefreshStep::Use(token.clone());
         }
-        if state.lock.is_some_and(|lock| lock.holder != holder && now < lock.until) {
-            return RefreshStep::Wait;
+        if let Some(lock) = state.lock.filter(|lock| lock.holder != holder && Some(lock.holder) != dead_holder) {
+            return RefreshStep::Wait(lock.holder);
         }
-        state.lock = Some(RefreshLock { holder, until: lock_until });
+        state.lock = Some(RefreshLock { holder });
         RefreshStep::Send(refresh_token)
     }
 
@@ -189,18 +190,20 @@ mod tests {
     }
 
     fn begin(stored: &mut StoredCredential, client: &OAuth2Client, old: &str, holder: u64, at: f64) -> RefreshStep {
-        stored.begin_refresh(client, Some(&token(old)), holder, START.plus(at), START.plus(at + 40.0))
+        stored.begin_refresh(client, Some(&token(old)), holder, START.plus(at), None)
     }
 
     #[test]
     fn one_node_refreshes_and_the_others_take_its_token() {
         let (mut stored, client) = credential("r0", "read");
         assert_eq!(begin(&mut stored, &client, "a0", 1, 0.0), RefreshStep::Send("r0".into()));
-        assert_eq!(begin(&mut stored, &client, "a0", 2, 1.0), RefreshStep::Wait);
+        assert_eq!(begin(&mut stored, &client, "a0", 2, 1.0), RefreshStep::Wait(1));
         stored.finish_refresh(&client, 1, "r0", &granted("a1", "r1"));
         assert_eq!(begin(&mut stored, &client, "a0", 2, 2.0), RefreshStep::Use(token("a1")));
         assert_eq!(begin(&mut stored, &client, "a1", 2, 3.0), RefreshStep::Send("r1".into()));
-        assert_eq!(begin(&mut stored, &client, "a1", 3, 44.0), RefreshStep::Send("r1".into()), "the holder has died");
+        assert_eq!(begin(&mut stored, &client, "a1", 3, 1e6), RefreshStep::Wait(2), "time alone frees no lock");
+        let mut take_from = |dead| stored.begin_refresh(&client, Some(&token("a1")), 3, START, Some(dead));
+        assert_eq!([take_from(1), take_from(2)], [RefreshStep::Wait(2), RefreshStep::Send("r1".into())]);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use http::Method;
 use http::header::{ACCEPT, RETRY_AFTER};
 
 use crate::domain::cookies::SetCookies;
+use crate::domain::credential::aws_refuses_key;
 use crate::domain::keywords::Failure;
 use crate::domain::reply::Reply;
 use crate::domain::spec::Outgoing;
@@ -82,6 +83,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// A 401, or what AWS sends in its place.
+    pub fn is_unauthorized(&self) -> bool {
+        let bore_a_key = matches!(self.auth, Auth::Credential | Auth::Outdated);
+        self.reply.code == 401 || (bore_a_key && aws_refuses_key(&self.reply))
+    }
+
     /// A redirect that was not followed, because it asks for a wait first.
     pub fn is_delayed_redirect(&self) -> bool {
         matches!(self.reply.code, 301..=303 | 307 | 308) && self.reply.headers.contains_key(RETRY_AFTER)
@@ -106,12 +113,14 @@ pub enum Auth {
 
 #[derive(Clone, Debug)]
 pub enum Fault {
-    /// No connection was made, so the upstream saw nothing.
+    /// No connection was made, or an upload did not go out whole, so the upstream has not taken the request.
     NotConnected(String),
     /// A timeout or a dropped connection: the upstream may have acted.
     Broken(String),
     /// The token endpoint is out, so the upstream was not tried.
     NoToken(String),
+    /// The token endpoint wants to be left alone for a while, so the upstream was not tried.
+    TokenThrottled(String),
     /// Trying again would not help.
     Fatal(Failure),
 }

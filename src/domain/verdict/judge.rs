@@ -64,6 +64,7 @@ impl Judged {
     pub fn of_fault(fault: &Fault) -> Judged {
         match fault {
             Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why) => Judged::new(Finding::Transient, why),
+            Fault::TokenThrottled(why) => Judged::new(Finding::Throttled, why),
             Fault::Fatal(failure) => Judged::fatal(failure.clone()),
         }
     }
@@ -86,7 +87,7 @@ impl Judged {
         let code = match result {
             Ok(answer) => answer.reply.code,
             Err(Fault::NotConnected(_) | Fault::Broken(_)) => return Signal::Failed,
-            Err(Fault::NoToken(_) | Fault::Fatal(_)) => return Signal::NotSent,
+            Err(Fault::NoToken(_) | Fault::TokenThrottled(_) | Fault::Fatal(_)) => return Signal::NotSent,
         };
         match (&self.finding, self.pause) {
             (Finding::Throttled, Some(pause)) => Signal::Throttled { pause },
@@ -103,7 +104,8 @@ pub fn http_error(answer: &Answer) -> Failure {
     let named = format!("HTTP {code} {}", name.unwrap_or_default());
     let said = with_quote(&format!("{}{}", named.trim_end(), redirect_target(&answer.reply)), &answer.reply);
     match (code, answer.auth) {
-        (401, _) | (403, Auth::Withheld) => unauthorized(&said, answer),
+        _ if answer.is_unauthorized() => unauthorized(&said, answer),
+        (403, Auth::Withheld) => unauthorized(&said, answer),
         _ => ErrorCode::HttpError.because(said),
     }
 }
@@ -169,8 +171,10 @@ pub fn judge_refusal(answer: &Answer, may_renew: bool) -> Option<Judged> {
             with_quote(&format!("HTTP {code} is a rate limit"), &answer.reply),
         ));
     }
-    let is_outdated = code == 401 && may_renew;
-    is_outdated.then(|| Judged::new(Finding::Outdated, "HTTP 401 to a credential that is renewed for the next try"))
+    let is_outdated = answer.is_unauthorized() && may_renew;
+    is_outdated.then(|| {
+        Judged::new(Finding::Outdated, format!("HTTP {code} to a credential that is renewed for the next try"))
+    })
 }
 
 fn judge_renewal(reason: String, answer: &Answer, may_renew: bool) -> Judged {
