@@ -166,7 +166,7 @@ impl JobView {
                 text: None,
             }),
             parts: None,
-            part_count: Some(progress.parts.count).filter(|&count| count > 0),
+            part_count: Some(progress.part_count()).filter(|&count| count > 0),
             strategy: spec.strategy,
             upstream: spec.upstream,
             kind: spec.kind,

@@ -162,7 +162,14 @@ impl Service {
     fn resume(&self, tenant: &str, loaded: &mut Loaded, resume: &Resume) -> Result<Effects, Refusal> {
         let stored = loaded.request.take().ok_or_else(|| Refusal::Conflict("the stored job cannot be read".into()))?;
         let addresses = self.tenants.addresses(tenant);
-        loaded.job.resume(resume.clone(), stored, &self.admission(&addresses), self.new_callback(), self.clock.now())
+        loaded.job.resume(
+            resume.clone(),
+            stored,
+            &self.admission(&addresses),
+            self.limits,
+            self.new_callback(),
+            self.clock.now(),
+        )
     }
 
     pub async fn delete(&self, caller: &Principal, id: JobId) -> Result<(), Error> {

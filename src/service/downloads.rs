@@ -81,7 +81,7 @@ impl Service {
             content_type: stored.part.content_type.clone(),
             coding: stored.part.coding.clone(),
             size: stored.part.size,
-            // Each try at fetching a part has a random `upload`, and a kept reply never changes.
+            // Each part that is stored has a random `upload`.
             version: format!("{:x}-{index}-{:x}", id.key, stored.upload),
             source: Source::Part(self.store.clone(), Box::new(stored)),
         })

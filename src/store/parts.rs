@@ -10,12 +10,16 @@ use http::Method;
 use super::replies::Head;
 use super::sql::{Rows, Tx, params};
 use super::{Claim, Result, Store, StoreError, from_json, to_json};
-use crate::domain::job::effects::{KeptReply, NewPart, SourcePart};
+use crate::domain::job::effects::{KeptReply, NewPart, PartsMove, SourcePart};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
 
 /// The `entry` of poll replies that are kept, which sorts them before all that is fetched.
 const KEPT_REPLY_ENTRY: i64 = -1;
+/// Parts with a lower `entry` than that are not shown. This one is for kept replies that wait for their work's verdict.
+const WAITING_REPLY_ENTRY: i64 = -2;
+/// Taken off the `entry` of downloads that are set aside. A job has far fewer entries.
+const SET_ASIDE_BY: i64 = 1_000_000;
 
 /// One try at downloading a part.
 pub struct PartWriter {
@@ -54,14 +58,14 @@ pub(super) struct PartRow {
 }
 
 impl PartRow {
-    pub fn of_kept_reply(KeptReply { part, body }: KeptReply) -> PartRow {
-        let place = [KEPT_REPLY_ENTRY, 0, part.page.into()];
+    pub fn of_kept_reply(KeptReply { part, body, waits }: KeptReply) -> PartRow {
+        let place = [if waits { WAITING_REPLY_ENTRY } else { KEPT_REPLY_ENTRY }, 0, part.page.into()];
         PartRow {
             place,
             size: part.size as i64,
             description: to_json(&part),
             head: None,
-            upload: 0,
+            upload: rand::random(),
             chunks: 0,
             tail: body,
         }
@@ -143,8 +147,10 @@ impl Store {
 
     pub async fn part(&self, job: i64, index: u32) -> Result<Option<StoredPart>> {
         let sql = "SELECT description, chunks, tail, upload FROM parts WHERE (job_id, entry, item, page) IN \
-                   (SELECT job_id, entry, item, page FROM parts WHERE job_id = $1 ORDER BY entry, item, page LIMIT 1 OFFSET $2)";
-        let row: Option<(String, i64, Bytes, i64)> = self.db.query_optional(sql, &params![job, index]).await?;
+                   (SELECT job_id, entry, item, page FROM parts WHERE job_id = $1 AND entry >= $3 \
+                   ORDER BY entry, item, page LIMIT 1 OFFSET $2)";
+        let row: Option<(String, i64, Bytes, i64)> =
+            self.db.query_optional(sql, &params![job, index, KEPT_REPLY_ENTRY]).await?;
         let Some((description, chunks, tail, upload)) = row else { return Ok(None) };
         Ok(Some(StoredPart { part: from_json(&description)?, chunks, tail, job, upload }))
     }
@@ -196,8 +202,12 @@ fn overlap(piece: Range<u64>, wanted: &Range<u64>) -> Option<Range<usize>> {
 }
 
 pub(super) async fn describe(tx: &mut Tx<'_>, job: i64, most: i64) -> Result<Vec<Part>> {
-    let sql = "SELECT description FROM parts WHERE job_id = $1 ORDER BY entry, item, page LIMIT $2";
-    tx.query::<String>(sql, &params![job, most]).await?.iter().map(|description| from_json(description)).collect()
+    let sql = "SELECT description FROM parts WHERE job_id = $1 AND entry >= $3 ORDER BY entry, item, page LIMIT $2";
+    tx.query::<String>(sql, &params![job, most, KEPT_REPLY_ENTRY])
+        .await?
+        .iter()
+        .map(|description| from_json(description))
+        .collect()
 }
 
 pub(super) async fn insert(tx: &mut Tx<'_>, parts: &[(i64, &PartRow)]) -> Result<()> {
@@ -207,15 +217,43 @@ pub(super) async fn insert(tx: &mut Tx<'_>, parts: &[(i64, &PartRow)]) -> Result
         params![*job, *entry, *item, *page, *upload, *chunks, *size, description, head.as_ref(), &tail[..]]
     });
     let rows = Rows::new(COLUMNS, rows);
-    let sql = format!("INSERT INTO parts ({COLUMNS}) SELECT * FROM v WHERE true ON CONFLICT DO NOTHING");
+    let sql = format!(
+        "INSERT INTO parts ({COLUMNS}) SELECT * FROM v WHERE true ON CONFLICT (job_id, entry, item, page) DO UPDATE SET \
+         upload = excluded.upload, size = excluded.size, description = excluded.description, tail = excluded.tail \
+         WHERE excluded.entry <= {KEPT_REPLY_ENTRY}"
+    );
     tx.execute_batch(&rows, &sql).await.map(drop)
 }
 
-/// For jobs that are resumed. The poll replies that they have kept stay.
-pub(super) async fn drop_fetched(tx: &mut Tx<'_>, jobs: &Rows<'_>) -> Result<()> {
-    let sql = format!("DELETE FROM parts WHERE job_id IN (SELECT id FROM v) AND entry > {KEPT_REPLY_ENTRY}");
-    tx.execute_batch(jobs, &sql).await?;
-    tx.execute_batch(jobs, "DELETE FROM chunks WHERE job_id IN (SELECT id FROM v)").await.map(drop)
+/// Each move comes with the key of its job.
+pub(super) async fn make_moves(tx: &mut Tx<'_>, mut moves: Vec<(PartsMove, i64)>) -> Result<()> {
+    let shown = format!("entry >= {KEPT_REPLY_ENTRY}");
+    let downloaded = format!("entry > {KEPT_REPLY_ENTRY}");
+    let waiting = format!("entry = {WAITING_REPLY_ENTRY}");
+    let set_aside = format!("entry < {WAITING_REPLY_ENTRY}");
+    moves.sort_unstable();
+    for alike in moves.chunk_by(|one, other| one.0 == other.0) {
+        let jobs = Rows::ids(alike.iter().map(|(_, job)| *job));
+        let (dropped, shifted) = match alike[0].0 {
+            PartsMove::DropWaitingReplies => (Some(&waiting), None),
+            PartsMove::ReplaceWithWaitingReplies => {
+                (Some(&shown), Some((&waiting, KEPT_REPLY_ENTRY - WAITING_REPLY_ENTRY)))
+            }
+            PartsMove::SetDownloadsAside => (None, Some((&downloaded, -SET_ASIDE_BY))),
+            PartsMove::DropSetAside => (Some(&set_aside), None),
+            PartsMove::RestoreSetAside => (Some(&downloaded), Some((&set_aside, SET_ASIDE_BY))),
+        };
+        if let Some(which) = dropped {
+            let sql = format!("DELETE FROM parts WHERE job_id IN (SELECT id FROM v) AND {which}");
+            tx.execute_batch(&jobs, &sql).await?;
+            drop_unfinished_uploads(tx, &jobs).await?;
+        }
+        if let Some((which, by)) = shifted {
+            let sql = format!("UPDATE parts SET entry = entry + ({by}) WHERE job_id IN (SELECT id FROM v) AND {which}");
+            tx.execute_batch(&jobs, &sql).await?;
+        }
+    }
+    Ok(())
 }
 
 /// A crash or a cancel in mid-download leaves chunks that no part has.

@@ -12,7 +12,7 @@ use super::sql::{Rows, Tx, params};
 use super::{Batched, Claim, Notice, Queue, Result, Store, VERSION, claims, to_json};
 use crate::domain::history::STEPS_KEPT;
 use crate::domain::id::JobId;
-use crate::domain::job::effects::Listing;
+use crate::domain::job::effects::{Listing, PartsMove};
 use crate::domain::job::progress::Progress;
 use crate::domain::job::{Ask, Effects, Job};
 use crate::domain::keywords::ErrorCode;
@@ -62,6 +62,7 @@ pub struct JobWrite {
     history_page: Option<(i64, String)>,
     listing: Option<Box<StoredListing>>,
     parts: Vec<PartRow>,
+    parts_moves: Vec<PartsMove>,
     resumed: Option<Box<Resumed>>,
     event: Option<Box<JobEvent>>,
     ending: Option<Box<Ending>>,
@@ -110,6 +111,7 @@ impl JobWrite {
             history_page: None,
             listing: None,
             parts: Vec::new(),
+            parts_moves: Vec::new(),
             resumed: None,
             event: None,
             ending: None,
@@ -211,6 +213,7 @@ impl Store {
             history_page,
             listing: effects.listing.map(|listing| self.stored_listing(tenant, listing, public)),
             parts: effects.kept_reply.map(PartRow::of_kept_reply).into_iter().chain(fetched).collect(),
+            parts_moves: effects.parts_moves,
             resumed: effects.resumed.map(|request| {
                 let labels = self.label_digests(tenant, public);
                 let file_ids = request.file_ids().map(str::to_owned).collect();
@@ -246,6 +249,8 @@ impl Store {
         let parts: Vec<_> =
             writes.iter().flat_map(|write| write.parts.iter().map(|part| (write.id.key, part))).collect();
         parts::insert(tx, &parts).await?;
+        let moves = writes.iter().flat_map(|write| write.parts_moves.iter().map(|to_make| (*to_make, write.id.key)));
+        parts::make_moves(tx, moves.collect()).await?;
 
         let endings: Vec<_> =
             writes.iter().filter_map(|write| Some((write.id.key, write.ending.as_deref()?))).collect();
@@ -375,7 +380,6 @@ async fn write_resumes(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<()> {
     let sql = "UPDATE jobs SET upstream = v.upstream, shown = v.shown, spec = v.spec FROM v WHERE jobs.id = v.id";
     tx.execute_batch(&rows, sql).await?;
     let keys = Rows::ids(resumes.iter().map(|(write, _)| write.id.key));
-    parts::drop_fetched(tx, &keys).await?;
     tx.execute_batch(&keys, "DELETE FROM labels WHERE job_id IN (SELECT id FROM v)").await?;
     let labels: Vec<_> = resumes.iter().map(|(write, new)| (write.id.key, &new.labels[..])).collect();
     insert_labels(tx, &labels).await?;

@@ -21,6 +21,8 @@ const FIRST_STEP_SLOT: usize = 3;
 /// The column `slot`.
 pub(super) fn slot_of(kind: ReplyKind) -> i64 {
     match kind {
+        ReplyKind::EarlierResult => -2,
+        ReplyKind::BeforeVerdict => -1,
         ReplyKind::Submit => 0,
         ReplyKind::Poll => 1,
         ReplyKind::Other => 2,
@@ -28,12 +30,14 @@ pub(super) fn slot_of(kind: ReplyKind) -> i64 {
     }
 }
 
-fn kind_in(slot: usize) -> ReplyKind {
+fn kind_in(slot: i64) -> ReplyKind {
     match slot {
+        ..=-2 => ReplyKind::EarlierResult,
+        -1 => ReplyKind::BeforeVerdict,
         0 => ReplyKind::Submit,
         1 => ReplyKind::Poll,
         2 => ReplyKind::Other,
-        _ => ReplyKind::Step(slot - FIRST_STEP_SLOT),
+        _ => ReplyKind::Step(slot as usize - FIRST_STEP_SLOT),
     }
 }
 
@@ -90,9 +94,10 @@ impl Head {
 impl Store {
     pub(super) fn seal_reply(&self, job: &Job, kind: ReplyKind, reply: &Reply) -> StoredReply {
         // A resume may bring expressions that read the submit's headers, but it polls anew.
-        let is_poll = matches!(kind, ReplyKind::Poll | ReplyKind::Other);
-        let head =
-            if is_poll && !job.spec.reads_poll_headers { Head::without_headers(reply) } else { Head::whole(reply) };
+        // It may also have to keep a poll reply that could not be kept when it came.
+        let is_poll = !matches!(kind, ReplyKind::Submit | ReplyKind::Step(_));
+        let needs_headers = !is_poll || job.spec.reads_poll_headers || job.spec.keep_replies.is_some();
+        let head = if needs_headers { Head::whole(reply) } else { Head::without_headers(reply) };
         StoredReply { kind, head: self.sealer.seal(&head), body: reply.body.clone() }
     }
 
@@ -141,9 +146,11 @@ impl Batched for ReplyRead {
 pub(super) async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec<StoredReply>>> {
     let sql = format!(
         "SELECT v.place, r.slot, r.head, r.body FROM v CROSS JOIN replies r WHERE r.job_id = v.id \
-         AND CASE r.slot WHEN {} THEN v.poll WHEN {} THEN 0 ELSE v.start END = 1",
+         AND CASE r.slot WHEN {} THEN v.poll WHEN {} THEN v.poll WHEN {} THEN 0 WHEN {} THEN 0 ELSE v.start END = 1",
         slot_of(ReplyKind::Poll),
-        slot_of(ReplyKind::Other)
+        slot_of(ReplyKind::BeforeVerdict),
+        slot_of(ReplyKind::Other),
+        slot_of(ReplyKind::EarlierResult)
     );
     let rows = (0_i64..).zip(wanted).map(|(place, (job, set))| params![place, *job, set.start, set.poll]);
     let found: Vec<(usize, _, _, _)> = tx.query_batch(&Rows::new("place, id, start, poll", rows), &sql).await?;

@@ -50,6 +50,7 @@ mod reach;
 mod rekey;
 mod remote_commands;
 mod requests;
+mod resumes;
 mod secrets;
 mod serving;
 mod signing;

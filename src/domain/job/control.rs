@@ -1,15 +1,11 @@
 //! What callers, and their upstream's limits, do to a job between its requests. `None` for effects means no change.
 
-use std::sync::Arc;
-
-use super::callback::Callback;
+use super::Job;
 use super::effects::Effects;
-use super::progress::{Progress, Remote, ReplyKind, Sending, Start};
-use super::stage::{PlannedPoll, Polling, Stage};
-use super::{Job, Task};
+use super::progress::Progress;
+use super::stage::{PlannedPoll, Stage};
 use crate::domain::input::Invalid;
 use crate::domain::keywords::{ErrorCode, State, keywords};
-use crate::domain::spec::{Admission, JobRequest};
 use crate::domain::time::Time;
 
 /// Callbacks make at most one more poll in this many seconds.
@@ -24,7 +20,7 @@ pub enum Refusal {
     Invalid(Invalid),
 }
 
-fn conflict<T>(message: impl Into<String>) -> Result<T, Refusal> {
+pub(super) fn conflict<T>(message: impl Into<String>) -> Result<T, Refusal> {
     Err(Refusal::Conflict(message.into()))
 }
 
@@ -38,14 +34,6 @@ keywords! {
 pub struct Ask {
     pub by: Asker,
     pub at: Time,
-}
-
-#[derive(Clone, Default)]
-pub struct Resume {
-    /// Fields to lay over the job.
-    pub overlay: JobRequest,
-    /// Whether a submit, or a step, that surely was not taken may be sent again.
-    pub resubmit: bool,
 }
 
 impl Progress {
@@ -67,11 +55,19 @@ impl Progress {
                 }
             }
             (Stage::Starting(starting), Asker::Caller) => starting.due = starting.due.min(ask.at),
+            (Stage::Starting(_), Asker::Callback) => self.was_called_back = true,
             (Stage::Fetching(fetching), Asker::Caller) => {
                 fetching.due = fetching.due.min(ask.at);
                 fetching.open.iter_mut().for_each(|open| open.due = open.due.min(ask.at));
             }
             _ => {}
+        }
+    }
+
+    /// Hands a callback that came while the job was starting to its first poll.
+    pub(super) fn take_early_callback(&mut self, now: Time) {
+        if !matches!(self.stage, Stage::Starting(_)) && std::mem::take(&mut self.was_called_back) {
+            self.take_ask(Ask { by: Asker::Callback, at: now });
         }
     }
 }
@@ -93,93 +89,5 @@ impl Job {
             Some(_) => Ok(Some(Effects::default())),
             None => conflict(format!("the job is {state} already, and there is nothing to cancel upstream")),
         }
-    }
-
-    /// `stored` is the job's request. `callback` is used if the job turns out to need one and has none.
-    /// On a refusal the job must be discarded.
-    pub fn resume(
-        &mut self,
-        resume: Resume,
-        stored: JobRequest,
-        admission: &Admission,
-        callback: Option<Callback>,
-        now: Time,
-    ) -> Result<Effects, Refusal> {
-        let state = self.progress.state();
-        if !state.can_resume() {
-            return conflict(format!("only a failed or timed_out job can be resumed, and this one is {state}"));
-        }
-        if self.progress.upstream_cancel().is_some() {
-            return conflict("the upstream was told to cancel this job");
-        }
-        let Resume { overlay, resubmit } = resume;
-        let names_job = overlay.remote_id.is_some() || overlay.poll.as_ref().is_some_and(|poll| poll.url.is_some());
-        let keeps_remote_id = overlay.remote_id.is_none() && stored.submit.is_some();
-        let had_outcome = self.progress.outcome().is_some();
-        let before = self.listing();
-        let checked = overlay.amend(stored, admission).map_err(Refusal::Invalid)?;
-        self.spec = Arc::new(checked.spec);
-        self.begin_new_run(callback.filter(|_| checked.uses_callback), now);
-
-        let start = self.progress.start;
-        let has_submit = self.spec.submit().is_some();
-        let was_refused = has_submit && start.sending == Sending::NotTaken;
-        if was_refused && resubmit {
-            self.progress.stage = Stage::Queued;
-            self.progress.since = None;
-            self.progress.remote = Remote::default();
-            self.replies.retain(|(kind, _)| *kind != ReplyKind::Poll);
-            self.skip_unwanted_steps(now).ok();
-        } else {
-            let is_submit_unsent = has_submit && !self.spec.is_submit(start.step);
-            if !names_job && ((was_refused && !had_outcome) || is_submit_unsent) {
-                return conflict(self.why_nothing_to_poll(was_refused, "no submit was taken"));
-            }
-            self.follow(names_job, keeps_remote_id, now);
-            if let Err(failure) = self.request(Task::Poll, now) {
-                return conflict(self.why_nothing_to_poll(was_refused, &failure.message));
-            }
-        }
-        let effects = Effects { resumed: Some(Box::new(checked.request)), ..Effects::default() };
-        Ok(self.effects_since(&before, effects))
-    }
-
-    fn begin_new_run(&mut self, callback: Option<Callback>, now: Time) {
-        self.sources.clear();
-        self.items = None;
-        let progress = &mut self.progress;
-        progress.stage = Stage::Polling(Polling::at(now));
-        progress.run += 1;
-        progress.since = Some(now);
-        progress.attempts = 0;
-        progress.poll_digest = None;
-        progress.parts = progress.kept_replies;
-        progress.callback = progress.callback.take().or(callback);
-        if progress.start.sending.in_flight_since().is_some() {
-            progress.start.sending = Sending::InDoubt;
-        }
-    }
-
-    /// Sets a resumed job to poll the upstream's job that it had, or the one that the caller `names`.
-    fn follow(&mut self, names_job: bool, keeps_remote_id: bool, now: Time) {
-        let earlier = std::mem::take(&mut self.progress.remote);
-        let id = earlier.id.clone().filter(|_| keeps_remote_id);
-        if names_job {
-            // What another upstream job answered says nothing about this one.
-            let poll_link = earlier.poll_link.filter(|_| !self.spec.poll.has_url());
-            self.progress.remote = Remote { id, poll_link, ..Remote::default() };
-            self.progress.start = Start { step: self.spec.start.len().saturating_sub(1), sending: Sending::Taken };
-        } else {
-            self.progress.remote = Remote { id, ..earlier };
-        }
-        self.learn_remote_id(now).ok();
-    }
-
-    fn why_nothing_to_poll(&self, was_refused: bool, cause: &str) -> String {
-        let mend = match was_refused {
-            true => "to send the request that was not taken again, resume with ?resubmit=true",
-            false => "if the upstream does have the job, resume with its remote_id or poll.url in the body",
-        };
-        format!("there is nothing to poll ({cause}); {mend}")
     }
 }

@@ -22,7 +22,9 @@ pub struct Effects {
     pub replies: Vec<(ReplyKind, Arc<Reply>)>,
     pub part: Option<NewPart>,
     pub kept_reply: Option<KeptReply>,
-    /// The job has begun a new run, with this spec and without its fetched parts.
+    /// Made after `part` and `kept_reply` are stored, in the order in which [`PartsMove`] lists them.
+    pub parts_moves: Vec<PartsMove>,
+    /// The job has begun a new run, with this spec.
     pub resumed: Option<Box<JobRequest>>,
     pub events: Vec<Event>,
     /// What the poll of an adaptive job has shown. It goes to the job's kind, and is stored later.
@@ -37,6 +39,7 @@ impl Effects {
         self.replies.extend(later.replies);
         self.part = later.part.or(self.part.take());
         self.kept_reply = later.kept_reply.or(self.kept_reply.take());
+        self.parts_moves.extend(later.parts_moves);
         self.resumed = later.resumed.or(self.resumed.take());
         self.events.extend(later.events);
         self.observation = later.observation.or(self.observation);
@@ -83,8 +86,22 @@ pub struct SourcePart {
     pub item: Option<Json>,
 }
 
-/// A poll reply that becomes a part.
+/// A poll reply that becomes a part. It takes the place of any with the same `page`.
 pub struct KeptReply {
     pub part: Part,
     pub body: Bytes,
+    /// It is hidden until [`PartsMove::ReplaceWithWaitingReplies`], since the job still shows other work's parts.
+    pub waits: bool,
+}
+
+/// What becomes of the parts of a job that was resumed. Those that wait or are set aside are stored, but not shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PartsMove {
+    DropWaitingReplies,
+    /// All the parts that were shown are dropped.
+    ReplaceWithWaitingReplies,
+    SetDownloadsAside,
+    DropSetAside,
+    /// The downloads that were made since are dropped.
+    RestoreSetAside,
 }

@@ -5,21 +5,24 @@ mod adaptive;
 pub mod callback;
 mod cancel;
 mod control;
+mod earlier;
 pub mod effects;
 mod exchange;
 mod fetch;
 pub mod format1;
 mod judging;
+mod kept;
 mod poll;
 pub mod progress;
 mod render;
 mod replies;
+mod resume;
 mod retry;
+#[cfg(test)]
+mod simulation;
 mod sources;
 pub mod stage;
 mod start;
-#[cfg(test)]
-mod tests;
 mod turn;
 
 use std::sync::Arc;
@@ -29,11 +32,12 @@ use bytes::Bytes;
 use rand::Rng;
 
 use self::callback::Callback;
-pub use self::control::{Ask, Asker, Refusal, Resume};
+pub use self::control::{Ask, Asker, Refusal};
 pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
 pub use self::exchange::{Answer, Auth, Exchange, Fault};
 use self::progress::{Progress, ReplyKind, Retrying};
+pub use self::resume::Resume;
 use self::sources::Items;
 pub use self::sources::READABLE_PART_BYTES;
 use self::stage::{DownloadKey, Ended, Polling, Stage, Starting};
@@ -115,10 +119,10 @@ impl Job {
         job
     }
 
-    pub fn restore(id: JobId, spec: JobSpec, progress: Progress) -> Job {
+    pub fn restore(id: JobId, spec: impl Into<Arc<JobSpec>>, progress: Progress) -> Job {
         let has_replies = progress.response.is_some();
         let unloaded = ReplySet { start: has_replies, poll: has_replies };
-        Job { id, spec: Arc::new(spec), progress, replies: Vec::new(), unloaded, sources: Vec::new(), items: None }
+        Job { id, spec: spec.into(), progress, replies: Vec::new(), unloaded, sources: Vec::new(), items: None }
     }
 
     /// The task that `progress.due()` is the time of. A job that is fetching may first need [`Job::wanted_source`].
@@ -157,6 +161,7 @@ impl Job {
             Task::Fetch(key) => self.after_fetch(key, exchange, inputs, &mut effects),
             Task::Cancel => self.after_cancel(exchange, inputs),
         };
+        self.progress.take_early_callback(inputs.now);
         let mut decision = self.note_in_history(task, exchange, judged, &before, effects);
         if self.progress.ended().is_none() && self.told_by_progress_events() != told_before {
             decision.effects.events.push(Event::progress(self, inputs.now));
@@ -198,7 +203,8 @@ impl Job {
     }
 
     /// Adds the effects that show in the progress itself, so that no change can forget them.
-    fn effects_since(&self, before: &Listing, mut effects: Effects) -> Effects {
+    fn effects_since(&mut self, before: &Listing, mut effects: Effects) -> Effects {
+        self.progress.settle_earlier_runs(&mut effects);
         let listing = self.listing();
         if let Some(ended) = self.progress.ended().filter(|_| !before.state.has_ended()) {
             effects.events.push(Event::ending(self, ended));

@@ -1,14 +1,12 @@
 //! What a poll's reply does to a job, and when the next poll goes out.
 
-use super::detect::remaining_coding;
-use super::effects::{Effects, KeptReply};
-use super::fetch::{MAX_PARTS, describe_part, too_many_parts};
+use super::effects::Effects;
 use super::judge::{Finding, Judged, http_error};
 use super::progress::ReplyKind;
 use super::retry::fit;
 use super::stage::{Etag, PlannedPoll, Polling, Stage, Tries};
 use super::status::{Reading, unwanted_page};
-use super::{Answer, Exchange, Fault, Inputs, Job};
+use super::{Answer, Exchange, Inputs, Job};
 use crate::domain::expression::Scope;
 use crate::domain::input::compact;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase};
@@ -20,7 +18,6 @@ use crate::domain::time::Time;
 const NOT_FOUND_GRACE_AFTER_SUBMIT: f64 = 10.0;
 const MAX_ETAG_BYTES: usize = 1024;
 const MAX_PROGRESS_BYTES: usize = 1024;
-const KEPT_REPLY_NAME: &str = "poll";
 
 impl Job {
     pub(super) fn polling(&mut self) -> Option<&mut Polling> {
@@ -76,13 +73,18 @@ impl Job {
         if judged.status.is_some() && (is_good || reply.is_2xx()) {
             self.progress.remote.last_status.clone_from(&judged.status);
         }
+        let verdict = if let Finding::Ended(outcome) = judged.finding { Some(outcome) } else { None };
+        if verdict.is_some() {
+            self.save_cursor(effects);
+        }
         self.set_response(if is_good { ReplyKind::Poll } else { ReplyKind::Other }, reply, effects);
         if !is_good {
             return judged;
         }
         self.note_good_poll(reply);
         self.note_status_places(&reading);
-        match self.read_poll_values(answer, &scope, inputs, effects) {
+        self.read_progress(&scope);
+        match self.keep_reply(answer, verdict, &scope, inputs.limits, effects) {
             Ok(()) => judged,
             Err(failure) => Judged { status: judged.status, ..Judged::fatal(failure) },
         }
@@ -143,7 +145,7 @@ impl Job {
         }
     }
 
-    /// Evaluates `progress` and `keep_replies` over a pending or terminal reply, which `scope` holds.
+    /// Evaluates `progress` and `keep_replies` over a terminal reply to a step or the submit, which `scope` holds.
     pub(super) fn read_poll_values(
         &mut self,
         answer: &Answer,
@@ -151,6 +153,11 @@ impl Job {
         inputs: &Inputs,
         effects: &mut Effects,
     ) -> Result<(), Failure> {
+        self.read_progress(scope);
+        self.keep_reply(answer, None, scope, inputs.limits, effects)
+    }
+
+    fn read_progress(&mut self, scope: &Scope) {
         let reported = self.spec.progress.as_ref().and_then(|progress| progress.eval(scope).ok());
         let reported = reported.filter(|value| !value.is_absent()).and_then(|value| value.to_json());
         // The bound on its spaced form keeps a huge value from being compacted only to be dropped.
@@ -160,25 +167,6 @@ impl Job {
         {
             self.progress.remote.reported_progress = Some(value);
         }
-
-        let Some(keep) = &self.spec.keep_replies else { return Ok(()) };
-        if !keep.eval(scope)?.is_true() {
-            return Ok(());
-        }
-        if let Some(coding) = remaining_coding(&answer.reply) {
-            return Err(keep.failure(format!("cannot read a reply in the coding {}", excerpt(coding))));
-        }
-        if self.progress.parts.count as usize >= MAX_PARTS {
-            return Err(too_many_parts());
-        }
-        if let Err(Fault::Fatal(failure)) = inputs.limits.check_parts(self.progress.parts.bytes + answer.size) {
-            return Err(failure);
-        }
-        let part = describe_part(KEPT_REPLY_NAME, self.progress.kept_replies.count, None, answer);
-        effects.kept_reply = Some(KeptReply { part, body: answer.reply.body.clone() });
-        self.progress.kept_replies.add(answer.size);
-        self.progress.parts.add(answer.size);
-        Ok(())
     }
 
     pub(super) fn note_hint(&mut self, exchange: &Exchange, judged: &Judged, now: Time) {

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::callback::Callback;
+use super::earlier::{EarlierParts, EarlierResult};
+use super::kept::Keeping;
 use super::stage::{Ended, Stage, UpstreamCancel};
 use super::turn::Turn;
 use crate::domain::cookies::CookieJar;
@@ -38,6 +40,12 @@ pub struct Progress {
     pub remote: Remote,
     pub retrying: Option<Retrying>,
     pub response: Option<Response>,
+    /// Set while `response` is that of an earlier run.
+    pub earlier_result: Option<EarlierResult>,
+    /// The stored replies that are not of the work which the job now names. All others are current. No expression sees
+    /// these, though one may still be the job's `response`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outdated_replies: Vec<ReplyKind>,
     /// Of the stored poll reply, so that an unchanged one is not written again.
     pub poll_digest: Option<u64>,
     /// The size of that reply.
@@ -46,13 +54,19 @@ pub struct Progress {
     /// The sizes of the replies to the steps and the submit, added up.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start_bytes: u64,
-    /// All the job's parts, its kept poll replies included.
+    /// This run's parts, the kept poll replies included. Callers see [`Progress::part_count`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub parts: Tally,
-    /// The poll replies that are kept as parts. Unlike the other parts, they outlive a resume.
+    /// The poll replies that are kept as parts. A resume of the same work goes on from them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub kept_replies: Tally,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeping: Keeping,
+    pub earlier_parts: Option<EarlierParts>,
     pub callback: Option<Callback>,
+    /// A callback came before there was anything to poll.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub was_called_back: bool,
     #[serde(default, skip_serializing_if = "CookieJar::is_empty")]
     pub cookies: CookieJar,
     /// That of the registration.
@@ -75,12 +89,17 @@ impl Progress {
             remote: Remote::default(),
             retrying: None,
             response: None,
+            earlier_result: None,
+            outdated_replies: Vec::new(),
             poll_digest: None,
             poll_bytes: 0,
             start_bytes: 0,
             parts: Tally::default(),
             kept_replies: Tally::default(),
+            keeping: Keeping::default(),
+            earlier_parts: None,
             callback: None,
+            was_called_back: false,
             cookies: CookieJar::default(),
             trace_parent: None,
             has_separate_budgets: false,
@@ -263,6 +282,10 @@ pub enum ReplyKind {
     Other,
     /// The reply to the `prepare` step of this index.
     Step(usize),
+    /// The poll reply before the terminal one, for a job that keeps replies and makes each poll from the one before.
+    BeforeVerdict,
+    /// A copy of the terminal reply of an earlier run.
+    EarlierResult,
 }
 
 /// The reply that the job shows as its `response`.
@@ -288,6 +311,14 @@ impl Tally {
     pub fn add(&mut self, bytes: u64) {
         self.count += 1;
         self.bytes += bytes;
+    }
+
+    pub fn with(self, more: Tally) -> Tally {
+        Tally { count: self.count + more.count, bytes: self.bytes + more.bytes }
+    }
+
+    pub fn without(self, some: Tally) -> Tally {
+        Tally { count: self.count.saturating_sub(some.count), bytes: self.bytes.saturating_sub(some.bytes) }
     }
 }
 

@@ -136,7 +136,7 @@ impl Job {
         if self.spec.submit().is_none() {
             self.learn_remote_id(now)?;
         }
-        let scope = self.scope(now);
+        let scope = self.poll_scope(now);
         let mut outgoing = self.render(Task::Poll, &self.spec.poll, self.poll_url(&scope)?, &scope)?;
         if let Stage::Polling(polling) = &self.progress.stage
             && let Some(etag) = polling.etag.as_ref().filter(|_| outgoing.method == Method::GET)

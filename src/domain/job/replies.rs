@@ -15,6 +15,16 @@ use crate::domain::text::clean;
 /// Larger replies are loaded before a request is sent, while the job can still wait for the memory that they take.
 const MAX_BYTES_LOADED_LATE: u64 = 64 * 1024;
 
+pub(super) fn describe(kind: ReplyKind, reply: &Reply) -> Response {
+    Response {
+        kind,
+        code: reply.code,
+        content_type: reply.true_content_type().map(clean),
+        coding: detect::remaining_coding(reply).map(clean),
+        size: reply.body.len() as u64,
+    }
+}
+
 impl Job {
     /// The stored replies that must be loaded before the job goes on.
     ///
@@ -31,7 +41,7 @@ impl Job {
 
     /// Hands the job the stored replies of that set.
     pub fn give_replies(&mut self, set: ReplySet, mut stored: Vec<(ReplyKind, Arc<Reply>)>) {
-        stored.retain(|(kind, _)| self.reply(*kind).is_none());
+        stored.retain(|(kind, _)| self.reply(*kind).is_none() && !self.progress.outdated_replies.contains(kind));
         self.replies.extend(stored);
         self.unloaded = ReplySet { start: self.unloaded.start && !set.start, poll: self.unloaded.poll && !set.poll };
     }
@@ -53,30 +63,43 @@ impl Job {
         self.replies.iter().find(|(kept, _)| *kept == kind).map(|(_, reply)| reply)
     }
 
-    /// Makes `reply` the job's `response`.
+    /// Takes a reply that has just come.
     pub(super) fn set_response(&mut self, kind: ReplyKind, reply: &Arc<Reply>, effects: &mut Effects) {
-        self.progress.response = Some(Response {
-            kind,
-            code: reply.code,
-            content_type: reply.true_content_type().map(clean),
-            coding: detect::remaining_coding(reply).map(clean),
-            size: reply.body.len() as u64,
-        });
+        if !self.progress.show_response(kind, reply) {
+            return;
+        }
         match kind {
-            ReplyKind::Poll => self.progress.poll_bytes = reply.body.len() as u64,
-            ReplyKind::Other => {}
-            ReplyKind::Submit | ReplyKind::Step(_) => self.progress.start_bytes += reply.body.len() as u64,
-        }
-        self.replies.retain(|(kept, _)| *kept != kind);
-        self.replies.push((kind, reply.clone()));
-        if kind == ReplyKind::Poll {
-            self.unloaded.poll = false;
-            let digest = Some(self.digest_of(reply));
-            if std::mem::replace(&mut self.progress.poll_digest, digest) == digest {
-                return;
+            ReplyKind::Poll => {
+                self.progress.poll_bytes = reply.body.len() as u64;
+                self.unloaded.poll = false;
+                let digest = Some(self.digest_of(reply));
+                if std::mem::replace(&mut self.progress.poll_digest, digest) == digest {
+                    return self.hold_reply(kind, reply.clone());
+                }
             }
+            ReplyKind::Submit | ReplyKind::Step(_) => self.progress.start_bytes += reply.body.len() as u64,
+            ReplyKind::Other | ReplyKind::BeforeVerdict | ReplyKind::EarlierResult => {}
         }
-        effects.replies.push((kind, reply.clone()));
+        self.store_reply(kind, reply.clone(), effects);
+    }
+
+    pub(super) fn store_reply(&mut self, kind: ReplyKind, reply: Arc<Reply>, effects: &mut Effects) {
+        self.hold_reply(kind, reply.clone());
+        effects.replies.push((kind, reply));
+    }
+
+    fn hold_reply(&mut self, kind: ReplyKind, reply: Arc<Reply>) {
+        self.progress.outdated_replies.retain(|outdated| *outdated != kind);
+        self.replies.retain(|(held, _)| *held != kind);
+        self.replies.push((kind, reply));
+    }
+
+    /// The stored reply of that kind, if there is one, is not used again.
+    pub(super) fn outdate_reply(&mut self, kind: ReplyKind) {
+        self.replies.retain(|(held, _)| *held != kind);
+        if !self.progress.outdated_replies.contains(&kind) {
+            self.progress.outdated_replies.push(kind);
+        }
     }
 
     /// Covers all of a poll reply that anyone can read back.

@@ -91,6 +91,8 @@ pub struct RequestSpec {
     upload: Option<UploadSpec>,
     pub timeout: f64,
     pub idempotent: bool,
+    /// It is a poll that is made from the reply to the one before.
+    pub reads_poll: bool,
 }
 
 impl RequestSpec {
@@ -121,6 +123,7 @@ impl RequestSpec {
             "belongs in submit and prepare only",
         )?;
         check(phase == Phase::Poll || fields.url.is_some(), "url", "is required")?;
+        let others_read_poll = std::mem::take(&mut compiler.reply_reads.in_every_stage.poll);
         let (address, written) = match &fields.url {
             Some(url) => compile_address(url.trim(), format!("{field}.url"), base_url, compiler)?,
             None => (None, None),
@@ -130,7 +133,7 @@ impl RequestSpec {
             .as_ref()
             .map(|query| Pairs::compile(query, &format!("{field}.query"), IfAbsent::IsLeftOut, compiler));
         let strings = if phase == Phase::Submit { BodyStrings::Literal } else { BodyStrings::Templates };
-        Ok(RequestSpec {
+        let mut request = RequestSpec {
             method,
             address,
             written,
@@ -141,7 +144,11 @@ impl RequestSpec {
             timeout,
             idempotent,
             field,
-        })
+            reads_poll: false,
+        };
+        request.reads_poll = compiler.reply_reads.in_every_stage.poll;
+        compiler.reply_reads.in_every_stage.poll |= others_read_poll;
+        Ok(request)
     }
 
     pub fn has_url(&self) -> bool {
@@ -175,6 +182,10 @@ impl RequestSpec {
                 url.map_err(|why| template.failure(format!("the rendered value {why}")))
             }),
         })
+    }
+
+    pub fn sends_file(&self, name: &str) -> bool {
+        self.upload.as_ref().is_some_and(|upload| upload.sends(name))
     }
 
     pub(super) fn check_files(&self, files: &Files) -> Result<(), Invalid> {

@@ -131,6 +131,15 @@ impl UploadSpec {
         fields.iter().enumerate().map(compile).collect::<Result<_, _>>().map(UploadSpec::Multipart)
     }
 
+    pub fn sends(&self, name: &str) -> bool {
+        match self {
+            UploadSpec::File(file) => file.name == name,
+            UploadSpec::Multipart(fields) => {
+                fields.iter().any(|field| matches!(&field.value, ValueSpec::File(file) if file.name == name))
+            }
+        }
+    }
+
     /// Whether the job has every file that this sends.
     pub fn check(&self, files: &Files) -> Result<(), Invalid> {
         match self {

@@ -1,0 +1,152 @@
+//! A resume that adds an origin sends it only the secrets that this resume gives.
+
+use http::HeaderMap;
+use indexmap::IndexSet;
+use serde_json::Value;
+use url::{Origin, Url};
+
+use crate::domain::expression::{Name, Template};
+use crate::domain::input::Invalid;
+use crate::domain::job::Job;
+use crate::domain::spec::{JobRequest, JobSpec, Presets, RequestSpec};
+use crate::domain::text::excerpt;
+
+const HEADERS_WITHOUT_SECRETS: [&str; 5] =
+    ["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];
+const BODIES: [&str; 5] = ["json", "form", "text", "multipart", "fill"];
+
+impl Job {
+    /// The job has the spec of `amended`. Of its steps and its submit, those from `first_unsent` on are still to be sent.
+    pub(super) fn withhold_secrets(
+        &mut self,
+        earlier: &JobSpec,
+        overlay: &JobRequest,
+        amended: &JobRequest,
+        presets: &Presets,
+        first_unsent: usize,
+    ) -> Result<(), Invalid> {
+        let spec = self.spec.clone();
+        let added: Vec<_> = spec.trusted.iter().filter(|origin| !earlier.trusted.contains(origin)).collect();
+        let Some(first_added) = added.first() else { return Ok(()) };
+        let preset = amended.preset.as_deref().and_then(|name| presets.find(name));
+        let tree = |job| serde_json::to_value(job).map_err(|error| Invalid::new("body", error.to_string()));
+        let mut audit = Audit {
+            amended: &tree(Some(amended))?,
+            overlay: tree(Some(overlay))?,
+            preset: tree(preset.map(|preset| &preset.job))?,
+            missing: IndexSet::new(),
+        };
+        audit.check_members("/headers");
+        let later = spec.fetch.iter().map(|entry| &entry.request).chain(spec.cancel.as_deref());
+        let unsent = spec.start[first_unsent..].iter().map(|start| &start.request);
+        for request in unsent.chain([&spec.poll]).chain(later) {
+            // A link may lead anywhere, and an origin is listed as trusted so that redirects take everything there.
+            let may_go_there = overlay.trusted_origins.is_some()
+                || request.written.as_ref().is_none_or(|url| added.contains(&&url.origin()));
+            audit.check_request(request, may_go_there);
+        }
+        if let Some(refusal) = audit.refusal(first_added) {
+            return Err(refusal);
+        }
+        // Cookies cannot be given again, and go by host whatever the port.
+        let mut cookies = HeaderMap::new();
+        let written = spec.poll.written.iter().chain(&spec.base_url).filter(|url| added.contains(&&url.origin()));
+        let roots = added.iter().filter_map(|origin| Url::parse(&origin.ascii_serialization()).ok());
+        roots.chain(written.cloned()).for_each(|url| self.progress.cookies.add_to(&mut cookies, &url));
+        if !cookies.is_empty() {
+            self.progress.cookies = Default::default();
+        }
+        Ok(())
+    }
+}
+
+/// Fields are named by JSON pointers, which fit the job, the resume's body and the preset alike.
+struct Audit<'a> {
+    amended: &'a Value,
+    overlay: Value,
+    preset: Value,
+    /// The fields that would be sent, may hold a secret, and have not been given again.
+    missing: IndexSet<String>,
+}
+
+impl Audit<'_> {
+    fn check_request(&mut self, request: &RequestSpec, may_go_there: bool) {
+        let root = format!("/{}", request.field.replace(['[', '.'], "/").replace(']', ""));
+        self.check_members(&format!("{root}/headers"));
+        if !may_go_there {
+            return;
+        }
+        self.check_members(&format!("{root}/query"));
+        let url = format!("{root}/url");
+        let has_query = self.amended.pointer(&url).and_then(Value::as_str).is_some_and(|url| url.contains('?'));
+        self.check(&url, has_query);
+        // What starts the work is the job's input, which a resume is meant to send and cannot give.
+        let is_input = root.starts_with("/submit") || root.starts_with("/prepare");
+        BODIES.into_iter().for_each(|body| self.check(&format!("{root}/{body}"), !is_input));
+    }
+
+    fn check_members(&mut self, field: &str) {
+        for name in self.amended.pointer(field).and_then(Value::as_object).into_iter().flat_map(|all| all.keys()) {
+            let is_harmless = field.ends_with("/headers")
+                && HEADERS_WITHOUT_SECRETS.iter().any(|known| known.eq_ignore_ascii_case(name.trim()));
+            self.check(&member(field, name), !is_harmless);
+        }
+    }
+
+    /// The vars that the field reads must be given again. So must the field, if it `may_hold_secret` of its own.
+    fn check(&mut self, field: &str, may_hold_secret: bool) {
+        let Some(value) = self.amended.pointer(field) else { return };
+        let mut has_secret = false;
+        for scalar in scalars(value) {
+            let template = scalar.as_str().and_then(|text| Template::shared(text).ok());
+            let Some(template) = template.filter(|template| template.literal().is_none()) else {
+                has_secret |= scalar.is_string() || scalar.is_number();
+                continue;
+            };
+            // A step's reply may be that of a sign-in, and fixed text beside a value that is no var may be a key.
+            let reads_vars = template.reads(Name::Vars);
+            has_secret |= template.reads(Name::Steps) || !(reads_vars || template.is_single_value());
+            let all = self.amended["vars"].as_object().into_iter().flat_map(|vars| vars.keys());
+            let named = template.members(Name::Vars);
+            for name in all.filter(|name| reads_vars && (named.is_empty() || named.contains(name))) {
+                self.require(&member("/vars", name));
+            }
+        }
+        if has_secret && may_hold_secret {
+            self.require(field);
+        }
+    }
+
+    fn require(&mut self, field: &str) {
+        let value = self.amended.pointer(field).filter(|value| !value.is_null());
+        if value.is_some() && value != self.overlay.pointer(field) && value != self.preset.pointer(field) {
+            self.missing.insert(field[1..].replace('/', ".").replace("~1", "/").replace("~0", "~"));
+        }
+    }
+
+    fn refusal(&self, origin: &Origin) -> Option<Invalid> {
+        let is_fixed = |field: &&String| field.starts_with("submit.") || field.starts_with("prepare.");
+        let origin = origin.ascii_serialization();
+        let cause = format!("would be sent to {origin}, which this resume adds to the job");
+        if let Some(fixed) = self.missing.iter().find(is_fixed) {
+            return Some(Invalid::new(
+                fixed,
+                format!("{cause}, and cannot be given again; register a new job instead"),
+            ));
+        }
+        let all: Vec<_> = self.missing.iter().take(20).map(|field| excerpt(field).to_string()).collect();
+        Some(Invalid::new(self.missing.first()?, format!("{cause}; give again in the resume: {}", all.join(", "))))
+    }
+}
+
+fn member(object: &str, name: &str) -> String {
+    format!("{object}/{}", name.replace('~', "~0").replace('/', "~1"))
+}
+
+fn scalars(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(scalars).collect(),
+        Value::Object(members) => members.values().flat_map(scalars).collect(),
+        scalar => vec![scalar],
+    }
+}

@@ -1,0 +1,129 @@
+//! A store made of effects alone. It never looks into the job in memory, so a reply or a part that is stale stays so.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::domain::id::JobId;
+use crate::domain::job::effects::{PartsMove, SourcePart};
+use crate::domain::job::progress::{Part, Progress, ReplyKind};
+use crate::domain::job::stage::{DownloadKey, PartKey};
+use crate::domain::job::{Effects, Job};
+use crate::domain::reply::Reply;
+use crate::domain::spec::{JobRequest, JobSpec, ReplySet};
+
+struct Download {
+    part: Part,
+    body: Bytes,
+    as_source: Option<SourcePart>,
+}
+
+pub struct Store {
+    pub request: JobRequest,
+    /// Compiled from `request`, and only when that changes, which keeps a seed cheap.
+    spec: Arc<JobSpec>,
+    progress: String,
+    replies: Vec<(ReplyKind, Arc<Reply>)>,
+    kept: BTreeMap<u32, Bytes>,
+    waiting: BTreeMap<u32, Bytes>,
+    downloads: BTreeMap<PartKey, Download>,
+    set_aside: BTreeMap<PartKey, Download>,
+    /// The ids of the events that told of an ending.
+    pub endings: Vec<String>,
+}
+
+impl Store {
+    pub fn register(job: &Job, request: JobRequest) -> Store {
+        Store {
+            request,
+            spec: job.spec.clone(),
+            progress: serde_json::to_string(&job.progress).unwrap(),
+            replies: Vec::new(),
+            kept: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            downloads: BTreeMap::new(),
+            set_aside: BTreeMap::new(),
+            endings: Vec::new(),
+        }
+    }
+
+    /// `downloaded` has the bytes of the part among the effects, if there is one.
+    pub fn write(&mut self, progress: &mut Progress, mut effects: Effects, downloaded: Option<Bytes>) {
+        // The history is not under test, and is most of what a trip through storage would cost.
+        progress.history.recent.clear();
+        self.progress = serde_json::to_string(progress).unwrap();
+        if let Some(request) = effects.resumed {
+            self.request = *request;
+            self.spec = Arc::new(JobSpec::compile(&mut self.request).unwrap());
+        }
+        for (kind, reply) in effects.replies {
+            self.replies.retain(|(stored, _)| *stored != kind);
+            self.replies.push((kind, reply));
+        }
+        if let Some(kept) = effects.kept_reply {
+            let shelf = if kept.waits { &mut self.waiting } else { &mut self.kept };
+            shelf.insert(kept.part.page, kept.body);
+        }
+        if let Some(new) = effects.part {
+            let download = Download { part: new.part, body: downloaded.unwrap(), as_source: new.as_source };
+            assert!(self.downloads.insert(new.key, download).is_none(), "{:?} is stored twice", new.key);
+        }
+        effects.parts_moves.sort_unstable();
+        effects.parts_moves.into_iter().for_each(|parts_move| self.make(parts_move));
+        let endings = effects.events.into_iter().filter(|event| event.job.state.has_ended());
+        self.endings.extend(endings.map(|event| event.id));
+    }
+
+    fn make(&mut self, parts_move: PartsMove) {
+        match parts_move {
+            PartsMove::DropWaitingReplies => self.waiting.clear(),
+            PartsMove::ReplaceWithWaitingReplies => {
+                self.downloads.clear();
+                self.kept = std::mem::take(&mut self.waiting);
+            }
+            PartsMove::SetDownloadsAside => self.set_aside.append(&mut self.downloads),
+            PartsMove::DropSetAside => self.set_aside.clear(),
+            PartsMove::RestoreSetAside => self.downloads = std::mem::take(&mut self.set_aside),
+        }
+    }
+
+    /// Without its replies.
+    pub fn load(&self) -> Job {
+        Job::restore(JobId::default(), self.spec.clone(), serde_json::from_str(&self.progress).unwrap())
+    }
+
+    pub fn load_replies(&self, job: &mut Job, set: ReplySet) {
+        let is_in_set = |kind| match kind {
+            ReplyKind::Submit | ReplyKind::Step(_) => set.start,
+            ReplyKind::Poll | ReplyKind::BeforeVerdict => set.poll,
+            ReplyKind::Other | ReplyKind::EarlierResult => false,
+        };
+        job.give_replies(set, self.replies.iter().filter(|(kind, _)| is_in_set(*kind)).cloned().collect());
+    }
+
+    pub fn source_part(&self, from: PartKey) -> Option<SourcePart> {
+        let first = self.downloads.range(from..).next().filter(|(key, _)| key.download.entry == from.download.entry);
+        first.and_then(|(_, download)| download.as_source.clone())
+    }
+
+    pub fn describe_pages(&self, of: DownloadKey) -> Vec<Part> {
+        self.downloads.iter().filter(|(key, _)| key.download == of).map(|(_, page)| page.part.clone()).collect()
+    }
+
+    /// The parts as callers get them.
+    pub fn parts(&self) -> impl Iterator<Item = &Bytes> {
+        self.kept.values().chain(self.downloads.values().map(|download| &download.body))
+    }
+
+    pub fn has_parts_set_aside(&self) -> bool {
+        !self.set_aside.is_empty()
+    }
+
+    pub fn result(&self, progress: &Progress) -> Option<Bytes> {
+        let response = progress.response.as_ref()?;
+        let (_, reply) = self.replies.iter().find(|(kind, _)| *kind == response.kind).expect("the result is stored");
+        assert_eq!((response.code, response.size), (reply.code, reply.body.len() as u64), "the result is misdescribed");
+        Some(reply.body.clone())
+    }
+}
