@@ -1,6 +1,3 @@
--- Taken together, in the order in which running nodes take them.
-LOCK TABLE schedule, jobs;
-
 -- Which of its lane's requests a job's next one is among: 0 a cancel, 1 a download, 2 a poll, 3 a later step or try on
 -- the way to the submit, 4 a job's first request.
 ALTER TABLE schedule ADD COLUMN priority bigint NOT NULL DEFAULT 2;

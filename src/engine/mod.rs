@@ -32,8 +32,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::background::{
-    BackgroundService, DiscoverDueLanes, FindQueues, FinishNewCaps, ForgetIdleUpstreams, IndexEarlierJobs, NewCaps,
-    PruneJobs, QueueWatch, RefreshUpstreams, ReleaseHeldProgress, SaveKinds, StartQueuedJobs, WakeWaiters,
+    BackgroundService, DiscoverDueLanes, FindQueues, FinishNewCaps, ForgetIdleUpstreams, NewCaps, PruneJobs,
+    QueueWatch, RefreshUpstreams, ReleaseHeldProgress, SaveKinds, StartQueuedJobs, WakeWaiters,
 };
 use self::deliverer::Deliverer;
 use self::feeds::Feeds;
@@ -54,7 +54,6 @@ use crate::metrics::Metrics;
 use crate::outbound::Outbound;
 use crate::store::{Batcher, Notices, OpenError, Result, Store, StoreError};
 
-const INDEXING_AT_START: Duration = Duration::from_secs(2);
 /// How long a node that stops has, after the drain, to give its claims back.
 const HAND_OVER: Duration = Duration::from_millis(1500);
 const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
@@ -98,8 +97,6 @@ impl Engine {
         let threads = crate::threads::runtime("polld-jobs")
             .map_err(|error| OpenError(format!("cannot start threads: {error}")))?;
         let threads = &*Box::leak(Box::new(threads));
-        let mut index_earlier_jobs = IndexEarlierJobs { store: store.clone(), has_more: true };
-        index_earlier_jobs.run_for(INDEXING_AT_START).await?;
         let lease = Arc::new(Lease::take(&store, settings.lease).await?);
         let secrets = Arc::new(Secrets::new(store.clone(), outbound.clone(), clock.clone()));
         let memory = MemoryBudget::new(settings.has_several_tenants);
@@ -191,7 +188,6 @@ impl Engine {
         tokio::spawn(abort_on_panic(router.run(notices)));
         engine.spawn(engine.feeds.clone().keep_following(store.clone()));
         engine.keep_running(ReleaseHeldProgress { store: store.clone(), clock: clock.clone(), next_due: None });
-        engine.keep_running(index_earlier_jobs);
         engine.keep_running(RenewLease { store: store.clone(), lease: lease.clone() });
         engine.keep_running(TakeOverFromDeadNodes {
             store: store.clone(),

@@ -33,9 +33,9 @@ pub(super) struct Keyring {
 
 impl Keyring {
     /// `file` is where a SQLite database keeps its key if none is given.
-    pub async fn unlock(tx: &mut Tx<'_>, given: SecretKeys, file: Option<&Path>) -> Result<Keyring, OpenError> {
+    pub async fn unlock(tx: &mut Tx<'_>, given: &SecretKeys, file: Option<&Path>) -> Result<Keyring, OpenError> {
         let rows = tx.query::<Vec<u8>>("SELECT sealed FROM key_check", &[]).await?;
-        let current = match (given.current, file) {
+        let current = match (given.current.clone(), file) {
             (Some(key), _) => key,
             (None, Some(file)) if file.exists() => read_key(file)?,
             (None, Some(file)) if rows.is_empty() => write_key(file)?,

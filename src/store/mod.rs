@@ -1,7 +1,6 @@
 //! The storage operations, each written once for both databases and named for what its caller wants.
 
 mod asks;
-mod backfill;
 mod batcher;
 mod change;
 mod claims;
@@ -22,6 +21,7 @@ mod kinds;
 mod limits;
 mod list;
 mod lookup;
+mod migrations;
 mod nodes;
 mod open;
 mod outbox;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::claims::{Queue, RELEASED, distinct};
+use super::migrations::FORMAT;
 use super::sql::{Access, params};
 use super::{Result, Store};
 use crate::clock::system_time;
@@ -27,8 +28,8 @@ impl Store {
         let renewal = params![node, self.clock.now() + life];
         let was_known = tx.execute("UPDATE nodes SET expires_at = $2 WHERE id = $1", &renewal).await? == 1;
         if !was_known {
-            let row = [renewal[0], renewal[1], self.sealer.current.key_id.into()];
-            tx.execute("INSERT INTO nodes (id, expires_at, key_id) VALUES ($1, $2, $3)", &row).await?;
+            let row = [renewal[0], renewal[1], self.sealer.current.key_id.into(), FORMAT.into()];
+            tx.execute("INSERT INTO nodes (id, expires_at, key_id, format) VALUES ($1, $2, $3, $4)", &row).await?;
         }
         let has_peers = tx.exists("SELECT 1 FROM nodes WHERE id <> $1 LIMIT 1", &params![node]).await?;
         tx.commit().await.map(|()| Heartbeat { was_known, has_peers })

@@ -8,27 +8,11 @@ use tokio::sync::mpsc;
 
 use super::db::Db;
 use super::keyring::{Keyring, SecretKeys};
-use super::sql::{Access, Tx, params};
+use super::migrations::Migration;
 use super::{Notices, OpenError, Result, Store, Timeouts, postgres, sqlite};
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::tenants::Tenants;
-
-/// For SQLite and for Postgres. A released migration is never edited.
-pub(super) const MIGRATIONS: [(&str, &str); 3] = [
-    (
-        include_str!("../../migrations/sqlite/0001_initial.sql"),
-        include_str!("../../migrations/postgres/0001_initial.sql"),
-    ),
-    (
-        include_str!("../../migrations/sqlite/0002_events_and_groups.sql"),
-        include_str!("../../migrations/postgres/0002_events_and_groups.sql"),
-    ),
-    (
-        include_str!("../../migrations/sqlite/0003_priorities.sql"),
-        include_str!("../../migrations/postgres/0003_priorities.sql"),
-    ),
-];
 
 /// Why a process opens the database.
 #[derive(Clone, Copy, PartialEq)]
@@ -85,8 +69,10 @@ impl Store {
         let Settings { url, keys, timeouts, public_url, tenants } = settings;
         let Database { db, key_file, file_lock } =
             connect(&url, &keys, Purpose::RunJobs, timeouts, metrics.clone()).await?;
-        let mut tx = begin_migrated(&db).await?;
-        let keyring = Keyring::unlock(&mut tx, keys, key_file.as_deref()).await?;
+        let mut tx = Migration { db: &db, keys: &keys, key_file: key_file.as_deref(), is_alone: file_lock.is_some() }
+            .run()
+            .await?;
+        let keyring = Keyring::unlock(&mut tx, &keys, key_file.as_deref()).await?;
         keyring.record_use(&mut tx).await?;
         if !tx.is_postgres() {
             // The lock shows that the last process is gone, so its claims need not run out.
@@ -99,45 +85,4 @@ impl Store {
             receiver,
         ))
     }
-}
-
-/// Gives a transaction in which the schema is up to date, and which no other starting node shares.
-pub(super) async fn begin_migrated(db: &Db) -> Result<Tx<'_>, OpenError> {
-    loop {
-        let mut tx = db.begin(Access::Migration).await?;
-        match migrate(&mut tx).await {
-            Ok(version) if version > MIGRATIONS.len() => {
-                return Err(OpenError(format!(
-                    "the database has schema version {version}, and this polld knows only {}; run a newer polld",
-                    MIGRATIONS.len()
-                )));
-            }
-            Ok(_) => return Ok(tx),
-            Err(error) if error.is_about_locks() => {
-                tracing::warn!(%error, "the schema waits for another session, such as a backup or a migration");
-                drop(tx);
-                // Running nodes get their tables back meanwhile.
-                tokio::time::sleep(db.timeouts.prompt).await;
-            }
-            Err(error) => return Err(error.into()),
-        }
-    }
-}
-
-/// Gives the version that the schema had.
-async fn migrate(tx: &mut Tx<'_>) -> Result<usize> {
-    if tx.is_postgres() {
-        // Nodes that start together take turns. The number spells "polld".
-        tx.script("SELECT pg_advisory_xact_lock(482906040420)").await?;
-    }
-    tx.script("CREATE TABLE IF NOT EXISTS migrations (version bigint PRIMARY KEY)").await?;
-    let applied = tx.query_one("SELECT count(*) FROM migrations", &[]).await?;
-    for (version, (for_sqlite, for_postgres)) in (1u32..).zip(MIGRATIONS).skip(applied) {
-        if applied > 0 {
-            tracing::info!(version, "migrating the database");
-        }
-        tx.script(if tx.is_postgres() { for_postgres } else { for_sqlite }).await?;
-        tx.execute("INSERT INTO migrations (version) VALUES ($1)", &params![version]).await?;
-    }
-    Ok(applied)
 }

@@ -47,10 +47,11 @@ pub(super) fn set_timeouts(access: Access, timeouts: &Timeouts, extra: Duration)
     let (statement, silence) = match access {
         // Zero is no limit. Other nodes queue behind a migration that waits for a table, so it does not wait long.
         Access::Migration => {
-            let prompt = timeouts.prompt.as_millis();
             return format!(
-                "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {prompt}; \
-                 SET LOCAL idle_in_transaction_session_timeout = {prompt}"
+                "SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = {}; \
+                 SET LOCAL idle_in_transaction_session_timeout = {}",
+                timeouts.prompt.as_millis(),
+                (timeouts.statement + extra).as_millis()
             );
         }
         Access::Heartbeat => (timeouts.prompt, timeouts.prompt),

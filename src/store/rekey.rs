@@ -9,6 +9,7 @@ use aws_lc_rs::aead::NONCE_LEN;
 
 use super::db::Db;
 use super::keyring::{Keyring, SecretKeys};
+use super::migrations::Migration;
 use super::open::{self, Purpose};
 use super::row::FromRow;
 use super::sql::{Param, Rows, params};
@@ -94,8 +95,9 @@ pub async fn rekey(
 ) -> Result<RekeyProgress, OpenError> {
     let database = open::connect(url, &keys, Purpose::Maintain, Timeouts::default(), Default::default()).await?;
     let db = &database.db;
-    let mut tx = open::begin_migrated(db).await?;
-    let keyring = Keyring::unlock(&mut tx, keys, database.key_file.as_deref()).await?;
+    let key_file = database.key_file.as_deref();
+    let mut tx = Migration { db, keys: &keys, key_file, is_alone: false }.run().await?;
+    let keyring = Keyring::unlock(&mut tx, &keys, key_file).await?;
     tx.commit().await?;
     let outcome = Rekey { db, keyring, progress: RekeyProgress::default(), report }.run().await;
     db.close().await;
@@ -126,7 +128,7 @@ impl Rekey<'_> {
     /// Such a node could not read what is resealed, or would go on sealing with its key. The row of one that has died
     /// runs out; one that renews its row is an error.
     async fn await_nodes_with_other_keys(&self) -> Result<(), OpenError> {
-        let sql = "SELECT id, expires_at FROM nodes WHERE expires_at > $1 AND coalesce(key_id, 0) <> $2";
+        let sql = "SELECT id, expires_at FROM nodes WHERE expires_at > $1 AND key_id <> $2";
         let key_id = self.keyring.sealer.current.key_id;
         let read = async || self.db.query::<(i64, Time)>(sql, &params![Clock::default().now(), key_id]).await;
         let first = read().await?;
@@ -285,7 +287,8 @@ mod tests {
         let statement = regex::Regex::new(r"(?:CREATE|ALTER) TABLE (\w+)|(\w+) +bytea.*-- sealed").unwrap();
         let mut marked = BTreeSet::new();
         let mut table = "";
-        for found in open::MIGRATIONS.iter().flat_map(|(_, postgres)| statement.captures_iter(postgres)) {
+        let scripts = crate::store::migrations::STEPS.iter().filter_map(|step| step.postgres_script());
+        for found in scripts.flat_map(|script| statement.captures_iter(script)) {
             match (found.get(1), found.get(2)) {
                 (Some(name), _) => table = name.as_str(),
                 (_, column) => marked.extend(column.map(|column| (table, column.as_str()))),

@@ -7,7 +7,35 @@ use sqlx::{Connection, SqliteConnection};
 
 use crate::harness::*;
 
-on_both_databases!(jobs_of_format_1_go_on, jobs_groups_and_events_of_format_2_go_on);
+on_both_databases!(jobs_of_format_1_go_on, jobs_groups_and_events_of_format_2_go_on, a_wrong_key_migrates_nothing);
+
+fn a_wrong_key_migrates_nothing(site: &Site) {
+    restore(site, "format-1");
+    let refusal = site.with_env("POLLD_SECRET_KEY", &new_secret_key()).spawn_server(&[]).refusal();
+    assert!(refusal.contains("not the one that this database is sealed with"), "{refusal}");
+    assert!(!refusal.contains("migrating"), "{refusal}");
+}
+
+#[test]
+fn nothing_is_migrated_while_an_older_node_is_alive() {
+    let Some(site) = Site::postgres() else { return };
+    restore(&site, "format-2");
+    let database = site.database().unwrap();
+    let renew = || database.execute("UPDATE nodes SET expires_at = (extract(epoch FROM now()) + 4) * 1e6".into());
+    renew();
+    let node = with_stored_key(&site).spawn_server(&[]);
+    until("it notices the heartbeats", || {
+        renew();
+        node.log().contains("an older polld is running")
+    });
+    assert!(node.refusal().contains("nothing was migrated"));
+    assert_eq!(database.count("SELECT max(version) FROM migrations"), 2);
+
+    // The older node is killed, so its lease is still there.
+    renew();
+    let polld = start(&site, &Mock::start());
+    assert!(polld.stop().contains("the database is migrated"));
+}
 
 fn jobs_of_format_1_go_on(site: &Site) {
     let (polld, proxy, gate) = open(site, "format-1");
@@ -26,19 +54,16 @@ fn jobs_groups_and_events_of_format_2_go_on(site: &Site) {
     assert_eq!(column(&later, "type"), json!(["job.succeeded", "group.ended"]));
 }
 
-fn start(site: &Site, proxy: &Mock) -> Node {
+fn with_stored_key(site: &Site) -> Site {
     let key = std::fs::read_to_string(project_path("tests/fixtures/secret-key.txt")).unwrap();
-    site.with_env("POLLD_SECRET_KEY", key.trim()).start_with(&[
-        "--no-auth",
-        "--proxy",
-        &proxy.url,
-        "--retention",
-        "315360000",
-    ])
+    site.with_env("POLLD_SECRET_KEY", key.trim())
 }
 
-/// The upstream and the receiver answer once the gate is open.
-fn open(site: &Site, format: &str) -> (Node, Mock, Gate) {
+fn start(site: &Site, proxy: &Mock) -> Node {
+    with_stored_key(site).start_with(&["--no-auth", "--proxy", &proxy.url, "--retention", "315360000"])
+}
+
+fn restore(site: &Site, format: &str) {
     let file =
         project_path("tests/fixtures").join(format).join(site.database().map_or("sqlite.db", |_| "postgres.sql"));
     if std::env::var("POLLD_WRITE_FIXTURES").as_deref() == Ok(format) {
@@ -51,6 +76,11 @@ fn open(site: &Site, format: &str) -> (Node, Mock, Gate) {
         Some(database) => database.execute(std::fs::read_to_string(file).unwrap()),
         None => drop(std::fs::copy(file, site.folder().join("polld.db")).unwrap()),
     }
+}
+
+/// The upstream and the receiver answer once the gate is open.
+fn open(site: &Site, format: &str) -> (Node, Mock, Gate) {
+    restore(site, format);
     let (proxy, gate) = (Mock::start(), Gate::default());
     proxy.on("/start/*", [accepted("/jobs/started").behind(&gate)]);
     proxy.on("/jobs/*", [done().behind(&gate)]);

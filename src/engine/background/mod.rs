@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 pub use self::discovery::{DiscoverDueLanes, WakeWaiters};
-pub use self::events::{IndexEarlierJobs, ReleaseHeldProgress};
+pub use self::events::ReleaseHeldProgress;
 pub use self::kinds::SaveKinds;
 pub use self::queues::{FindQueues, QueueWatch, StartQueuedJobs};
 pub use self::retention::{ForgetIdleUpstreams, PruneJobs};

@@ -1,0 +1,75 @@
+//! Every step from an empty database to the current format, in order. A released step is never edited.
+
+use futures_util::future::BoxFuture;
+
+use super::job_index;
+use super::page::{Page, Table};
+use crate::store::Result;
+use crate::store::seal::Sealer;
+use crate::store::sql::Tx;
+
+/// The step that runs the file of this name, in `migrations/sqlite` or `migrations/postgres`.
+macro_rules! sql {
+    ($format:literal, $name:literal) => {
+        Step {
+            format: $format,
+            name: $name,
+            action: Action::Sql(Scripts {
+                sqlite: include_str!(concat!("../../../migrations/sqlite/", $name, ".sql")),
+                postgres: include_str!(concat!("../../../migrations/postgres/", $name, ".sql")),
+            }),
+        }
+    };
+}
+
+/// The step that calls an async function of `(&mut Tx, &Sealer, &Page)` for each page of a table.
+macro_rules! rows {
+    ($format:literal, $name:literal, $table:expr, $convert:path) => {
+        Step {
+            format: $format,
+            name: $name,
+            action: Action::Rows($table, |tx, sealer, page| Box::pin($convert(tx, sealer, page))),
+        }
+    };
+}
+
+pub const STEPS: &[Step] = &[
+    sql!(1, "0001_initial"),
+    sql!(2, "0002_events_and_groups"),
+    sql!(3, "0003_nodes"),
+    sql!(3, "0003_priorities"),
+    rows!(3, "job_index", Table::by_number("schedule", "id", "length(progress)"), job_index::convert),
+];
+
+pub struct Step {
+    pub format: u32,
+    /// By this the database remembers that the step is done.
+    pub name: &'static str,
+    pub action: Action,
+}
+
+pub enum Action {
+    Sql(Scripts),
+    Rows(Table, Convert),
+}
+
+/// A damaged row is to be passed over. An error stops the migration, and with it every job.
+pub type Convert = for<'a, 'd> fn(&'a mut Tx<'d>, &'a Sealer, &'a Page) -> BoxFuture<'a, Result<()>>;
+
+pub struct Scripts {
+    pub sqlite: &'static str,
+    pub postgres: &'static str,
+}
+
+impl Scripts {
+    pub fn for_database_of(&self, tx: &Tx<'_>) -> &'static str {
+        if tx.is_postgres() { self.postgres } else { self.sqlite }
+    }
+}
+
+impl Step {
+    #[cfg(test)]
+    pub fn postgres_script(&self) -> Option<&'static str> {
+        if let Action::Sql(scripts) = &self.action { Some(scripts.postgres) } else { None }
+    }
+}
