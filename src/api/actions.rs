@@ -11,7 +11,6 @@ use utoipa::{IntoParams, ToSchema};
 use super::body::Body;
 use super::caller::Caller;
 use crate::domain::id::JobId;
-use crate::domain::input::Invalid;
 use crate::domain::job::Resume;
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;
@@ -51,14 +50,7 @@ pub struct ResumeQuery {
 }
 
 fn resume(query: &Query, body: &Body) -> Result<Action, Problem> {
-    let resubmit = match query.read::<ResumeQuery>()?.resubmit {
-        None => false,
-        Some(text) => text
-            .trim()
-            .to_ascii_lowercase()
-            .parse()
-            .map_err(|_| Problem::of_query(Invalid::new("resubmit", "must be true or false")))?,
-    };
+    let resubmit = query::switch(query.read::<ResumeQuery>()?.resubmit, "resubmit")?;
     let overlay: Option<JobRequest> = if body.is_blank() { None } else { body.read()? };
     Ok(Action::Resume(Box::new(Resume { overlay: overlay.unwrap_or_default(), resubmit })))
 }

@@ -94,7 +94,7 @@ pub struct ServeFlags {
     /// More root certificates, as PEM
     #[arg(long, env = "POLLD_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
-    /// A folder of your own presets, one NAME.json each
+    /// A folder of your own presets, one NAME.yaml or NAME.json each
     #[arg(long, env = "POLLD_PRESETS_DIR", value_name = "DIR")]
     pub presets_dir: Option<PathBuf>,
     /// Where callers reach polld: the base of links in webhooks. Its path becomes the prefix of every link

@@ -32,3 +32,4 @@ pub mod upstream;
 pub mod verdict;
 pub mod view;
 pub mod xml;
+pub mod yaml;

@@ -243,6 +243,12 @@ pub fn comma_list<T: FromStr<Err = String> + PartialEq>(text: Option<String>, na
     Ok(values)
 }
 
+/// A parameter that is false unless it is given.
+pub fn switch(text: Option<String>, name: &str) -> Result<bool, Problem> {
+    let read = |text: String| text.trim().to_ascii_lowercase().parse();
+    text.map_or(Ok(false), read).map_err(|_| refuse(name, "must be true or false"))
+}
+
 pub fn labels(texts: Option<Vec<String>>) -> Result<Vec<Label>, Invalid> {
     let texts = texts.unwrap_or_default();
     require(texts.len() <= MAX_LABELS, "label", "may be given at most 40 times")?;

@@ -38,6 +38,7 @@ mod http;
 mod inspection;
 mod jobs;
 mod layers;
+mod lets;
 mod limits;
 mod outages;
 mod outcomes;

@@ -104,7 +104,7 @@ fn the_manual_lists_every_preset() {
 fn presets_describe_themselves() {
     let polld = polld();
     let presets = polld.items("/v1/presets");
-    assert!(presets.len() >= 32);
+    assert!(presets.len() >= 35);
     for preset in presets {
         assert_eq!(polld.get(&format!("/v1/presets/{}", preset["name"].text())).ok(), preset);
         assert!(!preset["description"].text().is_empty() && preset["job"].is_object(), "{preset}");
@@ -115,14 +115,42 @@ fn presets_describe_themselves() {
 }
 
 #[test]
+fn the_short_list_leaves_out_the_jobs() {
+    let polld = polld();
+    let mut whole = polld.items("/v1/presets?short=false");
+    for preset in &mut whole {
+        assert!(preset.as_object_mut().unwrap().remove("job").is_some());
+    }
+    assert_eq!(polld.items("/v1/presets?short=true"), whole);
+    let refusal = polld.get("/v1/presets?short=maybe");
+    assert!(refusal.status != 200 && refusal.text().contains("must be true or false"), "{}", refusal.text());
+}
+
+#[test]
+fn marketo_export_renews_a_token_that_is_refused_inside_a_200() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let tokens = ["old", "new"].map(|token| Reply::json(json!({"access_token": token, "expires_in": 3600})));
+    let oauth2 = json!({"token_url": upstream.on("POST /token", tokens), "client_id": "me", "client_secret": "s"});
+    polld.set_credential("marketing", json!({"origins": [upstream.url], "oauth2": oauth2}));
+    upstream.on("GET /bulk/v1/leads/export/1/status.json", [Reply::json(json!({"result": [{"status": "Completed"}]}))]);
+    upstream.answer("GET /bulk/v1/leads/export/1/file.json", |request, _| match request.header("authorization") {
+        Some("Bearer new") => Reply::text("email"),
+        _ => Reply::json(json!({"success": false, "errors": [{"code": "602", "message": "Access token expired"}]})),
+    });
+    let fields =
+        json!({"preset": "marketo-export", "base_url": upstream.url, "remote_id": "1", "credential": "marketing"});
+    assert_eq!(polld.parts(&polld.run_to("succeeded", &job(fields))), ["email"]);
+}
+
+#[test]
 fn no_vendor_is_named_in_the_source() {
     let vendor_of = |preset: &str| match preset {
         "scrape-do" | "bright-data" => preset.replace('-', ".?"),
         _ => preset.split('-').next().unwrap().to_owned(),
     };
-    // `http` is no vendor, and `aws` is also a kind of credential.
+    // `http` is no vendor, `aws` is also a kind of credential, and Kubernetes is also where polld runs.
     let mut vendors: Vec<_> = preset_names(&polld()).iter().map(|name| vendor_of(name)).collect();
-    vendors.retain(|vendor| vendor != "http" && vendor != "aws");
+    vendors.retain(|vendor| !["http", "aws", "kubernetes"].contains(&vendor.as_str()));
     let vendor = regex::Regex::new(&format!(r"(?:^|[^a-z])({})(?:$|[^a-z])", vendors.join("|"))).unwrap();
     let header_name = regex::Regex::new("azure.async.?operation").unwrap();
     for file in files_under(&project_path("src")) {

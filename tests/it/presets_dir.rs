@@ -59,6 +59,8 @@ fn a_bad_file_stops_the_start_with_its_name_and_field() {
         (preset("bad", json!({"strategy": {"multiplier": 0.5}})), "job.strategy.multiplier"),
         (preset("bad", json!({"rules": [{"when": "body.a ==", "then": "failed"}]})), "job.rules[0].when"),
         (preset("bad", json!({"submit": {"url": "{{ vars.token"}})), "job.submit.url"),
+        (preset("bad", json!({"let": {"a": "let.b", "b": "let.a"}})), "job.let.a"),
+        (preset("bad", json!({"submit": {"url": "{{ let.a }}"}})), "job.submit.url"),
         (preset("bad", json!({"preset": "http"})), "job.preset"),
     ] {
         let site = Site::sqlite();
@@ -67,4 +69,55 @@ fn a_bad_file_stops_the_start_with_its_name_and_field() {
         assert!(said.contains("bad.json") && said.contains(named), "{text}: {said}");
     }
     assert!(Site::sqlite().spawn_server(&["--presets-dir", "absent"]).refusal().contains("--presets-dir absent"));
+}
+
+const IN_YAML: &str = "\u{feff}# Ours.\r
+name: inhouse\r
+description: Ours.\r
+vars: []\r
+job:\r
+  let:\r
+    id: remote_id\r
+    word: >\r
+      body.stage\r
+      or body.phase\r
+  poll:\r
+    url: jobs/{{ let.id }}\r
+  status: {from: let.word, succeeded: [ready]}\r
+  fetch:\r
+    - name: file\r
+      request: {url: files, query: {id: '{{ let.id }}'}}\r
+";
+
+#[test]
+fn a_preset_in_yaml_has_lets_which_a_caller_may_replace() {
+    let (site, upstream) = (Site::sqlite(), Mock::start());
+    save(&site, "inhouse.YML", IN_YAML);
+    upstream.on("/*", [Reply::json(json!({"phase": "ready", "next": "failed"}))]);
+    let own = site.start_with(&["--presets-dir", "presets"]);
+    let job = json!({"preset": "inhouse", "base_url": upstream.url});
+    assert_eq!(own.run_to("succeeded", &job.clone().with(json!({"remote_id": "7"})))["part_count"], 1);
+    assert_eq!(upstream.first("/files").query, json!({"id": "7"}));
+
+    // The download needs the id by way of a let, so a job with no id has none.
+    let by_url = job.with(json!({"poll": {"url": "jobs/8"}}));
+    own.run_to("succeeded", &by_url);
+    assert_eq!(upstream.count("/files"), 1);
+    own.run_to("upstream_failed", &by_url.with(json!({"let": {"word": "body.next"}})));
+}
+
+#[test]
+fn bad_yaml_and_a_name_in_two_files_stop_the_start() {
+    for (text, said) in [
+        (IN_YAML.replace("jobs/{{", "{{"), "put quotes"),
+        (IN_YAML.replace("  poll", "\tpoll"), "line 11"),
+        (String::new(), "one YAML document"),
+        (IN_YAML.to_owned(), "inhouse.json has it too"),
+    ] {
+        let site = Site::sqlite();
+        save(&site, "inhouse.json", &preset("inhouse", json!({})));
+        save(&site, "inhouse.yaml", &text);
+        let refusal = site.spawn_server(&["--presets-dir", "presets"]).refusal();
+        assert!(refusal.contains("inhouse.yaml") && refusal.contains(said), "{said}: {refusal}");
+    }
 }

@@ -18,6 +18,11 @@ impl SyntaxError {
         let position = source.char_indices().take_while(|(at, _)| *at < offset).count() + 1;
         SyntaxError { problem: problem.into(), position, mend: mend.into() }
     }
+
+    /// The same fault at byte `offset` of another source, with `lead` before its problem.
+    pub(super) fn moved(self, source: &str, offset: usize, lead: &str) -> SyntaxError {
+        SyntaxError::new(source, offset, format!("{lead}{}", self.problem), self.mend)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,7 +5,7 @@
 //!
 //! The files are layers, and each imports only from those before it: `error`, `meter`, `budget`, `number`, `data`,
 //! `access`, `scope`, `value`, `operators`, `pattern`, `args`, `text_filters`, `list_filters`, `builtins`, `tree`,
-//! `syntax`, `compile`, `sharing`, `eval`, `template`.
+//! `syntax`, `lets`, `compile`, `sharing`, `eval`, `template`.
 
 mod access;
 mod args;
@@ -15,6 +15,7 @@ mod compile;
 mod data;
 mod error;
 mod eval;
+mod lets;
 mod list_filters;
 mod meter;
 mod number;
@@ -37,6 +38,7 @@ pub use self::access::REPLY_FIELDS;
 use self::compile::Compiler;
 pub use self::error::{EvalError, SyntaxError};
 use self::eval::Evaluator;
+pub use self::lets::{Form, Lets};
 pub use self::meter::{as_accepted, if_quick, with_one_budget, with_separate_budgets};
 pub use self::scope::{Name, Names, Scope};
 use self::sharing::{MAX_SHARED_BYTES, may_share};

@@ -6,12 +6,12 @@ use minijinja::machinery::{ast, parse_expr};
 
 use super::error::SyntaxError;
 
-const LONGEST: usize = 2048;
+pub const LONGEST: usize = 2048;
 const DEEPEST_BRACKETS: usize = 32;
 const MOST_SIGNS_IN_A_ROW: usize = 8;
 
 /// The offsets and values of the bytes outside string literals. A literal shows as its opening quote.
-fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8)> {
+pub fn outside_strings(text: &str) -> impl Iterator<Item = (usize, u8)> {
     let (mut quote, mut escaped) = (None, false);
     text.bytes().enumerate().filter(move |&(_, byte)| {
         let outside = quote.is_none();

@@ -84,7 +84,7 @@ impl Job {
         judged
     }
 
-    /// The older signatures of S3, OSS and Google's storage cover the content type, and the link does not say which it
+    /// The older signatures of S3 and of stores like it cover the content type, and the link does not say which it
     /// was signed for. A refused upload was not taken, so it is safe to try the other common choice: none.
     fn retry_without_content_type(&mut self, judged: &mut Judged, exchange: &Exchange) {
         let Some(reply) = exchange.reply().filter(|reply| reply.code == 403 && judged.rule.is_none()) else { return };

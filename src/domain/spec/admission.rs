@@ -7,7 +7,7 @@ use super::upload::Files;
 use super::wire::JobRequest;
 use super::{BLOCKED, JobSpec, preset, vars_as_json};
 use crate::domain::address::AddressRule;
-use crate::domain::expression::{Expression, Name, REPLY_FIELDS, Scope};
+use crate::domain::expression::{Expression, Form, Name, REPLY_FIELDS, Scope};
 use crate::domain::input::{Invalid, compact, require};
 use crate::domain::text::suggest;
 use crate::domain::upstream::check_name;
@@ -70,6 +70,7 @@ impl JobRequest {
         self.idempotency_key = None;
         self.metadata = self.metadata.as_ref().map(compact);
         check_sizes(&self)?;
+        self.check_lets()?;
         let mut compiler = Compiler::for_admission(&self);
         let spec = JobSpec::compile_with(&mut self, &mut compiler)?;
         check_labels(spec.public.labels.as_ref())?;
@@ -137,8 +138,9 @@ fn drop_unwanted_steps(job: &mut JobRequest) {
         return;
     }
     let scope = Scope { vars: vars_as_json(job), files: Files::of(job).to_json(), ..Scope::default() };
+    let lets = job.lets();
     let is_ruled_out = |source: &str| {
-        let Ok(when) = Expression::compile(source) else { return false };
+        let Ok(when) = lets.compile(source, Form::Expression, Expression::compile) else { return false };
         let is_known_now =
             Name::ALL.into_iter().all(|name| matches!(name, Name::Vars | Name::Files) || !when.reads(name));
         is_known_now && when.eval(&scope).is_ok_and(|value| !value.is_true())

@@ -4,9 +4,10 @@ use std::sync::{Arc, LazyLock};
 
 use regex::Regex;
 
+use super::lets::bad_expression;
 use super::reply_reads::{ReplyReads, ReplySet};
 use super::wire::JobRequest;
-use crate::domain::expression::{EvalError, Expression, Name, Names, Scope, Template, Value};
+use crate::domain::expression::{EvalError, Expression, Form, Lets, Name, Names, Scope, Template, Value};
 use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::{ErrorCode, Failure};
 
@@ -115,6 +116,7 @@ pub struct Compiler {
     pub reads_poll_headers: bool,
     pub reads_poll_url: bool,
     pub formulas: usize,
+    lets: Lets,
     /// Under a preset, the vars that the job has: a header that needs any other is left out.
     preset_vars: Option<Vec<String>>,
     /// That of the formulas that are compiled next.
@@ -126,7 +128,11 @@ pub struct Compiler {
 impl Compiler {
     pub fn for_stored(job: &JobRequest) -> Compiler {
         let given_vars = job.vars.iter().flatten().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone());
-        Compiler { preset_vars: job.preset.is_some().then(|| given_vars.collect()), ..Compiler::default() }
+        Compiler {
+            preset_vars: job.preset.is_some().then(|| given_vars.collect()),
+            lets: job.lets(),
+            ..Compiler::default()
+        }
     }
 
     pub fn for_admission(job: &JobRequest) -> Compiler {
@@ -134,10 +140,8 @@ impl Compiler {
     }
 
     pub fn expression(&mut self, source: &str, field: String, at: Moment) -> Result<Formula<Expression>, Invalid> {
-        let inner = Expression::shared(source).map_err(|error| {
-            let hint = if source.trim_start().starts_with("{{") { " (an expression takes no {{ }})" } else { "" };
-            Invalid::new(&field, format!("{error}{hint}"))
-        })?;
+        let inner = self.lets.compile(source, Form::Expression, Expression::shared);
+        let inner = inner.map_err(|error| bad_expression(&field, source, &error))?;
         self.note(|name| inner.reads(name), inner.members(Name::Poll), &field, at)?;
         if let Some(mentions) = &mut self.mentions {
             let steps = inner.members(Name::Steps).to_vec();
@@ -169,7 +173,8 @@ impl Compiler {
         at: Moment,
         absent: IfAbsent,
     ) -> Result<Formula<Template>, Invalid> {
-        let inner = Template::shared(source).map_err(|error| Invalid::new(&field, error.to_string()))?;
+        let inner = self.lets.compile(source, Form::Template, Template::shared);
+        let inner = inner.map_err(|error| Invalid::new(&field, error.to_string()))?;
         if inner.literal().is_none() {
             self.note(|name| inner.reads(name), inner.members(Name::Poll), &field, at)?;
             let may_be_absent =

@@ -9,7 +9,14 @@ const MASK: &str = "***";
 
 impl JobRequest {
     pub fn masked(&self) -> Json {
-        mask(&to_json(self))
+        let masked = mask(&to_json(self));
+        // A let is as secret as what uses it: one that only a header or a body uses is masked with them.
+        let shown = masked.members().filter(|(name, _)| name != "let").map(|(_, value)| value).collect::<Vec<_>>();
+        let sources = shown.iter().flat_map(Json::strings).filter_map(|(_, text)| Some(text.as_str()?.into_owned()));
+        let sources: Vec<_> = sources.collect();
+        let used = self.lets_used_by(sources.iter().map(String::as_str));
+        let mask_let = |name: &str, source| if used.contains(&name) { source } else { Json::string(MASK) };
+        map_members(&masked, |name, member| if name == "let" { map_members(&member, mask_let) } else { member })
     }
 }
 
@@ -36,7 +43,7 @@ fn mask(value: &Json) -> Json {
                 to_json(&member.items().map(|item| mask_url(&item.as_str().unwrap_or_default())).collect::<Vec<_>>())
             }
             // Their members' names are the caller's own, and mean nothing here.
-            "labels" | "metadata" | "output" => member,
+            "let" | "labels" | "metadata" | "output" => member,
             "files" => map_members(&member, |_, file| file.get("id").unwrap_or(file)),
             _ => mask(&member),
         }),

@@ -5,9 +5,10 @@ use utoipa::ToSchema;
 
 use super::JobSpec;
 use super::wire::{FetchFields, JobRequest, RequestFields};
-use crate::domain::expression::{Expression, Name, Template};
-use crate::domain::input::{Invalid, require};
+use crate::domain::expression::{Expression, Form, Lets, Name, Template};
+use crate::domain::input::{self, Invalid, require};
 use crate::domain::text::suggest;
+use crate::domain::yaml;
 
 const STAND_IN_URL: &str = "https://vendor.invalid/";
 
@@ -34,6 +35,7 @@ impl Preset {
     /// Finds the faults that no caller's fields could mend. An error's field is one of `job`.
     pub fn check(&self) -> Result<(), Invalid> {
         require(self.job.preset.is_none(), "preset", "a preset cannot build on another")?;
+        self.job.check_lets()?;
         // Stand-ins take the place of what a caller would give, up to the URL of the first request.
         let mut job = JobRequest { preset: Some(self.name.clone()), ..self.job.clone() };
         job.base_url.get_or_insert_with(|| STAND_IN_URL.into());
@@ -44,7 +46,10 @@ impl Preset {
             None => ("submit.url", submit),
         };
         if let Some(url) = first.url.as_mut().filter(|url| url.contains("{{")) {
-            Template::compile(url).map_err(|error| Invalid::new(field, error.to_string()))?;
+            self.job
+                .lets()
+                .compile(url, Form::Template, Template::compile)
+                .map_err(|error| Invalid::new(field, error.to_string()))?;
             *url = STAND_IN_URL.into();
         }
         JobSpec::compile(&mut job).map(drop)
@@ -56,8 +61,9 @@ pub struct Presets(Vec<Preset>);
 
 impl Presets {
     pub fn built_in() -> Presets {
-        let text = include_str!(concat!(env!("OUT_DIR"), "/presets.json"));
-        Presets(serde_json::from_str(text).expect("preset files are tested"))
+        let text = include_str!(concat!(env!("OUT_DIR"), "/presets.yaml"));
+        let documents = yaml::documents(text).expect("preset files are tested");
+        Presets(documents.iter().map(|json| input::read(json).expect("preset files are tested")).collect())
     }
 
     /// It replaces any of the same name.
@@ -98,22 +104,27 @@ pub fn apply(caller: JobRequest, presets: &Presets) -> Result<JobRequest, Invali
         base.submit = None;
         base.remote_id = None;
         if caller.remote_id.is_none() {
-            drop_what_needs_remote_id(&mut base);
+            let named = |job: &JobRequest| JobRequest { lets: job.lets.clone(), ..JobRequest::default() };
+            let lets = named(&caller).over(named(&base)).lets();
+            drop_what_needs_remote_id(&mut base, &lets);
         }
     }
     Ok(caller.over(base))
 }
 
-fn drop_what_needs_remote_id(base: &mut JobRequest) {
-    let in_text = |text: &str| Template::compile(text).is_ok_and(|template| template.reads(Name::RemoteId));
+fn drop_what_needs_remote_id(base: &mut JobRequest, lets: &Lets) {
+    let in_text = |text: &str| {
+        lets.compile(text, Form::Template, Template::compile).is_ok_and(|template| template.reads(Name::RemoteId))
+    };
     let in_request = |request: &RequestFields| {
         let values = [&request.query, &request.form].into_iter().flatten().flat_map(|map| map.values().flatten());
-        let texts = [&request.url, &request.text].into_iter().flatten().map(String::as_str);
-        // In JSON text an expression's quotes are escaped, so it is searched rather than compiled.
-        texts.into_iter().any(in_text) || values.chain(&request.json).any(|json| json.text().contains("remote_id"))
+        let mut strings = values.chain(&request.json).flat_map(|json| json.strings());
+        let mut texts = [&request.url, &request.text].into_iter().flatten();
+        texts.any(|text| in_text(text)) || strings.any(|(_, json)| json.as_str().is_some_and(|text| in_text(&text)))
     };
     let in_entry = |entry: &FetchFields| {
-        let for_each = entry.for_each.as_deref().and_then(|source| Expression::compile(source).ok());
+        let for_each = entry.for_each.as_deref();
+        let for_each = for_each.and_then(|source| lets.compile(source, Form::Expression, Expression::compile).ok());
         in_request(&entry.request) || for_each.is_some_and(|expression| expression.reads(Name::RemoteId))
     };
     base.cancel.take_if(|cancel| in_request(cancel));

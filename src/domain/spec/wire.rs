@@ -34,6 +34,10 @@ pub struct JobRequest {
     /// Values for expressions, as `vars.NAME`. Never shown again.
     #[schema(value_type = Option<HashMap<String, Value>>)]
     pub vars: Option<Values>,
+    /// Up to 64 named expressions, used as `let.NAME`. Each is evaluated where it is used, and may use others.
+    #[serde(rename = "let")]
+    #[schema(value_type = Option<HashMap<String, String>>)]
+    pub lets: Option<Strings>,
     /// The name of a stored credential.
     pub credential: Option<String>,
     /// More origins (`https://host[:port]`) that may receive the job's headers, query and bodies.
