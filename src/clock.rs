@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// A smaller difference is left alone, so that the noise of measuring it never moves the clock.
 const TOLERANCE: Duration = Duration::from_millis(10);

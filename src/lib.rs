@@ -2,11 +2,14 @@
 
 mod api;
 mod app;
+mod base;
 mod cli;
 mod clock;
 mod config;
 mod domain;
 mod engine;
+mod expression;
+mod formats;
 mod metrics;
 mod outbound;
 mod service;

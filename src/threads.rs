@@ -9,7 +9,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Semaphore;
 
-use crate::domain::expression::{if_quick, with_one_budget};
+use crate::expression::{if_quick, with_one_budget};
 
 /// Work on fewer bytes takes a few milliseconds at most.
 const HEAVY_BYTES: usize = 512 * 1024;

@@ -17,9 +17,9 @@ use opentelemetry_sdk::trace::{
 };
 use url::Url;
 
+use crate::base::time::Time;
+use crate::base::trace::{JobTrace, TraceParent};
 use crate::domain::keywords::State;
-use crate::domain::time::Time;
-use crate::domain::trace::{JobTrace, TraceParent};
 use crate::domain::upstream::Lane;
 use crate::domain::view::JobView;
 

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use polld_fuzz::domain::expression::{Expression, Scope, Template};
-use polld_fuzz::domain::reply::Reply;
+use polld_fuzz::expression::{Expression, Scope, Template};
+use polld_fuzz::formats::reply::Reply;
 
 libfuzzer_sys::fuzz_target!(|input: &str| {
     let (source, body) = input.split_once('\n').unwrap_or((input, r#"{"a": [1, 2.5, "é", null, {"b": true}]}"#));

@@ -3,8 +3,8 @@
 #![no_main]
 
 use http::{HeaderMap, HeaderValue};
-use polld_fuzz::domain::hint::{says_throttled, wait_hint};
-use polld_fuzz::domain::time::Time;
+use polld_fuzz::base::time::Time;
+use polld_fuzz::hint::{says_throttled, wait_hint};
 
 const NAMES: [&str; 10] = [
     "retry-after",

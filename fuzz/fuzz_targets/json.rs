@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use polld_fuzz::domain::json::{Json, Kind};
+use polld_fuzz::formats::json::{Json, Kind};
 use serde_json::Value;
 
 fn assert_same(json: &Json, value: &Value) {

@@ -1,13 +1,17 @@
 //! polld's library exports only `run`, so the modules under test are compiled again here, from their own files.
 
-#[path = "../../src/domain"]
-pub mod domain {
-    pub mod expression;
-    pub mod hint;
-    pub mod json;
+#[path = "../../src/base"]
+pub mod base {
     pub mod recent;
-    pub mod reply;
     pub mod text;
     pub mod time;
-    pub mod xml;
 }
+
+#[path = "../../src/expression/mod.rs"]
+pub mod expression;
+
+#[path = "../../src/formats/mod.rs"]
+pub mod formats;
+
+#[path = "../../src/domain/http/hint.rs"]
+pub mod hint;

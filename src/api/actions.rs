@@ -10,7 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::body::Body;
 use super::caller::Caller;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 use crate::domain::job::Resume;
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;

@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::domain::input;
-use crate::domain::json::Json;
-use crate::domain::reply::decode;
+use crate::formats::json::Json;
+use crate::formats::reply::decode;
 use crate::service::MemoryPermit;
 use crate::tenants::Principal;
 use crate::web::{Problem, Web};

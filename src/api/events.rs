@@ -14,8 +14,8 @@ use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
 
 use super::caller::Caller;
-use crate::domain::feed::{EventFilter, FeedEvent, Start};
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::domain::events::feed::{EventFilter, FeedEvent, Start};
 use crate::domain::input::Invalid;
 use crate::domain::upstream::check_name;
 use crate::domain::view::Stamp;

@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 
 use super::body::{drain_briefly, stated_length};
 use super::caller::Caller;
-use crate::domain::file::{self, DEFAULT_CONTENT_TYPE, FileInfo};
+use crate::domain::http::file::{self, DEFAULT_CONTENT_TYPE, FileInfo};
 use crate::service::NewFile;
 use crate::web::query::{Query, names};
 use crate::web::segments::segment;

@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 
 use super::body::Body;
 use super::caller::Caller;
-use crate::domain::group::{GroupRequest, GroupView};
+use crate::domain::events::group::{GroupRequest, GroupView};
 use crate::web::query::{self, WaitQuery};
 use crate::web::segments::Name;
 use crate::web::{Problem, Shared};

@@ -9,9 +9,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::caller::Caller;
-use crate::domain::json;
 use crate::domain::keywords::DeliveryState;
 use crate::domain::view::{JobView, Stamp, StepView};
+use crate::formats::json;
 use crate::service::DeliveryRecord;
 use crate::web::query::{self, FilterQuery, PageQuery, WaitQuery};
 use crate::web::segments::{Id, Index};

@@ -9,12 +9,12 @@ use utoipa::ToSchema;
 
 use super::body::Body;
 use super::caller::{Caller, Reader};
+use crate::base::trace::{TRACEPARENT, TraceParent};
 use crate::domain::input::{objects, require};
-use crate::domain::json::{self, Kind};
 use crate::domain::preview::{Preview, PreviewRequest};
 use crate::domain::spec::JobRequest;
-use crate::domain::trace::{TRACEPARENT, TraceParent};
 use crate::domain::view::JobView;
+use crate::formats::json::{self, Kind};
 use crate::service::{Admitted, Defaults, Error};
 use crate::web::query::{self, WaitQuery};
 use crate::web::{Problem, Shared, link};

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 use super::body::Body;
 use super::caller::Caller;
 use crate::domain::credential::{CredentialFields, CredentialView};
-use crate::domain::signature::SigningSecret;
+use crate::domain::events::signature::SigningSecret;
 use crate::web::segments::Name;
 use crate::web::{Problem, Shared};
 

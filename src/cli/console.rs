@@ -7,8 +7,8 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use tabwriter::TabWriter;
 
+use crate::base::text::clean;
 use crate::domain::keywords::State;
-use crate::domain::text::clean;
 
 /// A flag or a job is wrong, or the server refused or could not be reached.
 pub const REFUSED: u8 = 2;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::domain::json::Json;
 use crate::domain::spec::link;
 use crate::domain::yaml::{self, decode};
+use crate::formats::json::Json;
 
 /// As for a request to the server.
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::domain::history::Step;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::base::text::{clean, excerpt};
+use crate::base::time::Time;
+use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
-use crate::domain::json::Json;
 use crate::domain::keywords::Phase;
-use crate::domain::text::{clean, excerpt};
-use crate::domain::time::Time;
+use crate::formats::json::Json;
 use crate::service::{Error, NO_SUCH_JOB, Service};
 use crate::tenants::Principal;
 

@@ -11,8 +11,8 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use url::Url;
 
-use crate::domain::address::AddressRule;
-use crate::domain::exchange::ByteLimits;
+use crate::domain::http::address::AddressRule;
+use crate::domain::http::exchange::ByteLimits;
 use crate::domain::spec::{Presets, link};
 use crate::metrics::Detail;
 use crate::outbound::Egress;

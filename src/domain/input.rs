@@ -8,9 +8,9 @@ use bytes::Bytes;
 use encoding_rs::UTF_8;
 use serde::de::{Deserialize, DeserializeOwned, Deserializer, Error, Visitor};
 
-pub use super::json::Unreadable;
-use super::json::{Json, Kind, share};
-use super::text::{clean, suggest};
+use crate::base::text::{clean, suggest};
+pub use crate::formats::json::Unreadable;
+use crate::formats::json::{Json, Kind, share};
 
 /// A bad value. The message never quotes it, since it may be a secret.
 #[derive(Clone, Debug, PartialEq)]

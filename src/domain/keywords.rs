@@ -163,7 +163,7 @@ impl ErrorCode {
     }
 
     pub fn because(self, message: impl AsRef<str>) -> Failure {
-        Failure { code: self, message: super::text::clean(message.as_ref()) }
+        Failure { code: self, message: crate::base::text::clean(message.as_ref()) }
     }
 }
 

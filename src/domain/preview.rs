@@ -11,19 +11,20 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::durations::{Forecast, check_durations};
-use super::exchange::{AfterReply, ByteLimits, Hop};
-use super::expression::with_one_budget;
+use super::http::answer::{Answer, Auth, Exchange, Fault};
+use super::http::exchange::{AfterReply, ByteLimits, Hop};
 use super::input::{Invalid, objects, require, scalar_text};
 use super::job::effects::SourcePart;
 use super::job::stage::PartKey;
-use super::job::{Answer, Auth, Exchange, Fault, Inputs, Job, Task};
-use super::json::Json;
+use super::job::{Inputs, Job, Task};
 use super::keywords::{Failure, Outcome, State};
-use super::reply::Reply;
 use super::spec::wire::Values;
 use super::spec::{JobRequest, Outgoing, Warning};
-use super::time::Time;
 use super::view::{JobView, RequestView, StepView};
+use crate::base::time::Time;
+use crate::expression::with_one_budget;
+use crate::formats::json::Json;
+use crate::formats::reply::Reply;
 
 const MAX_STEPS: usize = 1000;
 const MAX_SHOWN_REQUEST_BYTES: usize = 32 << 20;

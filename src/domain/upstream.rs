@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use super::input::{Invalid, ObjectOnly, require, whole};
 use super::pacing::Pace;
-use super::time::Time;
+use crate::base::time::Time;
 
 pub const DEFAULT_MAX_CONCURRENT: u32 = 256;
 

@@ -6,20 +6,19 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::exchange::HopRequest;
-use super::file::Payload;
-use super::filename;
-use super::history::Step;
-use super::id::JobId;
-use super::job::Job;
+use super::http::exchange::HopRequest;
+use super::http::file::Payload;
+use super::job::history::Step;
 use super::job::progress::{Part, Progress};
 use super::job::stage::Ended;
-use super::json::{Json, share};
+use super::job::{Job, part_name};
 use super::keywords::{EventType, Failure, Outcome, Phase, State, Verdict};
-use super::reply::decode;
 use super::spec::{PublicSpec, Strategy, Warning};
-use super::text::clean;
-use super::time::Time;
+use crate::base::id::JobId;
+use crate::base::text::clean;
+use crate::base::time::Time;
+use crate::formats::json::{Json, share};
+use crate::formats::reply::decode;
 
 /// A larger reply is to be had from the result route only.
 pub const MAX_INLINE_BYTES: u64 = 64 * 1024;
@@ -198,7 +197,7 @@ impl JobView {
     pub fn set_parts(&mut self, parts: Vec<Part>, base: &str) {
         let view = |(index, part): (u32, Part)| PartView {
             index,
-            filename: filename::of_part(index, &part),
+            filename: part_name::of_part(index, &part),
             name: part.name,
             item: part.item,
             page: part.page,

@@ -6,8 +6,8 @@ use encoding_rs::UTF_8;
 use serde::Deserialize;
 
 use super::input;
-use super::json::Json;
-use super::text::clean;
+use crate::base::text::clean;
+use crate::formats::json::Json;
 
 /// Whether a file's name says that it holds YAML.
 pub fn is_named(path: &Path) -> bool {

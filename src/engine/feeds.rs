@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::domain::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
+use crate::domain::events::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
 use crate::store::{Result, Store};
 
 /// How often to look for the events of other nodes.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::durations::{Forecast, Kind, Observation, Sample};
-use crate::domain::time::Time;
 use crate::store::{Result, Store};
 
 /// A forecast is checked against the database when it is used and is older than this.

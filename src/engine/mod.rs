@@ -1,26 +1,16 @@
 //! Runs jobs and delivers webhooks in the background.
 
 mod background;
-mod cache;
-mod deliverer;
-mod download;
-mod download_lanes;
-mod fairness;
+mod budget;
+mod credentials;
 mod feeds;
-mod fetcher;
-mod job_run;
 mod kinds;
 mod lease;
-mod memory;
 mod notices;
-mod open_files;
-mod reading;
-mod runner;
+mod run;
 mod scheduler;
-mod secrets;
-mod sender;
-mod tokens;
 mod waiters;
+mod webhooks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,21 +25,21 @@ use self::background::{
     BackgroundService, DiscoverDueLanes, FindQueues, FinishNewCaps, ForgetIdleUpstreams, NewCaps, PruneJobs,
     QueueWatch, RefreshUpstreams, ReleaseHeldProgress, SaveKinds, StartQueuedJobs, WakeWaiters,
 };
-use self::deliverer::Deliverer;
+pub use self::budget::memory::{MemoryBudget, MemoryPermit, Purpose};
+use self::credentials::secrets::Secrets;
 use self::feeds::Feeds;
 pub use self::feeds::Tail;
 use self::kinds::Kinds;
 use self::lease::{Lease, RenewLease, TakeOverFromDeadNodes};
-pub use self::memory::{MemoryBudget, MemoryPermit, Purpose};
 use self::notices::NoticeRouter;
-use self::runner::Runner;
+use self::run::runner::Runner;
+use self::run::sender::Sender;
 use self::scheduler::{Driver, Parts};
-use self::secrets::Secrets;
-use self::sender::Sender;
 use self::waiters::Waiters;
+use self::webhooks::deliverer::Deliverer;
+use crate::base::time::Time;
 use crate::clock::Clock;
-use crate::domain::exchange::ByteLimits;
-use crate::domain::time::Time;
+use crate::domain::http::exchange::ByteLimits;
 use crate::metrics::Metrics;
 use crate::outbound::Outbound;
 use crate::store::{Batcher, Notices, OpenError, Result, Store, StoreError};

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use super::background::QueueWatch;
-use super::deliverer::Deliverer;
 use super::feeds::Feeds;
-use super::runner::Runner;
+use super::run::runner::Runner;
 use super::scheduler::{Event, SchedulerHandle};
 use super::waiters::Waiters;
-use crate::domain::job::quote::without_quotes;
+use super::webhooks::deliverer::Deliverer;
 use crate::domain::upstream::Priority;
+use crate::domain::verdict::quote::without_quotes;
 use crate::metrics::Metrics;
 use crate::store::{ClaimedDelivery, EndedJob, Notice, Notices, Queue};
 

@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 
 use super::faults::root_cause;
 use super::pool::InFlight;
-use crate::domain::job::Fault;
+use crate::domain::http::answer::Fault;
 
 const DECODED_PIECE_BYTES: usize = 32 * 1024;
 /// Each decoder costs memory, and no real server stacks more.

@@ -14,7 +14,7 @@ use rustls_platform_verifier::Verifier;
 use url::{Host, Origin};
 
 use super::resolver::{Lookups, Resolver};
-use crate::domain::address::AddressRule;
+use crate::domain::http::address::AddressRule;
 use crate::domain::spec::link;
 
 /// Under the 60 s after which many load balancers drop an idle connection without a word.

@@ -7,9 +7,9 @@ use http::HeaderMap;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 
 use super::faults::NO_CLOSE_NOTIFY;
-use crate::domain::job::Fault;
-use crate::domain::reply::{decode, json_in};
-use crate::domain::xml;
+use crate::domain::http::answer::Fault;
+use crate::formats::reply::{decode, json_in};
+use crate::formats::xml;
 
 /// What a reply's head says about the end of its body.
 #[derive(Clone, Copy)]

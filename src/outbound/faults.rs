@@ -3,7 +3,7 @@
 use std::error::Error;
 
 use super::resolver::Blocked;
-use crate::domain::job::Fault;
+use crate::domain::http::answer::Fault;
 use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::BLOCKED;
 

@@ -11,7 +11,7 @@ use futures_util::future::Shared;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use tokio::sync::oneshot;
 
-use crate::domain::address::AddressRule;
+use crate::domain::http::address::AddressRule;
 
 /// Well above the requests that are in flight by default, so only lookups that outlive their requests can reach it.
 const MAX_UNDER_WAY: usize = 4096;

@@ -14,8 +14,8 @@ use reqwest::multipart::{Form, Part};
 use reqwest::{Client, Request, RequestBuilder, Response};
 use tokio::time::{Instant, sleep_until};
 
-use crate::domain::file::{FileInfo, FormField, FormValue, Payload};
-use crate::domain::job::Fault;
+use crate::domain::http::answer::Fault;
+use crate::domain::http::file::{FileInfo, FormField, FormValue, Payload};
 
 /// Small, so that even a slow link is seen to take one within the timeout.
 const PIECE_BYTES: usize = 32 * 1024;

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::{Error, NO_SUCH_JOB, Service};
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 use crate::domain::job::{Asker, Effects, Refusal, Resume};
 use crate::store::{Changed, Filter, Loaded, Selection};
 use crate::tenants::{Permission, Principal};

@@ -10,8 +10,9 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{Error, NO_SUCH_JOB, Service};
-use crate::domain::filename;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::domain::job::part_name;
+use crate::formats::filename;
 use crate::store::{Store, StoredPart};
 use crate::tenants::{Permission, Principal};
 
@@ -77,7 +78,7 @@ impl Service {
         }
         let stored = self.store.part(id.key, index).await?.ok_or(Error::NotFound("part"))?;
         Ok(Download {
-            filename: filename::of_part(index, &stored.part),
+            filename: part_name::of_part(index, &stored.part),
             content_type: stored.part.content_type.clone(),
             coding: stored.part.coding.clone(),
             size: stored.part.size,

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Error, Service};
-use crate::domain::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
+use crate::domain::events::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
 use crate::engine::Tail;
 use crate::tenants::{Permission, Principal};
 

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
 use super::{Error, Service};
-use crate::domain::file::{self, CHUNK_BYTES, FileInfo};
+use crate::domain::http::file::{self, CHUNK_BYTES, FileInfo};
 use crate::domain::spec::{JobRequest, MAX_FILES};
 use crate::store::{FileDeletion, FileWriter};
 use crate::tenants::{Permission, Principal};

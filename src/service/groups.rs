@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Error, EventQuery, Service};
-use crate::domain::feed::{EventFilter, Start};
-use crate::domain::group::{GroupRequest, GroupView};
+use crate::domain::events::feed::{EventFilter, Start};
+use crate::domain::events::group::{GroupRequest, GroupView};
 use crate::domain::keywords::EventType;
 use crate::tenants::{Permission, Principal};
 

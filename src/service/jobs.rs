@@ -5,12 +5,12 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Error, NO_SUCH_JOB, Service};
-use crate::domain::history::Step;
-use crate::domain::id::{JobId, ShortId};
+use crate::base::id::{JobId, ShortId};
+use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
-use crate::domain::json::Json;
 use crate::domain::keywords::State;
 use crate::domain::view::JobView;
+use crate::formats::json::Json;
 use crate::store::{DeliveryRecord, Filter, Selection, StoreError};
 use crate::tenants::{Permission, Principal};
 

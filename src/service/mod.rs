@@ -32,7 +32,7 @@ pub use self::jobs::{JobPage, Listing};
 pub use self::register::{Admitted, Defaults};
 pub use self::upstreams::{KindView, UpstreamListing, UpstreamView};
 use crate::clock::Clock;
-use crate::domain::exchange::ByteLimits;
+use crate::domain::http::exchange::ByteLimits;
 use crate::domain::input::Invalid;
 use crate::domain::job::Refusal;
 use crate::domain::spec::Presets;

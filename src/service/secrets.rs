@@ -2,8 +2,8 @@
 
 use super::{Error, Service};
 use crate::domain::credential::{Credential, CredentialFields, CredentialView, StoredCredential};
+use crate::domain::events::signature::SigningSecret;
 use crate::domain::input::require;
-use crate::domain::signature::SigningSecret;
 use crate::domain::spec::BLOCKED;
 use crate::tenants::{Permission, Principal};
 

@@ -10,7 +10,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
-use crate::domain::time::Time;
+use crate::base::time::Time;
 use crate::tenants::{Key, KeyDigest, Principal};
 
 #[derive(Serialize, Deserialize)]

@@ -4,9 +4,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::{Error, Service};
+use crate::base::time::Time;
 use crate::domain::durations::{Kind, Sample, Summary};
 use crate::domain::spec::PublicSpec;
-use crate::domain::time::Time;
 use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, LimitsChange, Upstream};
 use crate::domain::view::Stamp;
 use crate::store::UpstreamLoad;

@@ -1,82 +1,48 @@
 //! The storage operations, each written once for both databases and named for what its caller wants.
 
-mod asks;
 mod batcher;
-mod change;
-mod claims;
-mod codec;
+mod blobs;
+mod crypto;
 mod db;
-mod deliveries;
-mod erase;
-mod error;
 mod events;
-mod expiry;
-mod feed;
-mod files;
-mod filter;
-mod groups;
-mod job_events;
-mod keyring;
-mod kinds;
-mod limits;
-mod list;
-mod lookup;
+mod jobs;
 mod migrations;
-mod nodes;
 mod open;
-mod outbox;
-mod parts;
-mod pool;
-mod postgres;
-mod postgres_url;
-mod progress_events;
 mod queue;
-mod quota;
-mod read;
-mod record;
-mod register;
-mod rekey;
-mod replies;
-mod row;
-mod seal;
-mod secrets;
-mod sql;
-mod sqlite;
+mod search;
 #[cfg(test)]
 mod tests;
-mod timeouts;
-mod turns;
 mod upstreams;
 
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-pub use self::asks::IncomingCallback;
 pub use self::batcher::{Batched, Batcher};
-pub use self::change::Changed;
-pub use self::claims::{Claim, ClaimOrder, Claimable, Claimed, Queue};
-pub use self::codec::{Loaded, StoredJob};
-pub use self::deliveries::{DeliveryRecord, DeliveryWrite, StoredDelivery};
-pub use self::error::{OpenError, Result, StoreError};
-pub use self::feed::BadCursor;
-pub use self::files::{FileDeletion, FileWriter, StoredFile};
-pub use self::filter::{Filter, Selection};
-pub use self::groups::NoPlace;
-pub use self::keyring::SecretKeys;
+pub use self::blobs::files::{FileDeletion, FileWriter, StoredFile};
+pub use self::blobs::parts::{PartWriter, StoredPart};
+pub use self::crypto::keyring::SecretKeys;
+pub use self::crypto::rekey::{RekeyProgress, rekey};
+pub use self::crypto::seal::SecretKey;
+pub use self::db::error::{OpenError, Result, StoreError};
+pub use self::db::timeouts::Timeouts;
+pub use self::events::deliveries::{DeliveryRecord, DeliveryWrite, StoredDelivery};
+pub use self::events::feed::BadCursor;
+pub use self::events::groups::NoPlace;
+pub use self::events::outbox::ClaimedDelivery;
+pub use self::jobs::asks::IncomingCallback;
+pub use self::jobs::change::Changed;
+pub use self::jobs::codec::{Loaded, StoredJob};
+pub use self::jobs::read::Found;
+pub use self::jobs::record::{EndedJob, Fence, JobWrite};
+pub use self::jobs::register::{Idempotency, NewJob, Registered, Registration};
+pub use self::jobs::replies::ReplyRead;
 pub use self::open::Settings;
-pub use self::outbox::ClaimedDelivery;
-pub use self::parts::{PartWriter, StoredPart};
-pub use self::read::Found;
-pub use self::record::{EndedJob, Fence, JobWrite};
-pub use self::register::{Idempotency, NewJob, Registered, Registration};
-pub use self::rekey::{RekeyProgress, rekey};
-pub use self::replies::ReplyRead;
-pub use self::seal::SecretKey;
-pub use self::timeouts::Timeouts;
-pub use self::upstreams::UpstreamLoad;
+pub use self::queue::claims::{Claim, ClaimOrder, Claimable, Claimed, Queue};
+pub use self::search::filter::{Filter, Selection};
+pub use self::upstreams::state::UpstreamLoad;
+use crate::base::time::Time;
 use crate::clock::Clock;
-use crate::domain::time::Time;
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::metrics::Metrics;
 use crate::tenants::Tenants;
@@ -104,8 +70,8 @@ pub enum Notice {
 pub type Notices = mpsc::UnboundedReceiver<Vec<Notice>>;
 
 pub struct Store {
-    db: db::Db,
-    sealer: seal::Sealer,
+    db: db::transactions::Db,
+    sealer: crypto::seal::Sealer,
     tenants: Arc<Tenants>,
     clock: Clock,
     metrics: Arc<Metrics>,

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::db::Db;
-use super::keyring::{Keyring, SecretKeys};
+use super::crypto::keyring::{Keyring, SecretKeys};
+use super::db::transactions::Db;
+use super::db::{postgres, sqlite};
 use super::migrations::Migration;
-use super::{Notices, OpenError, Result, Store, Timeouts, postgres, sqlite};
+use super::{Notices, OpenError, Result, Store, Timeouts};
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::tenants::Tenants;

@@ -9,9 +9,9 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::domain::address::AddressRule;
-use crate::domain::feed::{EventFilter, PageSize, Start};
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::domain::events::feed::{EventFilter, PageSize, Start};
+use crate::domain::http::address::AddressRule;
 use crate::domain::job::Job;
 use crate::domain::keywords::{DeliveryState, State};
 use crate::domain::spec::{JobRequest, JobSpec};

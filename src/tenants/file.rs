@@ -9,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Allowance, Key, KeyDigest, Keys, Role, check_name, parse_network};
-use crate::domain::address::AddressRule;
+use crate::domain::http::address::AddressRule;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 pub use self::key::{Key, KeyDigest, Keys};
 pub use self::principal::{Forbidden, Permission, Principal, Role};
-use crate::domain::address::AddressRule;
+use crate::domain::http::address::AddressRule;
 
 /// The tenant of every request when no keys are set.
 pub const DEFAULT_TENANT: &str = "default";

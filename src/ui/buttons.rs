@@ -12,7 +12,7 @@ use super::notice::Notice;
 use super::presses::RecentPresses;
 use super::session::{Viewer, own_form};
 use super::{job, parameter};
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 use crate::domain::job::Resume;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::ErrorCode;

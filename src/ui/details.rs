@@ -3,11 +3,11 @@
 use maud::{Markup, html};
 
 use super::format::{badge, clock, count, json, relative, sentence, size};
+use crate::base::text::excerpt;
+use crate::base::time::Time;
 use crate::domain::job::stage::Losses;
-use crate::domain::json::Json;
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
 use crate::domain::view::{JobView, PartView, ResponseView};
+use crate::formats::json::Json;
 use crate::service::DeliveryRecord;
 use crate::web::link;
 

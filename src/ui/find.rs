@@ -7,7 +7,7 @@ use super::layout::ErrorPage;
 use super::parameter;
 use super::selection::Selection;
 use super::session::Viewer;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 use crate::service::{Error, Filter, Listing};
 use crate::web::{Shared, link};
 

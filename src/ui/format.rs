@@ -2,8 +2,8 @@
 
 use maud::{Markup, html};
 
-use crate::domain::json::{Json, Kind};
-use crate::domain::time::Time;
+use crate::base::time::Time;
+use crate::formats::json::{Json, Kind};
 
 /// Deeper JSON stays on one line, or a small reply could make a huge page of indentation.
 const DEEPEST_INDENT: usize = 8;

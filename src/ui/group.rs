@@ -6,8 +6,8 @@ use maud::{Markup, html};
 
 use super::format::{count, relative};
 use super::selection::Selection;
+use crate::base::text::clean;
 use crate::domain::keywords::State;
-use crate::domain::text::clean;
 use crate::service::{Error, Service};
 use crate::tenants::Principal;
 

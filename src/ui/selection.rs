@@ -3,8 +3,8 @@
 use jiff::civil::DateTime;
 use url::form_urlencoded;
 
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
+use crate::base::text::excerpt;
+use crate::base::time::Time;
 use crate::web::link;
 
 const PAGING: [&str; 2] = ["cursor", "limit"];

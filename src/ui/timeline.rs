@@ -5,10 +5,10 @@
 use maud::{Markup, html};
 
 use super::format::duration;
-use crate::domain::history::Step;
+use crate::base::time::Time;
+use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::{ErrorCode, Phase, Verdict};
-use crate::domain::time::Time;
 
 /// In pixels from the top.
 const BASELINE: f64 = 100.0;

@@ -8,7 +8,7 @@ use super::format::{count, relative};
 use super::layout::{self, ErrorPage, Page};
 use super::selection::Selection;
 use super::session::Viewer;
-use crate::domain::time::Time;
+use crate::base::time::Time;
 use crate::service::UpstreamView;
 use crate::web::{Shared, link, query};
 

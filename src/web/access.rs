@@ -9,8 +9,8 @@ use cookie::Cookie;
 use url::Url;
 
 use super::{Problem, Web};
+use crate::base::text::authority;
 use crate::domain::job::callback::CALLBACKS_PATH;
-use crate::domain::text::authority;
 use crate::tenants::{AccessMode, DEFAULT_TENANT, KeyDigest, Permission, Principal};
 
 pub const SESSION_COOKIE: &str = "polld_session";

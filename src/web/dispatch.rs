@@ -13,9 +13,9 @@ use tower_http::catch_panic::CatchPanicLayer;
 use tracing::Instrument;
 
 use super::{Problem, Web, prefix};
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::base::text::clean;
 use crate::domain::job::callback::CALLBACKS_PATH;
-use crate::domain::text::clean;
 use crate::service::Readiness;
 use crate::tenants::Principal;
 

@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 use utoipa::IntoParams;
 
 use super::Problem;
+use crate::base::text::{excerpt, suggest};
+use crate::base::time::Time;
 use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::State;
 use crate::domain::label::Label;
-use crate::domain::text::{excerpt, suggest};
-use crate::domain::time::Time;
 use crate::domain::upstream::check_name;
 use crate::service::{Filter, Listing, UpstreamListing};
 

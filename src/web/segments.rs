@@ -6,7 +6,7 @@ use axum::extract::{FromRequestParts, Path};
 use axum::http::request::Parts;
 
 use super::Problem;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 use crate::domain::upstream::check_name;
 use crate::service::NO_SUCH_JOB;
 

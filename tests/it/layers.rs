@@ -7,7 +7,8 @@ use regex::Regex;
 use crate::harness::*;
 
 /// Any module may use these, and each of them only those before it.
-const FOUNDATIONS: [&str; 6] = ["domain", "clock", "threads", "tenants", "traces", "metrics"];
+const FOUNDATIONS: [&str; 9] =
+    ["base", "formats", "expression", "domain", "clock", "threads", "tenants", "traces", "metrics"];
 
 /// Every other module, with those that it may use.
 const LAYERS: [(&str, &[&str]); 10] = [

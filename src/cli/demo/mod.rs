@@ -20,10 +20,9 @@ use self::receiver::Received;
 use super::follow::{Follower, describe_ending, describe_step};
 use super::{process, scratch};
 use crate::app::Server;
+use crate::base::text::clean;
 use crate::config::ServeFlags;
-use crate::domain::keywords::EventType;
-use crate::domain::keywords::State;
-use crate::domain::text::clean;
+use crate::domain::keywords::{EventType, State};
 use crate::service::{SecretKey, Service};
 use crate::tenants::{DEFAULT_TENANT, Principal};
 

@@ -10,8 +10,8 @@ use axum::routing::post;
 use bytes::Bytes;
 use tokio::sync::mpsc::UnboundedSender;
 
-use crate::domain::json::Json;
-use crate::domain::signature::SigningSecret;
+use crate::domain::events::signature::SigningSecret;
+use crate::formats::json::Json;
 use crate::service::Service;
 use crate::tenants::Principal;
 

@@ -12,11 +12,11 @@ use super::Format;
 use super::client::{Client, Query};
 use super::filters::{Chosen, Filters, Targets};
 use super::replies::{Job, Received};
+use crate::base::id::JobId;
 use crate::cli::console::{Error, REFUSED, print, say, spinner};
 use crate::cli::files;
 use crate::cli::follow::counted;
-use crate::domain::id::JobId;
-use crate::domain::json::Json;
+use crate::formats::json::Json;
 
 #[derive(clap::Args)]
 pub struct ResumeFlags {

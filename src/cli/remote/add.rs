@@ -20,7 +20,7 @@ use super::replies::{Group, Job, Page, Problem, Received};
 use crate::cli::console::{Error, REFUSED, bar_of_bytes, bar_of_jobs, say};
 use crate::cli::files::{self, Entry};
 use crate::domain::input;
-use crate::domain::json::{Json, Kind};
+use crate::formats::json::{Json, Kind};
 
 /// The most that the server takes at a time.
 const BATCH_JOBS: usize = 1000;

@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::replies::Problem;
+use crate::base::text::shown_url;
 use crate::cli::console::{Error, say};
-use crate::domain::text::shown_url;
 
 /// The `wait` of a call that the server is to hold until there is news.
 pub const WAIT_SECONDS: u32 = 20;

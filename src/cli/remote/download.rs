@@ -19,10 +19,10 @@ use super::events::{Feed, JOB_ENDINGS};
 use super::filters::{Chosen, Filters, Targets};
 use super::list::Pages;
 use super::replies::{Job, Received, Summary};
+use crate::base::id::JobId;
 use crate::cli::console::{Error, REFUSED, bar_of_jobs, say};
 use crate::cli::follow::counted;
-use crate::domain::filename;
-use crate::domain::id::JobId;
+use crate::formats::filename;
 
 const JOBS_AT_ONCE: usize = 4;
 const FILES_AT_ONCE_PER_JOB: usize = 4;

@@ -6,9 +6,9 @@ use super::Format;
 use super::client::{Client, Query, WAIT_SECONDS};
 use super::filters::job_id;
 use super::replies::{Event, Group, Job, Page, Received};
+use crate::base::id::JobId;
+use crate::base::text::clean;
 use crate::cli::console::Error;
-use crate::domain::id::JobId;
-use crate::domain::text::clean;
 
 pub const JOB_ENDINGS: &str = "job.succeeded,job.failed,job.canceled,job.timed_out";
 

@@ -3,9 +3,9 @@
 use clap::Args;
 
 use super::client::Query;
+use crate::base::id::JobId;
+use crate::base::time::Time;
 use crate::cli::console::Error;
-use crate::domain::id::JobId;
-use crate::domain::time::Time;
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Filters")]

@@ -7,11 +7,11 @@ use super::client::{Client, WAIT_SECONDS};
 use super::events::{Feed, JOB_ENDINGS};
 use super::filters::job_id;
 use super::replies::{self, Group, Job, Page, Received};
+use crate::base::id::JobId;
 use crate::cli::console::{Error, INTERRUPTED, bar_of_jobs, exit_status, say, spinner};
 use crate::cli::follow::{SeenSteps, counted, describe_step, span};
 use crate::cli::process;
-use crate::domain::history::Step;
-use crate::domain::id::JobId;
+use crate::domain::job::history::Step;
 use crate::domain::keywords::State;
 
 /// Steps are no events, so a job's history is read again after each such wait for its end.

@@ -8,10 +8,10 @@ use super::Format;
 use super::client::{Client, Query};
 use super::filters::Filters;
 use super::replies::{Job, Page, Received, Summary};
+use crate::base::id::JobId;
+use crate::base::text::excerpt;
 use crate::cli::console::{Error, print_json, print_table, say};
 use crate::cli::follow::span;
-use crate::domain::id::JobId;
-use crate::domain::text::excerpt;
 
 /// The most that the server gives at a time.
 const PAGE_SIZE: usize = 500;

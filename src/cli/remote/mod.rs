@@ -20,7 +20,7 @@ use self::client::Client;
 use self::filters::{Filters, Targets, job_id};
 use self::replies::Received;
 use super::console::{self, Error};
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 
 const AFTER_HELP: &str = "The API key, if the server needs one, is read from POLLD_KEY.
 A refusal, or a server that cannot be reached, exits with 2.";

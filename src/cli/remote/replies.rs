@@ -7,11 +7,11 @@ use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use crate::domain::id::JobId;
-use crate::domain::json::Json;
+use crate::base::id::JobId;
+use crate::base::text::{clean, excerpt};
+use crate::base::time::Time;
 use crate::domain::keywords::{Phase, State, Verdict};
-use crate::domain::text::{clean, excerpt};
-use crate::domain::time::Time;
+use crate::formats::json::Json;
 
 /// A value, with the JSON that it was read from.
 pub struct Received<T> {

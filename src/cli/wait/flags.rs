@@ -8,9 +8,9 @@ use crate::cli::files;
 use crate::config::ServeFlags;
 use crate::domain::durations::{LEAST_ENDINGS, check_durations};
 use crate::domain::input::{self, Invalid};
-use crate::domain::json::Json;
 use crate::domain::spec::wire::{RequestFields, StatusFields, StrategyFields, Strings, Values};
 use crate::domain::spec::{JobRequest, link};
+use crate::formats::json::Json;
 
 const EXIT_CODES: &str =
     "Exit status: 0 succeeded, 1 failed, 2 usage or an invalid job, 3 canceled, 124 timed out, 130 interrupted";

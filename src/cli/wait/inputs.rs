@@ -6,7 +6,7 @@ use futures_util::TryStreamExt;
 use tokio_util::io::ReaderStream;
 
 use crate::domain::credential::CredentialFields;
-use crate::domain::file::{self, CHUNK_BYTES, FileInfo};
+use crate::domain::http::file::{self, CHUNK_BYTES, FileInfo};
 use crate::domain::input;
 use crate::domain::spec::JobRequest;
 use crate::domain::spec::wire::FileRef;

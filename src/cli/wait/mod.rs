@@ -18,11 +18,11 @@ use self::screen::Screen;
 use super::console::{INTERRUPTED, REFUSED, exit_status};
 use super::follow::{Follower, counted, describe_ending};
 use super::{block_on, process, scratch};
+use crate::base::text::clean;
 use crate::domain::job::progress::Progress;
 use crate::domain::job::stage::UpstreamCancel;
 use crate::domain::keywords::{DeliveryState, Phase, State, Verdict};
 use crate::domain::spec::{Admission, JobRequest, JobSpec};
-use crate::domain::text::clean;
 use crate::service::{Action, Error, Service};
 use crate::tenants::{DEFAULT_TENANT, Principal};
 

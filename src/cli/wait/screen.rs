@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 
 use crate::cli::console::spinner;
 use crate::cli::follow::{Follower, describe_standing, describe_step};
-use crate::domain::history::Step;
+use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::{Phase, Verdict};
 

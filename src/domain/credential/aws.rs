@@ -14,11 +14,11 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use url::Url;
 
 use super::stored::AwsKey;
-use crate::domain::exchange::HopRequest;
-use crate::domain::file::Payload;
+use crate::base::time::Time;
+use crate::domain::http::exchange::HopRequest;
+use crate::domain::http::file::Payload;
 use crate::domain::input::scalar_text;
-use crate::domain::reply::Reply;
-use crate::domain::time::Time;
+use crate::formats::reply::Reply;
 
 /// The services that sign a path as S3 does: encoded once, and with its repeated slashes.
 const S3_SERVICES: [&str; 4] = ["s3", "s3-outposts", "s3-object-lambda", "s3express"];

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
 use super::stored::OAuth2Client;
-use crate::domain::hint::{says_throttled, wait_hint};
+use crate::base::text::excerpt;
+use crate::base::time::Time;
+use crate::domain::http::answer::Fault;
+use crate::domain::http::hint::{says_throttled, wait_hint};
 use crate::domain::input::scalar_text;
-use crate::domain::job::Fault;
 use crate::domain::keywords::{ClientAuth, ErrorCode};
-use crate::domain::reply::Reply;
 use crate::domain::spec::link;
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
+use crate::formats::reply::Reply;
 
 /// For a token whose `expires_in` is absent or useless. A 401 renews it sooner.
 const ASSUMED_LIFE: Duration = Duration::from_secs(3600);

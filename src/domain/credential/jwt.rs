@@ -14,8 +14,8 @@ use utoipa::ToSchema;
 
 use super::Token;
 use super::stored::JwtKey;
+use crate::base::time::Time;
 use crate::domain::input::Invalid;
-use crate::domain::time::Time;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
 pub enum JwtAlgorithm {

@@ -18,12 +18,12 @@ use self::stored::AwsKey;
 pub use self::stored::{OAuth2Client, RefreshStep, StoredCredential};
 pub use self::view::CredentialView;
 pub use self::wire::CredentialFields;
-use super::exchange::HopRequest;
+use super::http::exchange::HopRequest;
 use super::input::Invalid;
 use super::keywords::{ErrorCode, Failure};
 use super::spec::headers::literal_headers;
 use super::spec::link;
-use super::time::Time;
+use crate::base::time::Time;
 
 /// A credential that is ready for use.
 pub struct Credential {

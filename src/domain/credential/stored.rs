@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::jwt::JwtAlgorithm;
 use super::{Token, TokenReply};
+use crate::base::time::Time;
 use crate::domain::keywords::ClientAuth;
 use crate::domain::spec::wire::Strings;
-use crate::domain::time::Time;
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 
 use super::jwt::JwtAlgorithm;
 use super::{Credential, Scheme};
-use crate::domain::text::shown_url;
+use crate::base::text::shown_url;
 
 /// A credential, without its secrets.
 #[serde_with::skip_serializing_none]

@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use serde::{Deserialize, Serialize};
 
 use super::distribution::{Distribution, Evidence, place};
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// How many ended jobs are kept, and as many that have not been seen to end.
 const KEPT: usize = 200;

@@ -9,13 +9,14 @@ use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::domain::exchange::ByteLimits;
-use crate::domain::id::JobId;
-use crate::domain::job::{Answer, Auth, Exchange, Inputs, Job, Task};
+use crate::base::id::JobId;
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Auth, Exchange};
+use crate::domain::http::exchange::ByteLimits;
+use crate::domain::job::{Inputs, Job, Task};
 use crate::domain::keywords::State;
-use crate::domain::reply::Reply;
 use crate::domain::spec::{JobRequest, JobSpec};
-use crate::domain::time::Time;
+use crate::formats::reply::Reply;
 
 type Draw = fn(&mut StdRng) -> f64;
 

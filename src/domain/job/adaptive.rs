@@ -1,12 +1,12 @@
 //! A job's part in learned pacing: it takes its sleeps from a forecast, and tells what its polls have shown.
 
-use super::judge::{Finding, Judged};
 use super::stage::Stage;
 use super::{Inputs, Job};
+use crate::base::time::Time;
 use crate::domain::durations::{Kind, Observation};
 use crate::domain::spec::LEAST_WAIT;
-use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
+use crate::domain::verdict::judge::{Finding, Judged};
 
 impl Job {
     /// The kind whose forecast the next poll's decision wants, and which its observation belongs to.

@@ -3,7 +3,7 @@
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 
 pub const CALLBACKS_PATH: &str = "/v1/callbacks/";
 

@@ -1,12 +1,13 @@
 //! Telling the upstream to stop. An ended job stays on its upstream's schedule until that is done.
 
-use super::judge::{Finding, Judged};
 use super::progress::{Sending, Start};
 use super::retry::RETRY_WINDOW;
 use super::stage::{Stage, Tries, UpstreamCancel};
-use super::{Answer, Exchange, Inputs, Job, Task};
+use super::{Inputs, Job, Task};
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::keywords::{Failure, Outcome, Phase};
-use crate::domain::time::Time;
+use crate::domain::verdict::judge::{Finding, Judged};
 
 /// How long after its timeout a submit's reply may still be on its way into the database.
 const LATE_REPLY_MARGIN: f64 = 30.0;

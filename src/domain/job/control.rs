@@ -4,9 +4,9 @@ use super::Job;
 use super::effects::Effects;
 use super::progress::Progress;
 use super::stage::{PlannedPoll, Stage};
+use crate::base::time::Time;
 use crate::domain::input::Invalid;
 use crate::domain::keywords::{ErrorCode, State, keywords};
-use crate::domain::time::Time;
 
 /// Callbacks make at most one more poll in this many seconds.
 const CALLBACK_SPACING: f64 = 1.0;

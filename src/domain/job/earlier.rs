@@ -7,7 +7,7 @@ use super::progress::{Progress, ReplyKind, Response, Tally};
 use super::stage::Stage;
 use super::{Job, replies};
 use crate::domain::keywords::State;
-use crate::domain::reply::Reply;
+use crate::formats::reply::Reply;
 
 /// Part of `Progress`, and so a stored format.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -6,13 +6,13 @@ use bytes::Bytes;
 
 use super::progress::{Part, Progress, ReplyKind};
 use super::stage::PartKey;
+use crate::base::time::Time;
 use crate::domain::durations::Observation;
-use crate::domain::json::Json;
 use crate::domain::keywords::{ErrorCode, State};
-use crate::domain::reply::Reply;
 use crate::domain::spec::{JobRequest, PublicSpec};
-use crate::domain::time::Time;
 use crate::domain::view::Event;
+use crate::formats::json::Json;
+use crate::formats::reply::Reply;
 
 #[derive(Default)]
 #[must_use = "effects must be stored with the job's progress"]

@@ -13,19 +13,19 @@ use super::effects::{Effects, NewPart, SourcePart};
 use super::progress::Part;
 use super::retry::{RETRY_WINDOW, Stop};
 use super::stage::{Download, DownloadKey, Fetching, Losses, PartKey, Stage};
-use super::{Answer, Exchange, Inputs, Job};
-use crate::domain::expression::{Name, Scope};
-use crate::domain::filename;
+use super::{Inputs, Job};
+use crate::base::text::{clean, excerpt};
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::input::scalar_text;
-use crate::domain::json::{Json, Kind};
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase};
 use crate::domain::spec::{JobSpec, LEAST_WAIT};
-use crate::domain::text::{clean, excerpt};
-use crate::domain::time::Time;
 use crate::domain::verdict::detect::{is_typed_html, remaining_coding};
 use crate::domain::verdict::json_error::why_only_an_error;
 use crate::domain::verdict::judge::{Finding, Judged, unwanted_page};
 use crate::domain::verdict::quote::with_quote;
+use crate::expression::{Name, Scope};
+use crate::formats::json::{Json, Kind};
 
 pub(super) const MAX_PARTS: usize = 10_000;
 /// A JSON error in place of a file may pass, but is too definite to be retried for an hour.
@@ -47,7 +47,7 @@ pub(super) fn describe_part(name: &str, page: u32, item: Option<Json>, answer: &
         code: answer.reply.code,
         content_type: answer.reply.true_content_type().map(clean),
         coding: remaining_coding(&answer.reply).map(clean),
-        offered_name: filename::offered_by(&answer.reply),
+        offered_name: answer.reply.offered_name(),
         size: answer.size,
         is_gzip: remaining_coding(&answer.reply).is_none().then_some(answer.reply.is_gzip),
         cursor_digest: None,

@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 
+use super::history::{History, Series};
 use super::progress::{PollLink, Progress, Remote, Response, Retrying, Sending, Start, Tally};
 use super::stage::{Download, DownloadKey, Ended, Fetching, Polling, Stage, Starting, Tries, UpstreamCancel};
-use crate::domain::history::{History, Series};
-use crate::domain::json::Json;
+use crate::base::time::Time;
 use crate::domain::keywords::{Failure, Outcome, State, Verdict};
-use crate::domain::time::Time;
+use crate::formats::json::Json;
 
 #[derive(Deserialize)]
 pub struct Format1Progress {

@@ -1,15 +1,16 @@
 //! Hands `verdict` what it needs of a job, and keeps what it learns.
 
+use super::Job;
 use super::progress::ReplyKind;
 use super::stage::{Stage, Tries};
-use super::{Answer, Job};
-use crate::domain::expression::Scope;
+use crate::base::text::excerpt;
+use crate::domain::http::answer::Answer;
 use crate::domain::keywords::Phase;
 use crate::domain::spec::Rule;
-use crate::domain::text::excerpt;
 use crate::domain::verdict::detect::Detected;
 use crate::domain::verdict::judge::{Judged, judge_by_code, judge_by_rules};
 use crate::domain::verdict::{advice, status};
+use crate::expression::Scope;
 
 const MAX_STATUS_PLACES: usize = 4;
 

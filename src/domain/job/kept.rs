@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Job;
 use super::effects::{Effects, KeptReply};
 use super::fetch::{MAX_PARTS, describe_part, too_many_parts};
 use super::progress::{ReplyKind, Tally, is_default};
-use super::{Answer, Auth, Fault, Job};
-use crate::domain::exchange::ByteLimits;
-use crate::domain::expression::Scope;
+use crate::base::text::excerpt;
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Auth, Fault};
+use crate::domain::http::exchange::ByteLimits;
 use crate::domain::keywords::{Failure, Outcome};
-use crate::domain::reply::Reply;
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
 use crate::domain::verdict::detect::remaining_coding;
+use crate::expression::Scope;
+use crate::formats::reply::Reply;
 
 const KEPT_REPLY_NAME: &str = "poll";
 

@@ -7,11 +7,12 @@ mod cancel;
 mod control;
 mod earlier;
 pub mod effects;
-mod exchange;
 mod fetch;
 pub mod format1;
+pub mod history;
 mod judging;
 mod kept;
+pub mod part_name;
 mod poll;
 pub mod progress;
 mod render;
@@ -28,38 +29,31 @@ mod turn;
 use std::sync::Arc;
 
 use bytes::Bytes;
-
 use rand::Rng;
 
 use self::callback::Callback;
 pub use self::control::{Ask, Asker, Refusal};
 pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
-pub use self::exchange::{Answer, Auth, Exchange, Fault};
+use self::history::Step;
 use self::progress::{Progress, ReplyKind, Retrying};
 pub use self::resume::Resume;
 use self::sources::Items;
 pub use self::sources::READABLE_PART_BYTES;
 use self::stage::{DownloadKey, Ended, Polling, Stage, Starting};
 use super::durations::Forecast;
-use super::exchange::ByteLimits;
-use super::history::Step;
-use super::id::JobId;
+use super::http::answer::Exchange;
+use super::http::exchange::ByteLimits;
 use super::keywords::{ErrorCode, Failure, Phase, State, Verdict};
 use super::pacing::Signal;
-use super::reply::Reply;
 use super::spec::{JobSpec, ReplySet};
-use super::text::clean;
-use super::time::Time;
-use super::verdict::detect;
-use super::verdict::judge::{self, Judged};
-pub use super::verdict::quote;
+use super::verdict::judge::Judged;
+use super::verdict::quote;
 use super::view::Event;
-
-mod status {
-    pub use crate::domain::verdict::detect::Detected as Reading;
-    pub use crate::domain::verdict::judge::unwanted_page;
-}
+use crate::base::id::JobId;
+use crate::base::text::clean;
+use crate::base::time::Time;
+use crate::formats::reply::Reply;
 
 #[derive(Clone)]
 pub struct Job {

@@ -1,19 +1,20 @@
 //! What a poll's reply does to a job, and when the next poll goes out.
 
 use super::effects::Effects;
-use super::judge::{Finding, Judged, http_error};
 use super::progress::ReplyKind;
 use super::retry::fit;
 use super::stage::{Etag, PlannedPoll, Polling, Stage, Tries};
-use super::status::{Reading, unwanted_page};
-use super::{Answer, Exchange, Inputs, Job};
-use crate::domain::expression::Scope;
+use super::{Inputs, Job};
+use crate::base::text::excerpt;
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::input::compact;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase};
-use crate::domain::reply::Reply;
 use crate::domain::spec::{LEAST_WAIT, link};
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
+use crate::domain::verdict::detect::Detected;
+use crate::domain::verdict::judge::{Finding, Judged, http_error, unwanted_page};
+use crate::expression::Scope;
+use crate::formats::reply::Reply;
 
 const NOT_FOUND_GRACE_AFTER_SUBMIT: f64 = 10.0;
 const MAX_ETAG_BYTES: usize = 1024;
@@ -60,8 +61,8 @@ impl Job {
     ) -> Judged {
         let reply = &answer.reply;
         let mut scope = self.scope(inputs.now);
-        let reading = self.read_status(answer, &mut scope);
-        let mut judged = self.judge_poll(exchange, answer, &reading, &scope, inputs.now);
+        let found = self.read_status(answer, &mut scope);
+        let mut judged = self.judge_poll(exchange, answer, &found, &scope, inputs.now);
         // An error page's `status` is about the request, not about the job.
         if judged.status.is_none() && (judged.rule.is_some() || reply.is_2xx()) {
             judged.status.clone_from(&scope.status);
@@ -82,7 +83,7 @@ impl Job {
             return judged;
         }
         self.note_good_poll(reply);
-        self.note_status_places(&reading);
+        self.note_status_places(&found);
         self.read_progress(&scope);
         match self.keep_reply(answer, verdict, &scope, inputs.limits, effects) {
             Ok(()) => judged,
@@ -90,14 +91,14 @@ impl Job {
         }
     }
 
-    fn judge_poll(&self, exchange: &Exchange, answer: &Answer, reading: &Reading, scope: &Scope, now: Time) -> Judged {
+    fn judge_poll(&self, exchange: &Exchange, answer: &Answer, found: &Detected, scope: &Scope, now: Time) -> Judged {
         if let Some(why) = answer.cut.as_ref().filter(|_| answer.reply.is_2xx()) {
             return Judged::new(Finding::Transient, why);
         }
         let judged = self
             .judge_by_rules(Phase::Poll, answer, &self.tries(), scope)
             .or_else(|| self.judge_poll_code(answer, now))
-            .unwrap_or_else(|| self.judge_status(answer, reading));
+            .unwrap_or_else(|| self.judge_status(answer, found));
         match self.why_no_result(exchange, &judged) {
             Some(why) if self.progress.remote.last_good_code.is_some() => Judged::new(Finding::Transient, why),
             Some(why) => Judged::fatal(ErrorCode::HttpError.because(why)),

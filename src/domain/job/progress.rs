@@ -4,17 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::callback::Callback;
 use super::earlier::{EarlierParts, EarlierResult};
+use super::history::History;
 use super::kept::Keeping;
 use super::stage::{Ended, Stage, UpstreamCancel};
 use super::turn::Turn;
-use crate::domain::cookies::CookieJar;
-use crate::domain::history::History;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::base::time::Time;
+use crate::base::trace::{JobTrace, TraceParent};
+use crate::domain::http::cookies::CookieJar;
 use crate::domain::input::scalar_text;
-use crate::domain::json::Json;
 use crate::domain::keywords::{Failure, Outcome, State};
-use crate::domain::time::Time;
-use crate::domain::trace::{JobTrace, TraceParent};
+use crate::formats::json::Json;
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

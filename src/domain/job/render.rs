@@ -7,11 +7,11 @@ use url::Url;
 use super::progress::ReplyKind;
 use super::stage::Stage;
 use super::{Job, Task};
-use crate::domain::expression::{Name, Scope};
-use crate::domain::json::{Json, Kind};
+use crate::base::time::Time;
 use crate::domain::keywords::{ErrorCode, Failure};
 use crate::domain::spec::{Outgoing, RequestSpec, link};
-use crate::domain::time::Time;
+use crate::expression::{Name, Scope};
+use crate::formats::json::{Json, Kind};
 
 const MAX_REMOTE_ID_BYTES: usize = 8192;
 

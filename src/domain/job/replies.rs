@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::progress::{ReplyKind, Response};
 use super::stage::Stage;
-use super::{Effects, Job, detect};
-use crate::domain::reply::Reply;
+use super::{Effects, Job};
+use crate::base::text::clean;
 use crate::domain::spec::ReplySet;
-use crate::domain::text::clean;
+use crate::domain::verdict::detect;
+use crate::formats::reply::Reply;
 
 /// Larger replies are loaded before a request is sent, while the job can still wait for the memory that they take.
 const MAX_BYTES_LOADED_LATE: u64 = 64 * 1024;

@@ -1,12 +1,13 @@
 //! When a request that failed is tried again, and how a wait is fitted to the job's deadline.
 
-use super::judge::{Finding, Judged};
 use super::stage::{Stage, Tries};
-use super::{Exchange, Inputs, Job};
-use crate::domain::hint::wait_hint;
+use super::{Inputs, Job};
+use crate::base::time::Time;
+use crate::domain::http::answer::Exchange;
+use crate::domain::http::hint::wait_hint;
 use crate::domain::keywords::{ErrorCode, Failure};
 use crate::domain::spec::LEAST_WAIT;
-use crate::domain::time::Time;
+use crate::domain::verdict::judge::{Finding, Judged};
 
 /// Retries in a row for a job that has never had a good reply, and does not say.
 const DEFAULT_MAX_RETRIES: u32 = 5;

@@ -6,13 +6,13 @@ use super::Job;
 use super::effects::{Effects, SourcePart};
 use super::fetch::{MAX_PARTS, too_many_parts};
 use super::stage::{Download, DownloadKey, Fetching, PartKey, SourceItem, Stage};
-use crate::domain::expression::{Expression, Name, Scope, Value};
-use crate::domain::json::Json;
+use crate::base::text::excerpt;
+use crate::base::time::Time;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome};
-use crate::domain::reply::Reply;
 use crate::domain::spec::Formula;
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
+use crate::expression::{Expression, Name, Scope, Value};
+use crate::formats::json::Json;
+use crate::formats::reply::Reply;
 
 /// A part that is larger is stored like any other, but expressions see no body in it.
 pub const READABLE_PART_BYTES: u64 = 64 << 20;

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Auth;
 use super::progress::is_default;
-use crate::domain::json::Json;
+use crate::base::time::Time;
+use crate::domain::http::answer::Auth;
 use crate::domain::keywords::{Failure, Outcome, State};
-use crate::domain::time::Time;
+use crate::formats::json::Json;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

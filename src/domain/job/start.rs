@@ -7,15 +7,16 @@ use super::effects::Effects;
 use super::progress::{PollLink, ReplyKind, Sending, Start};
 use super::retry::fit;
 use super::stage::{Polling, Stage, Starting, UpstreamCancel};
-use super::{Answer, Decision, Exchange, Fault, Inputs, Job, Task};
-use crate::domain::expression::{Name, Scope};
+use super::{Decision, Inputs, Job, Task};
+use crate::base::text::excerpt;
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Exchange, Fault};
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase, Verdict};
-use crate::domain::reply::Reply;
 use crate::domain::spec::{StartRequest, link};
-use crate::domain::text::excerpt;
-use crate::domain::time::Time;
 use crate::domain::verdict::judge::{Finding, Judged, http_error, is_refusal_in_body, judge_refusal, redirect_target};
 use crate::domain::verdict::quote::with_quote;
+use crate::expression::{Name, Scope};
+use crate::formats::reply::Reply;
 
 const POLL_URL_HEADERS: [&str; 4] = ["azure-asyncoperation", "operation-location", "location", "content-location"];
 

@@ -5,8 +5,9 @@ use serde::{Deserialize, Serialize};
 use super::effects::Effects;
 use super::progress::{Progress, Sending};
 use super::stage::{Stage, Starting, Tries};
-use super::{Exchange, Inputs, Job};
-use crate::domain::time::Time;
+use super::{Inputs, Job};
+use crate::base::time::Time;
+use crate::domain::http::answer::Exchange;
 use crate::domain::upstream::Priority;
 use crate::domain::verdict::judge::Judged;
 

@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// A search starts no lower than this, which is as fast as one job can poll.
 pub(super) const LEAST_SEARCH_RATE: f64 = 10.0;

@@ -8,7 +8,7 @@ use super::learned::LEAST_SEARCH_RATE;
 use super::messages::{Grant, Mode, Refusal, Report, SEND_TIME_LIFE, Seen, SendTimes, View, with_margin};
 use super::outage::{self, FAILING_JOBS, FIRST_PAUSE, Failure};
 use super::pace::Pace;
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// More send times are asked for this long before the last one, plus the time that a sync takes.
 const ASK_AHEAD: Duration = Duration::from_millis(50);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::outage::Failure;
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// How long after its moment a send time may still be used. Late requests bunch up with punctual ones, so this is the
 /// largest burst.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// This many different jobs failing in a row are an outage.
 pub(super) const FAILING_JOBS: usize = 10;

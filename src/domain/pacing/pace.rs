@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::learned::Learned;
 use super::messages::{Grant, Mode, Report, Seen, SendTimes, View, with_margin};
 use super::outage::{self, FAILING_JOBS, Failure, Outage};
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 /// One grant has the send times of this long.
 const RESERVATION: Duration = Duration::from_millis(100);

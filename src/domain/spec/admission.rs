@@ -6,11 +6,11 @@ use super::formula::{Compiler, Mention, Site};
 use super::upload::Files;
 use super::wire::JobRequest;
 use super::{BLOCKED, JobSpec, preset, vars_as_json};
-use crate::domain::address::AddressRule;
-use crate::domain::expression::{Expression, Form, Name, REPLY_FIELDS, Scope};
+use crate::base::text::suggest;
+use crate::domain::http::address::AddressRule;
 use crate::domain::input::{Invalid, compact, require};
-use crate::domain::text::suggest;
 use crate::domain::upstream::check_name;
+use crate::expression::{Expression, Form, Name, REPLY_FIELDS, Scope};
 
 const MAX_RULES: usize = 32;
 const MAX_STEPS: usize = 8;

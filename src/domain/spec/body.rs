@@ -6,10 +6,10 @@ use super::formula::{Compiler, Formula, IfAbsent, Moment};
 use super::json_template::{Emptied, JsonTemplate, MAX_PIECES, MAX_RENDERED_BYTES, spend};
 use super::overlay;
 use super::wire::{RequestFields, Values};
-use crate::domain::expression::{Scope, Template};
 use crate::domain::input::{Invalid, require, scalar_text};
-use crate::domain::json::{Json, Kind};
 use crate::domain::keywords::Failure;
+use crate::expression::{Scope, Template};
+use crate::formats::json::{Json, Kind};
 
 /// The items of a query or a form.
 #[derive(Default)]

@@ -6,10 +6,10 @@ use super::formula::{Compiler, Formula, Moment, Site};
 use super::request::RequestSpec;
 use super::status::check_delay;
 use super::wire::FetchFields;
-use crate::domain::expression::Expression;
 use crate::domain::input::Invalid;
 use crate::domain::keywords::Phase;
 use crate::domain::upstream::check_name;
+use crate::expression::Expression;
 
 pub struct FetchSpec {
     pub name: String,

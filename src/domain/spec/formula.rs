@@ -7,9 +7,9 @@ use regex::Regex;
 use super::lets::bad_expression;
 use super::reply_reads::{ReplyReads, ReplySet};
 use super::wire::JobRequest;
-use crate::domain::expression::{EvalError, Expression, Form, Lets, Name, Names, Scope, Template, Value};
 use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::{ErrorCode, Failure};
+use crate::expression::{EvalError, Expression, Form, Lets, Name, Names, Scope, Template, Value};
 
 /// Each is bounded by itself; this bounds their sum.
 const MAX_FORMULAS: usize = 400;

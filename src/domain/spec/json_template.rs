@@ -1,10 +1,10 @@
 //! JSON whose strings are templates: a request's body, a submit's `fill`, and a job's `output`.
 
 use super::formula::{Compiler, Formula, IfAbsent, Moment};
-use crate::domain::expression::{Scope, Template};
 use crate::domain::input::{Invalid, compact, require};
-use crate::domain::json::{Json, Kind};
 use crate::domain::keywords::Failure;
+use crate::expression::{Scope, Template};
+use crate::formats::json::{Json, Kind};
 
 /// Bounds the work of compiling and rendering one query or body.
 pub const MAX_PIECES: usize = 1000;

@@ -1,8 +1,8 @@
 //! A job's `let`.
 
 use super::wire::JobRequest;
-use crate::domain::expression::{Expression, Form, Lets, SyntaxError};
 use crate::domain::input::{Invalid, require};
+use crate::expression::{Expression, Form, Lets, SyntaxError};
 
 const MAX_LETS: usize = 64;
 

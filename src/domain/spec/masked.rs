@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::wire::JobRequest;
-use crate::domain::json::{Json, Kind};
+use crate::formats::json::{Json, Kind};
 
 const MASK: &str = "***";
 

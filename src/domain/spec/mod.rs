@@ -45,13 +45,13 @@ pub use self::upload::MAX_FILES;
 pub use self::warnings::{Warning, warnings};
 pub use self::wire::JobRequest;
 use self::wire::{RequestFields, Strings, WebhookFields};
-use super::delivery::Receiver;
-use super::expression::{Expression, Scope, Template, as_accepted};
+use super::events::delivery::Receiver;
 use super::input::{Invalid, scalar_text};
-use super::json::{Json, Kind};
 use super::keywords::{EventType, Phase};
-use super::text::authority;
 use super::upstream::check_name;
+use crate::base::text::authority;
+use crate::expression::{Expression, Scope, Template, as_accepted};
+use crate::formats::json::{Json, Kind};
 
 pub const BLOCKED: &str = "is an address that polld may not reach; the operator can allow it with --allow-network";
 

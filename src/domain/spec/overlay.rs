@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::wire::{
     JobRequest, RequestFields, RetryFields, StatusFields, StrategyFields, Strings, Values, WebhookFields,
 };
-use crate::domain::json::{Json, Kind};
+use crate::formats::json::{Json, Kind};
 
 fn both<T>(upper: Option<T>, lower: Option<T>, merge: impl FnOnce(T, T) -> T) -> Option<T> {
     match (upper, lower) {

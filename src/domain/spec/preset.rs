@@ -5,10 +5,10 @@ use utoipa::ToSchema;
 
 use super::JobSpec;
 use super::wire::{FetchFields, JobRequest, RequestFields};
-use crate::domain::expression::{Expression, Form, Lets, Name, Template};
+use crate::base::text::suggest;
 use crate::domain::input::{self, Invalid, require};
-use crate::domain::text::suggest;
 use crate::domain::yaml;
+use crate::expression::{Expression, Form, Lets, Name, Template};
 
 const STAND_IN_URL: &str = "https://vendor.invalid/";
 

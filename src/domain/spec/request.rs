@@ -12,12 +12,12 @@ use super::headers::{entries, header_value};
 use super::link;
 use super::upload::{Files, UploadSpec};
 use super::wire::{RequestFields, Strings};
-use crate::domain::cookies::CookieJar;
-use crate::domain::expression::{Name, Scope, Template};
-use crate::domain::file::Payload;
+use crate::base::trace::JobTrace;
+use crate::domain::http::cookies::CookieJar;
+use crate::domain::http::file::Payload;
 use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::{Failure, Phase};
-use crate::domain::trace::JobTrace;
+use crate::expression::{Name, Scope, Template};
 
 const METHODS: [Method; 7] =
     [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::HEAD, Method::OPTIONS];

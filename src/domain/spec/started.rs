@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{JobSpec, PublicSpec, Webhook, given_labels};
-use crate::domain::recent::Recent;
+use crate::base::recent::Recent;
 
 /// Enough for the largest preset.
 const MAX_SHARED_BYTES: usize = 8 * 1024;

@@ -5,11 +5,11 @@ use unicode_normalization::UnicodeNormalization;
 use super::formula::{Compiler, Formula, IfAbsent, Moment};
 use super::strategy::check_codes;
 use super::wire::{RuleFields, StatusFields};
-use crate::domain::expression::{Expression, Name, Scope, Template};
+use crate::base::text::clean;
 use crate::domain::input::{Invalid, require, scalar_text};
 use crate::domain::keywords::{Failure, Outcome, Phase, Verdict};
-use crate::domain::reply::Reply;
-use crate::domain::text::clean;
+use crate::expression::{Expression, Name, Scope, Template};
+use crate::formats::reply::Reply;
 
 const MAX_WORDS: usize = 200;
 

@@ -6,12 +6,12 @@ use http::{HeaderMap, HeaderValue};
 use super::formula::{Compiler, Formula, IfAbsent, Moment};
 use super::json_template::{MAX_RENDERED_BYTES, spend};
 use super::wire::{FileRef, JobRequest, MultipartFields};
-use crate::domain::expression::{Scope, Template};
-use crate::domain::file::{self, FileInfo, FormField, FormValue, Payload};
+use crate::base::text::{excerpt, suggest};
+use crate::domain::http::file::{self, FileInfo, FormField, FormValue, Payload};
 use crate::domain::input::{Invalid, require};
-use crate::domain::json::Json;
 use crate::domain::keywords::{ErrorCode, Failure};
-use crate::domain::text::{excerpt, suggest};
+use crate::expression::{Scope, Template};
+use crate::formats::json::Json;
 
 pub const MAX_FILES: usize = 16;
 const MAX_FIELDS: usize = 100;

@@ -7,9 +7,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::wire::{JobRequest, RequestFields, RuleFields, Strings, Values};
+use crate::base::text::excerpt;
 use crate::domain::input::scalar_text;
 use crate::domain::keywords::{Phase, Verdict};
-use crate::domain::text::excerpt;
 
 fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("it is valid")

@@ -6,10 +6,10 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::domain::file::FileInfo;
+use crate::domain::http::file::FileInfo;
 use crate::domain::input::{objects, whole};
-use crate::domain::json::Json;
 use crate::domain::keywords::{Backoff, EventType, Outcome, Phase, Verdict};
+use crate::formats::json::Json;
 
 /// A null value means that the entry is absent.
 pub type Strings = IndexMap<String, Option<String>>;

@@ -3,13 +3,15 @@
 
 use super::detect::{contradicts_success, is_web_page, place_of};
 use super::quote::tells_of_error;
-use super::vocabulary::{is_in, is_named_for_work, is_named_like_a_result, is_named_like_a_status};
-use super::vocabulary::{parts_of, suggested_by, suggested_by_status};
-use crate::domain::json::{Json, Kind};
+use super::vocabulary::{
+    is_in, is_named_for_work, is_named_like_a_result, is_named_like_a_status, parts_of, suggested_by,
+    suggested_by_status,
+};
+use crate::base::text::excerpt;
 use crate::domain::keywords::Verdict;
-use crate::domain::reply::Reply;
 use crate::domain::spec::StatusSpec;
-use crate::domain::text::excerpt;
+use crate::formats::json::{Json, Kind};
+use crate::formats::reply::Reply;
 
 const MAX_SUGGESTED: usize = 4;
 const MAX_DEPTH: usize = 3;

@@ -7,10 +7,10 @@ use unicode_normalization::char::is_combining_mark;
 use super::vocabulary::{
     is_in, is_named_for_work, is_named_like_a_result, is_named_like_a_status, says_all_is_well, suggested_by_status,
 };
-use crate::domain::json::{Json, Kind};
+use crate::base::text::{clean, excerpt};
 use crate::domain::keywords::Failure;
-use crate::domain::reply::Reply;
-use crate::domain::text::{clean, excerpt};
+use crate::formats::json::{Json, Kind};
+use crate::formats::reply::Reply;
 
 const STATUS_KEYS: &str = "status state phase";
 const WRAPPER_KEYS: &str = "data job task result status state";

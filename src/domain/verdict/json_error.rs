@@ -4,10 +4,10 @@ use super::detect::{denies_success, has_content};
 use super::judge::is_refusal_in_body;
 use super::quote::with_quote;
 use super::vocabulary::{is_in, is_named_like_a_status, suggested_by};
-use crate::domain::job::Exchange;
-use crate::domain::json::Json;
+use crate::domain::http::answer::Exchange;
 use crate::domain::keywords::Verdict;
-use crate::domain::reply::Reply;
+use crate::formats::json::Json;
+use crate::formats::reply::Reply;
 
 /// A larger download is more than an error. Any up to this size is read, whether or not an expression wants it.
 pub const MAX_ERROR_BYTES: u64 = 64 * 1024;

@@ -3,14 +3,14 @@
 use super::detect::{denies_success, detect, has_content, is_web_page};
 use super::quote::{reason_in, tells_of_error, with_quote};
 use super::vocabulary::{is_in, parts_of, suggested_by_status};
-use crate::domain::expression::Scope;
-use crate::domain::hint::says_throttled;
-use crate::domain::job::{Answer, Auth, Exchange, Fault};
+use crate::base::text::{authority, shown_url};
+use crate::domain::http::answer::{Answer, Auth, Exchange, Fault};
+use crate::domain::http::hint::says_throttled;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase, Verdict};
 use crate::domain::pacing::Signal;
-use crate::domain::reply::Reply;
 use crate::domain::spec::{RetryPolicy, Rule, link};
-use crate::domain::text::{authority, shown_url};
+use crate::expression::Scope;
+use crate::formats::reply::Reply;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Finding {

@@ -2,9 +2,9 @@
 
 use super::detect::is_web_page;
 use super::vocabulary::says_all_is_well;
-use crate::domain::json::{Json, Kind};
-use crate::domain::reply::Reply;
-use crate::domain::text::clean;
+use crate::base::text::clean;
+use crate::formats::json::{Json, Kind};
+use crate::formats::reply::Reply;
 
 /// A quote stands between these, so that it can be left out of the log: an upstream may repeat a secret in it.
 const OPEN: char = '“';

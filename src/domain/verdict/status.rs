@@ -5,12 +5,12 @@ use super::detect::{Detected, Subject, Unreadable, Word, detect, is_web_page, re
 use super::judge::{Finding, Judged};
 use super::quote::with_quote;
 use super::vocabulary::{is_envelope, is_in, is_surely_final, meaning, suggested_by, suggested_by_status};
-use crate::domain::expression::{Name, Scope};
-use crate::domain::job::Answer;
+use crate::base::text::{clean, excerpt};
+use crate::domain::http::answer::Answer;
 use crate::domain::keywords::{ErrorCode, Outcome, Verdict};
-use crate::domain::reply::Reply;
 use crate::domain::spec::StatusSpec;
-use crate::domain::text::{clean, excerpt};
+use crate::expression::{Name, Scope};
+use crate::formats::reply::Reply;
 
 const SUCCESS: Finding = Finding::Ended(Outcome::Succeeded);
 

@@ -8,11 +8,11 @@ use tokio::time::sleep;
 
 use super::{BackgroundService, lookup_period, wait_between_scans};
 use crate::clock::Clock;
-use crate::engine::deliverer::Deliverer;
 use crate::engine::lease::Lease;
-use crate::engine::runner::Runner;
+use crate::engine::run::runner::Runner;
 use crate::engine::scheduler::{Event, HORIZON, SchedulerHandle};
 use crate::engine::waiters::Waiters;
+use crate::engine::webhooks::deliverer::Deliverer;
 use crate::store::{Queue, Result, Store};
 
 pub struct DiscoverDueLanes {

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::BackgroundService;
+use crate::base::time::Time;
 use crate::clock::Clock;
-use crate::domain::time::Time;
 use crate::store::{Result, Store};
 
 pub struct ReleaseHeldProgress {

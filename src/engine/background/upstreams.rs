@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::{BackgroundService, lookup_period};
+use crate::base::time::Time;
 use crate::clock::Clock;
-use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
 use crate::engine::lease::Lease;
-use crate::engine::runner::Runner;
+use crate::engine::run::runner::Runner;
 use crate::engine::scheduler::{Event, SchedulerHandle};
 use crate::store::{Result, Store};
 

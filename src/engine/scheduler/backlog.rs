@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::{Index, IndexMut};
 
 use super::messages::ClaimedRow;
-use crate::domain::time::Time;
+use crate::base::time::Time;
 use crate::domain::upstream::Priority;
 
 /// While both wait, started work gets this many requests for each one that starts more.

@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 pub const MAX_TARGET: usize = 512;
 const RATE_SPAN: Duration = Duration::from_millis(700);

@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event};
 use super::state::Scheduler;
 use super::worker::{Asker, RequestSlot, RunContext, SchedulerHandle, Worker, WorkerEvent, new_row};
+use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::pacing::Report;
-use crate::domain::time::Time;
 use crate::domain::upstream::Lane;
-use crate::engine::fairness::FairShares;
+use crate::engine::budget::fairness::FairShares;
+use crate::engine::budget::memory::CLAIMED_ROWS_BYTES;
 use crate::engine::lease::Lease;
-use crate::engine::memory::CLAIMED_ROWS_BYTES;
 use crate::engine::{RETRY_STORE_AFTER, log_failure, retry_while_unavailable};
 use crate::store::{Claim, ClaimOrder, Claimable, Claimed, Store};
 

@@ -7,8 +7,8 @@ use super::backlog::Backlog;
 use super::claim_plan::{ClaimPlan, Demand, MAX_TARGET};
 use super::ledger::LaneAccount;
 use super::messages::{ClaimedRow, Slot};
+use crate::base::time::Time;
 use crate::domain::pacing::LocalLimiter;
-use crate::domain::time::Time;
 use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, Limits, Priority, Upstream};
 
 /// A row keeps its claim for this long at most while others of its lane are overdue in the database.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::messages::ClaimedRow;
 use crate::domain::upstream::Lane;
-use crate::engine::fairness::FairShares;
+use crate::engine::budget::fairness::FairShares;
 use crate::store::Claim;
 
 /// What a claimed row takes beyond its own data.

@@ -3,8 +3,8 @@
 //! `Item` is what a worker needs to run a row, and `Asker` is the way to answer a running row that asks for a slot. The
 //! scheduler only keeps both and hands them back.
 
+use crate::base::time::Time;
 use crate::domain::pacing::{Grant, Report, Signal};
-use crate::domain::time::Time;
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::store::{Claim, ClaimOrder};
 

@@ -10,10 +10,10 @@ use super::claim_plan::{ClaimPlan, SHORTEST_LEAD};
 use super::lane::LaneState;
 use super::ledger::Ledger;
 use super::messages::{Command, Conditions, Slot, SlotAsker};
+use crate::base::time::Time;
 use crate::domain::pacing::{MaySend, Report, Signal};
-use crate::domain::time::Time;
 use crate::domain::upstream::{Lane, Priority};
-use crate::engine::fairness::FairShares;
+use crate::engine::budget::fairness::FairShares;
 
 /// Requests start in small groups, between which replies are read. A node that is busy then has no more in flight than
 /// it can see to, and their data stays in the processor's cache.

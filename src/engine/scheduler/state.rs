@@ -11,10 +11,10 @@ use super::lane::LaneState;
 use super::ledger::{Ledger, ROW_OVERHEAD_BYTES};
 use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, NewRow, SlotAsker};
 use super::serve::Node;
+use crate::base::time::Time;
 use crate::domain::pacing::Signal;
-use crate::domain::time::Time;
 use crate::domain::upstream::{Lane, Priority, Upstream};
-use crate::engine::fairness::FairShares;
+use crate::engine::budget::fairness::FairShares;
 use crate::store::{Claim, ClaimOrder};
 
 const MAX_LANES_PER_CLAIM: usize = 256;

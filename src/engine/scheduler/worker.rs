@@ -7,9 +7,9 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotAsker};
+use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::pacing::Signal;
-use crate::domain::time::Time;
 use crate::domain::upstream::{Lane, Priority};
 use crate::store::{Claim, Claimable};
 

@@ -4,8 +4,8 @@ use super::page::Page;
 use crate::domain::job::format1::Format1Progress;
 use crate::domain::job::progress::Progress;
 use crate::store::Result;
-use crate::store::seal::Sealer;
-use crate::store::sql::{Rows, Tx, params};
+use crate::store::crypto::seal::Sealer;
+use crate::store::db::sql::{Rows, Tx, params};
 
 pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &Page) -> Result<()> {
     let sql = "SELECT j.id, j.tenant, s.version, s.progress FROM schedule s CROSS JOIN jobs j \
@@ -17,7 +17,7 @@ pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &Page) -> Result<()
         };
         let remote_id = progress.as_ref().and_then(|progress| progress.remote_id());
         let digest = remote_id
-            .map(|id| sealer.digest(&tenant, crate::domain::text::clean(&id).trim().as_bytes()))
+            .map(|id| sealer.digest(&tenant, crate::base::text::clean(&id).trim().as_bytes()))
             .unwrap_or_default();
         (key, digest, progress.is_some_and(|progress| progress.retrying.is_some()))
     };

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use self::page::Table;
 pub(super) use self::steps::STEPS;
 use self::steps::{Action, Convert, Step};
-use super::db::Db;
-use super::keyring::{Keyring, SecretKeys};
-use super::sql::{Access, Tx, params};
+use super::crypto::keyring::{Keyring, SecretKeys};
+use super::db::sql::{Access, Tx, params};
+use super::db::transactions::Db;
 use super::{OpenError, Result, StoreError};
 
 /// The format that this version reads and writes.

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use crate::base::time::Time;
 use crate::clock::system_time;
-use crate::domain::time::Time;
-use crate::store::db::Db;
-use crate::store::sql::{Tx, params};
+use crate::store::db::sql::{Tx, params};
+use crate::store::db::transactions::Db;
 use crate::store::{OpenError, Result};
 
 /// A live node renews its row at least once a second.

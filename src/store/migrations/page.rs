@@ -1,7 +1,7 @@
 //! Going through a table in pages that fit in memory.
 
-use crate::store::row::FromRow;
-use crate::store::sql::{Param, Tx};
+use crate::store::db::row::FromRow;
+use crate::store::db::sql::{Param, Tx};
 use crate::store::{Result, StoreError};
 
 const PAGE_ROWS: usize = 1000;

@@ -5,8 +5,8 @@ use futures_util::future::BoxFuture;
 use super::job_index;
 use super::page::{Page, Table};
 use crate::store::Result;
-use crate::store::seal::Sealer;
-use crate::store::sql::Tx;
+use crate::store::crypto::seal::Sealer;
+use crate::store::db::sql::Tx;
 
 /// The step that runs the file of this name, in `migrations/sqlite` or `migrations/postgres`.
 macro_rules! sql {

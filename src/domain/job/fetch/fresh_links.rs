@@ -1,15 +1,16 @@
 //! When a signed link has expired, the job polls once more for a fresh one, and keeps the parts that it has.
 
-use crate::domain::expression::Name;
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Auth, Exchange};
 use crate::domain::job::progress::ReplyKind;
 use crate::domain::job::retry::RETRY_WINDOW;
 use crate::domain::job::stage::{Download, Fetching, LinkPoll, Tries};
-use crate::domain::job::{Answer, Auth, Effects, Exchange, Inputs, Job, Task};
-use crate::domain::json::Json;
+use crate::domain::job::{Effects, Inputs, Job, Task};
 use crate::domain::keywords::{ErrorCode, Phase};
 use crate::domain::spec::link;
-use crate::domain::time::Time;
 use crate::domain::verdict::judge::{Finding, Judged};
+use crate::expression::Name;
+use crate::formats::json::Json;
 
 /// Whether the reply refuses a link that may have expired. Some stores say only that access is denied.
 pub fn refuses_signed_link(answer: &Answer) -> bool {

@@ -2,11 +2,11 @@
 
 use url::Url;
 
+use crate::base::text::authority;
+use crate::base::time::Time;
 use crate::domain::job::retry::RETRY_WINDOW;
 use crate::domain::job::stage::{FailingHost, Fetching};
 use crate::domain::keywords::{ErrorCode, Failure};
-use crate::domain::text::authority;
-use crate::domain::time::Time;
 
 /// The list is written with every change of the job, so the oldest make way.
 const MAX_FAILING_HOSTS: usize = 32;

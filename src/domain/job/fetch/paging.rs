@@ -2,15 +2,15 @@
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 
-use crate::domain::expression::{Expression, Name, Scope};
+use crate::base::text::excerpt;
 use crate::domain::job::Job;
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{Download, DownloadKey, PageMark, Stage};
-use crate::domain::json::{Json, Kind};
 use crate::domain::keywords::Failure;
-use crate::domain::reply::Reply;
 use crate::domain::spec::Formula;
-use crate::domain::text::excerpt;
+use crate::expression::{Expression, Name, Scope};
+use crate::formats::json::{Json, Kind};
+use crate::formats::reply::Reply;
 
 const MAX_CURSOR_BYTES: usize = 64 * 1024;
 /// Lists are looked for in objects down to this depth.

@@ -12,10 +12,10 @@ use super::effects::Effects;
 use super::progress::{Remote, ReplyKind, Sending, Start};
 use super::stage::{Polling, Stage};
 use super::{Job, Task};
-use crate::domain::exchange::ByteLimits;
+use crate::base::time::Time;
+use crate::domain::http::exchange::ByteLimits;
 use crate::domain::input::Invalid;
 use crate::domain::spec::{Admission, JobRequest, JobSpec, RequestSpec};
-use crate::domain::time::Time;
 
 #[derive(Clone, Default)]
 pub struct Resume {

@@ -5,11 +5,11 @@ use indexmap::IndexSet;
 use serde_json::Value;
 use url::{Origin, Url};
 
-use crate::domain::expression::{Name, Template};
+use crate::base::text::excerpt;
 use crate::domain::input::Invalid;
 use crate::domain::job::Job;
 use crate::domain::spec::{JobRequest, JobSpec, Presets, RequestSpec};
-use crate::domain::text::excerpt;
+use crate::expression::{Name, Template};
 
 const HEADERS_WITHOUT_SECRETS: [&str; 5] =
     ["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];

@@ -4,13 +4,13 @@ use bytes::Bytes;
 use http::HeaderMap;
 use url::Url;
 
-use crate::domain::expression::{Name, Scope};
-use crate::domain::file::Payload;
+use crate::base::time::Time;
+use crate::domain::http::file::Payload;
 use crate::domain::job::Job;
 use crate::domain::job::progress::Sending;
-use crate::domain::json::Json;
 use crate::domain::spec::JobRequest;
-use crate::domain::time::Time;
+use crate::expression::{Name, Scope};
+use crate::formats::json::Json;
 
 /// Which of the fields that can name work a resume gives.
 #[derive(Clone, Copy)]

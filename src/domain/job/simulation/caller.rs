@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::plan::{self, Start};
 use super::story::World;
-use crate::domain::address::AddressRule;
+use crate::domain::http::address::AddressRule;
 use crate::domain::input;
 use crate::domain::job::{Effects, Job, Resume};
-use crate::domain::json::Json;
 use crate::domain::spec::{Admission, JobRequest, Presets, ReplySet};
+use crate::formats::json::Json;
 
 /// What a resume changes.
 #[derive(Clone, Copy, Debug)]

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use rand::seq::IteratorRandom;
 
 use super::story::World;
-use crate::domain::job::{Answer, Auth, Effects, Exchange, Fault, Inputs, Job, Task};
-use crate::domain::reply::Reply;
+use crate::base::time::Time;
+use crate::domain::http::answer::{Answer, Auth, Exchange, Fault};
+use crate::domain::job::{Effects, Inputs, Job, Task};
 use crate::domain::spec::{Outgoing, ReplySet};
-use crate::domain::time::Time;
+use crate::formats::reply::Reply;
 
 pub struct InFlight {
     pub task: Task,

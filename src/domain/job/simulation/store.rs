@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
 use crate::domain::job::effects::{PartsMove, SourcePart};
 use crate::domain::job::progress::{Part, Progress, ReplyKind};
 use crate::domain::job::stage::{DownloadKey, PartKey};
 use crate::domain::job::{Effects, Job};
-use crate::domain::reply::Reply;
 use crate::domain::spec::{JobRequest, JobSpec, ReplySet};
+use crate::formats::reply::Reply;
 
 struct Download {
     part: Part,

@@ -12,12 +12,13 @@ use super::node::{InFlight, answer};
 use super::plan::{Plan, Rows, Start};
 use super::store::Store;
 use super::vendor::{self, Mood, Vendor};
-use crate::domain::exchange::ByteLimits;
-use crate::domain::id::JobId;
+use crate::base::id::JobId;
+use crate::base::time::Time;
+use crate::domain::http::answer::Fault;
+use crate::domain::http::exchange::ByteLimits;
 use crate::domain::job::callback::Callback;
-use crate::domain::job::{Ask, Asker, Effects, Fault, Job, Task};
+use crate::domain::job::{Ask, Asker, Effects, Job, Task};
 use crate::domain::keywords::State;
-use crate::domain::time::Time;
 
 const ROOMY: ByteLimits = ByteLimits { reply: 1 << 20, parts: 1 << 20 };
 /// Far more than any job needs of a vendor that is well.

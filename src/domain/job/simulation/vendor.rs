@@ -8,9 +8,9 @@ use rand::rngs::StdRng;
 use serde_json::{Value, json};
 
 use super::plan::{Downloads, Plan, Rows};
-use crate::domain::file::Payload;
-use crate::domain::reply::Reply;
+use crate::domain::http::file::Payload;
 use crate::domain::spec::Outgoing;
+use crate::formats::reply::Reply;
 
 pub struct Work {
     /// How many poll replies it takes. Each has one row, if the plan has rows.

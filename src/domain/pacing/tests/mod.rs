@@ -3,7 +3,7 @@
 mod properties;
 mod protocol;
 
-use crate::domain::time::Time;
+use crate::base::time::Time;
 
 const START: Time = Time(1_700_000_000_000_000);
 

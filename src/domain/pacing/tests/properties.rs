@@ -4,8 +4,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::START;
+use crate::base::time::Time;
 use crate::domain::pacing::{Grant, LocalLimiter, MaySend, Pace, Report, Signal};
-use crate::domain::time::Time;
 
 #[derive(Clone, Copy, Debug)]
 enum Action {

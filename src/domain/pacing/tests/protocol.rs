@@ -1,8 +1,8 @@
 //! Single exchanges between limiters and the pace, in the orders that a race can give them.
 
 use super::at;
+use crate::base::time::Time;
 use crate::domain::pacing::{LocalLimiter, MaySend, Pace, Signal};
-use crate::domain::time::Time;
 
 fn sync(limiter: &mut LocalLimiter, pace: &mut Pace, waiting: usize, set_rate: Option<f64>, seconds: f64) {
     let report = limiter.report(waiting, at(seconds)).expect("the limiter wants a sync");

@@ -8,8 +8,8 @@ mod world;
 
 use super::messages::{Conditions, SlotAsker};
 use super::state::Scheduler;
-use crate::domain::time::Time;
-use crate::engine::fairness::FairShares;
+use crate::base::time::Time;
+use crate::engine::budget::fairness::FairShares;
 
 const START: Time = Time(1_700_000_000_000_000);
 

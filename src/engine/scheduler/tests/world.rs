@@ -10,8 +10,8 @@ use rand::{RngExt, SeedableRng};
 
 use super::vendor::{Allowance, Vendor};
 use super::{START, at, healthy, new_scheduler};
+use crate::base::time::Time;
 use crate::domain::pacing::{Report, Signal};
-use crate::domain::time::Time;
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::engine::scheduler::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Event, NewRow, Slot, SlotAsker};
 use crate::engine::scheduler::state::Scheduler;

@@ -1,0 +1,139 @@
+//! Webhooks: where one goes, and what follows each try.
+
+use http::{HeaderMap, header::AUTHORIZATION};
+use rand::{Rng, RngExt};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::signature::SigningSecret;
+use crate::base::time::Time;
+use crate::domain::input::{Invalid, require};
+use crate::domain::keywords::{DeliveryState, EventType};
+use crate::domain::spec::headers::literal_headers;
+use crate::domain::spec::wire::WebhookFields;
+use crate::domain::spec::{LEAST_WAIT, link};
+
+const HOUR: f64 = 3600.0;
+const DEFAULT_SCHEDULE: [f64; 9] =
+    [5.0, 300.0, 1800.0, 2.0 * HOUR, 5.0 * HOUR, 10.0 * HOUR, 14.0 * HOUR, 20.0 * HOUR, 24.0 * HOUR];
+const MAX_DELAYS: usize = 20;
+const ATTEMPTS_KEPT: usize = 100;
+
+pub struct Receiver {
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub secret: Option<SigningSecret>,
+    schedule: Option<Vec<f64>>,
+}
+
+impl Receiver {
+    pub fn new(fields: &WebhookFields) -> Result<Receiver, Invalid> {
+        let url = fields.url.as_deref().ok_or_else(|| Invalid::new("url", "is required"))?;
+        let mut url = link::absolute(url).map_err(|why| Invalid::new("url", why))?;
+        let mut headers = literal_headers(&fields.headers, "headers")?;
+        if let Some(basic) = link::take_basic(&mut url) {
+            headers.entry(AUTHORIZATION).or_insert(basic);
+        }
+        let secret = fields.secret.as_deref().map(|text| SigningSecret::parse(text.trim()));
+        require(!matches!(secret, Some(None)), "secret", "must be whsec_ and then the base64 of 24 to 64 bytes")?;
+        let delays = fields.retry_schedule.as_deref().unwrap_or_default();
+        require(delays.len() <= MAX_DELAYS, "retry_schedule", "may list at most 20 delays")?;
+        if let Some(index) = delays.iter().position(|delay| !(LEAST_WAIT..=24.0 * HOUR).contains(delay)) {
+            return Err(Invalid::new(format!("retry_schedule[{index}]"), "must be from 0.1 to 86400 (seconds)"));
+        }
+        Ok(Receiver { url, headers, secret: secret.flatten(), schedule: fields.retry_schedule.clone() })
+    }
+}
+
+/// The story of one event's webhook.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Delivery {
+    pub id: String,
+    #[serde(rename = "ending", with = "stored_type")]
+    pub kind: EventType,
+    /// Failed tries since the schedule last began.
+    pub failures: usize,
+    pub attempts: Vec<Attempt>,
+}
+
+/// A job's event is stored without `job.`, which gives the state that a node of format 1 expects there.
+mod stored_type {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use super::EventType;
+
+    pub fn serialize<S: Serializer>(kind: &EventType, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(kind.as_str().trim_start_matches("job."))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<EventType, D::Error> {
+        let word = String::deserialize(deserializer)?;
+        format!("job.{word}").parse().or_else(|_| word.parse()).map_err(de::Error::custom)
+    }
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Attempt {
+    pub at: Time,
+    pub code: Option<u16>,
+    pub error: Option<String>,
+}
+
+impl Delivery {
+    pub fn new(id: String, kind: EventType) -> Delivery {
+        Delivery { id, kind, failures: 0, attempts: Vec::new() }
+    }
+
+    /// Leaves no further try on the schedule.
+    pub fn exhaust(&mut self) {
+        self.failures = MAX_DELAYS;
+    }
+
+    /// Notes a try, and gives the delivery's state and the delay before the next one.
+    pub fn note(
+        &mut self,
+        attempt: Attempt,
+        hint: Option<f64>,
+        receiver: &Receiver,
+        rng: &mut impl Rng,
+    ) -> (DeliveryState, Option<f64>) {
+        let code = attempt.code;
+        self.attempts.drain(..(self.attempts.len() + 1).saturating_sub(ATTEMPTS_KEPT));
+        self.attempts.push(attempt);
+        let scheduled = match &receiver.schedule {
+            Some(delays) => delays.get(self.failures).copied(),
+            None => DEFAULT_SCHEDULE.get(self.failures).map(|delay| delay * rng.random_range(0.9..1.1)),
+        };
+        match (code, scheduled) {
+            (Some(200..300), _) => (DeliveryState::Delivered, None),
+            (Some(410), _) | (_, None) => (DeliveryState::Failed, None),
+            (_, Some(delay)) => {
+                self.failures += 1;
+                (DeliveryState::Pending, Some(delay.max(hint.unwrap_or(0.0))))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+
+    #[test]
+    fn the_default_schedule_gives_ten_tries_over_three_days() {
+        let fields = WebhookFields { url: Some("https://me.example".into()), ..Default::default() };
+        let receiver = Receiver::new(&fields).unwrap();
+        let rng = &mut rand::rngs::StdRng::seed_from_u64(1);
+        let mut delivery = Delivery::new("msg_1".into(), EventType::JobSucceeded);
+        let refused = || Attempt { at: Time(0), code: Some(500), error: None };
+        for planned in [5.0, 300.0, 1800.0, 7200.0, 18_000.0, 36_000.0, 50_400.0, 72_000.0, 86_400.0] {
+            let (state, delay) = delivery.note(refused(), None, &receiver, rng);
+            assert!(state == DeliveryState::Pending && (0.9..=1.1).contains(&(delay.unwrap() / planned)));
+        }
+        assert_eq!(delivery.note(refused(), Some(1.0), &receiver, rng), (DeliveryState::Failed, None));
+        assert_eq!(delivery.attempts.len(), 10);
+    }
+}

@@ -1,0 +1,6 @@
+//! What callers are told: the feed, groups of jobs, and signed webhooks.
+
+pub mod delivery;
+pub mod feed;
+pub mod group;
+pub mod signature;

@@ -1,0 +1,4 @@
+//! Sharing what a node has too little of.
+
+pub mod fairness;
+pub mod memory;

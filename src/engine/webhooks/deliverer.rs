@@ -1,0 +1,153 @@
+//! Sends webhooks, signed as Standard Webhooks says.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue};
+
+use crate::base::text::{clean, shown_url};
+use crate::base::time::Time;
+use crate::base::trace::TRACEPARENT;
+use crate::clock::Clock;
+use crate::domain::events::delivery::{Attempt, Delivery, Receiver};
+use crate::domain::http::answer::Fault;
+use crate::domain::http::hint::wait_hint;
+use crate::domain::keywords::DeliveryState;
+use crate::domain::pacing::Signal;
+use crate::engine::credentials::secrets::Secrets;
+use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext, Worker};
+use crate::metrics::Metrics;
+use crate::outbound::{Outbound, ReplyHead};
+use crate::store::{Batcher, DeliveryWrite, Result, Store, StoredDelivery};
+use crate::traces::RequestSpan;
+
+/// A reply's body is read only so that its connection can be used again.
+const DRAIN_BYTES: usize = 16 * 1024;
+const DRAIN_TIME: Duration = Duration::from_millis(100);
+
+pub struct Deliverer {
+    pub store: Arc<Store>,
+    /// How long a receiver has to answer one try.
+    pub timeout: Duration,
+    pub clock: Clock,
+    pub metrics: Arc<Metrics>,
+    pub outbound: Arc<Outbound>,
+    pub secrets: Arc<Secrets>,
+    pub recorder: Batcher<DeliveryWrite>,
+}
+
+impl Worker for Deliverer {
+    type Stored = StoredDelivery;
+    type Item = StoredDelivery;
+
+    async fn run(
+        self: &Arc<Self>,
+        stored: StoredDelivery,
+        context: RunContext<Self>,
+        slot: RequestSlot<Self>,
+    ) -> AfterRun<StoredDelivery> {
+        let tried = self.try_once(&stored, context.lane.tenant()).await;
+        // Each webhook backs off by its own schedule, so a receiver's lane is never paused.
+        slot.finish(Signal::Answered);
+        match tried {
+            Ok((delivery, state, due)) => self.record(context, state, due, Some(delivery)).await,
+            Err(error) => {
+                tracing::error!(job_id = stored.job_id.map(tracing::field::display), %error, "a stored webhook cannot be read");
+                self.mark_failed(context).await;
+            }
+        }
+        AfterRun::ClaimGone
+    }
+
+    fn unrecorded_outcomes(&self) -> usize {
+        self.recorder.pending()
+    }
+
+    async fn mark_failed(&self, context: RunContext<Self>) {
+        self.record(context, DeliveryState::Failed, None, None).await;
+    }
+}
+
+impl Deliverer {
+    async fn try_once(&self, stored: &StoredDelivery, tenant: &str) -> Result<(Delivery, DeliveryState, Option<Time>)> {
+        let (mut delivery, receiver, trace) = self.store.unseal_delivery(stored)?;
+        let mut headers = self.signed_headers(&delivery, &receiver, &stored.body, tenant).await?;
+        let at = self.clock.now();
+        let span = trace.map(|trace| self.metrics.traces.begin_request(trace, at));
+        if let Some(header) = span.as_ref().and_then(RequestSpan::header) {
+            headers.entry(TRACEPARENT).or_insert(header);
+        }
+        let (code, error, hint) =
+            match self.outbound.post(tenant, receiver.url.clone(), headers, stored.body.clone(), self.timeout).await {
+                Ok(ReplyHead { code, headers, body, .. }) => {
+                    tokio::time::timeout(DRAIN_TIME, body.read_some(DRAIN_BYTES)).await.ok();
+                    (Some(code), None, wait_hint(&headers, false, self.clock.now()))
+                }
+                Err(
+                    Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why) | Fault::TokenThrottled(why),
+                ) => (None, Some(clean(&why)), None),
+                Err(Fault::Fatal(failure)) => {
+                    delivery.exhaust();
+                    (None, Some(format!("{}: {}", failure.code, failure.message)), None)
+                }
+            };
+        if let Some(span) = span {
+            span.end("webhook", &http::Method::POST, &receiver.url, code, self.clock.now());
+        }
+        let (state, delay) =
+            delivery.note(Attempt { at, code, error: error.clone() }, hint, &receiver, &mut rand::rng());
+        self.metrics.webhook_tries.get_or_create(&[("state", state.as_str())]).inc();
+        if state != DeliveryState::Delivered {
+            let (job_id, url) = (stored.job_id.map(tracing::field::display), shown_url(&receiver.url));
+            tracing::warn!(
+                job_id,
+                tenant,
+                webhook_id = delivery.id,
+                url,
+                code,
+                reason = error,
+                delay,
+                state = state.as_str(),
+                "webhook not delivered"
+            );
+        }
+        Ok((delivery, state, delay.map(|delay| self.clock.now().plus(delay))))
+    }
+
+    async fn signed_headers(
+        &self,
+        delivery: &Delivery,
+        receiver: &Receiver,
+        body: &[u8],
+        tenant: &str,
+    ) -> Result<HeaderMap> {
+        let secrets = match &receiver.secret {
+            Some(own) => Arc::from([own.clone()]),
+            None => self.secrets.signing(tenant).await?,
+        };
+        let timestamp = self.clock.now().unix_seconds();
+        let signatures: Vec<_> = secrets.iter().map(|secret| secret.sign(&delivery.id, timestamp, body)).collect();
+        let mut headers = receiver.headers.clone();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert("webhook-timestamp", timestamp.into());
+        for (name, value) in [("webhook-id", &delivery.id), ("webhook-signature", &signatures.join(" "))] {
+            headers.insert(name, HeaderValue::try_from(value).expect("ids and base64 are ASCII"));
+        }
+        Ok(headers)
+    }
+
+    async fn record(
+        &self,
+        context: RunContext<Self>,
+        state: DeliveryState,
+        due: Option<Time>,
+        delivery: Option<Delivery>,
+    ) {
+        let write =
+            DeliveryWrite { key: context.row.key, claim: context.row.claim, lane: context.lane, state, due, delivery };
+        if let (_, Err(error)) = self.recorder.run_patiently(write).await {
+            tracing::error!(%error, "a webhook's try cannot be stored; it is sent again at the next start of polld");
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Sending webhooks.
+
+pub mod deliverer;

@@ -1,0 +1,6 @@
+//! Sealing with the secret keys, and the secrets that tenants store.
+
+pub mod keyring;
+pub mod rekey;
+pub mod seal;
+pub mod secrets;

@@ -1,0 +1,12 @@
+//! Connections, transactions and SQL, in one form for both databases.
+
+pub mod error;
+pub mod pool;
+pub mod postgres;
+pub mod postgres_url;
+pub mod row;
+pub mod sql;
+pub mod sqlite;
+pub mod timeouts;
+pub mod transactions;
+pub mod turns;

@@ -1,0 +1,198 @@
+//! Groups. Their counts change in the transactions that register, end and resume their jobs.
+//!
+//! A job names its group by key as well as by name, so it does not count toward a later group of the same name.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::append::NewEvent;
+use super::deliveries::{self, Topic};
+use super::outbox::{NewDelivery, Recipient};
+use crate::base::time::Time;
+use crate::domain::events::group::{Group, GroupView};
+use crate::domain::job::Refusal;
+use crate::domain::keywords::{EventType, State};
+use crate::domain::spec::Webhook;
+use crate::store::db::row::{FromRow, Row};
+use crate::store::db::sql::{Access, Param, Rows, Tx, params};
+use crate::store::{Result, Store, from_json, to_json, to_raw_json};
+
+const EXPIRED_PER_BATCH: i64 = 500;
+
+struct StoredGroup {
+    key: i64,
+    tenant: String,
+    name: String,
+    group: Group,
+    recipient: Option<Recipient>,
+}
+
+impl FromRow for StoredGroup {
+    fn from_row(row: &mut Row) -> Result<StoredGroup> {
+        let (key, tenant, name, record) = row.read::<(_, _, _, String)>()?;
+        Ok(StoredGroup { key, tenant, name, group: from_json(&record)?, recipient: Recipient::read(row)? })
+    }
+}
+
+impl StoredGroup {
+    fn end_if_complete(&mut self, now: Time) -> Option<NewEvent> {
+        self.group.end_if_complete(now).then(|| NewEvent {
+            tenant: self.tenant.clone(),
+            id: format!("msg_group_{:x}_{}", self.key, self.group.times_ended),
+            kind: EventType::GroupEnded,
+            at: now,
+            job: None,
+            group: Some(self.name.clone()),
+            data: to_raw_json(&self.group.view(&self.name)),
+            webhook: self.recipient.clone().map(|recipient| NewDelivery::new(Topic::Group(self.key), recipient)),
+        })
+    }
+}
+
+/// What jobs' changes of state have done to their groups.
+#[derive(Default)]
+pub struct GroupChanges {
+    pub endings: Vec<NewEvent>,
+    pub reopened: Vec<Topic>,
+}
+
+/// Why a job cannot join the group that it names.
+#[derive(Clone, Copy)]
+pub enum NoPlace {
+    UnknownGroup,
+    FullGroup,
+}
+
+impl Store {
+    /// Declares the group, or changes its size and replaces its webhook.
+    pub async fn put_group(
+        &self,
+        tenant: &str,
+        name: &str,
+        size: u32,
+        webhook: Option<&Webhook>,
+    ) -> Result<Result<GroupView, Refusal>> {
+        let recipient = webhook.map(|webhook| self.recipient(tenant, webhook, None));
+        let (lane, receiver) = recipient.as_ref().map(Recipient::columns).unzip();
+        let key = rand::random_range(Topic::GROUP_KEYS);
+        let mut tx = self.db.write().await?;
+        let upsert = "INSERT INTO job_groups (id, tenant, name, record, lane, receiver) VALUES ($1, $2, $3, '{}', $4, $5) \
+                      ON CONFLICT (tenant, name) DO UPDATE SET lane = excluded.lane, receiver = excluded.receiver \
+                      RETURNING id, tenant, name, record, lane, receiver";
+        let mut stored: StoredGroup = tx.query_one(upsert, &params![key, tenant, name, lane, receiver]).await?;
+        if let Err(refusal) = stored.group.resize(size) {
+            return Ok(Err(refusal));
+        }
+        let ending = stored.end_if_complete(self.clock.now());
+        write_counts(&mut tx, std::slice::from_ref(&stored)).await?;
+        let mut notices = Vec::new();
+        self.publish(&mut tx, &Vec::from_iter(&ending), &mut notices).await?;
+        tx.commit().await?;
+        self.announce(notices);
+        Ok(Ok(stored.group.view(name)))
+    }
+
+    pub async fn group(&self, tenant: &str, name: &str) -> Result<Option<GroupView>> {
+        let sql = "SELECT record FROM job_groups WHERE tenant = $1 AND name = $2";
+        let record = self.db.query_as::<String>(Access::CallerRead, sql, &params![tenant, name]).await?.pop();
+        record.map(|record| Ok(from_json::<Group>(&record)?.view(name))).transpose()
+    }
+
+    /// False if there is no such group.
+    pub async fn delete_group(&self, tenant: &str, name: &str) -> Result<bool> {
+        let tx = self.db.write().await?;
+        let sql = "DELETE FROM job_groups WHERE tenant = $1 AND name = $2 RETURNING id";
+        self.delete_groups(tx, sql, &params![tenant, name]).await
+    }
+
+    /// Deletes one batch of the groups that ended before `until` and owe no webhook. True if there were any.
+    pub async fn expire_groups(&self, until: Time) -> Result<bool> {
+        let expired = "SELECT id FROM job_groups g WHERE finished_at < $1 \
+                       AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.id = g.id AND d.due_at IS NOT NULL) LIMIT $2";
+        if self.db.query::<i64>(expired, &params![until, 1i64]).await?.is_empty() {
+            return Ok(false);
+        }
+        let tx = self.db.write().await?;
+        let locking = tx.locking("FOR UPDATE OF g SKIP LOCKED");
+        let sql = format!("DELETE FROM job_groups WHERE id IN ({expired} {locking}) RETURNING id");
+        self.delete_groups(tx, &sql, &params![until, EXPIRED_PER_BATCH]).await
+    }
+
+    async fn delete_groups(&self, mut tx: Tx<'_>, delete: &str, params: &[Param<'_>]) -> Result<bool> {
+        let keys: Vec<i64> = tx.query(delete, params).await?;
+        let mut notices = Vec::new();
+        deliveries::remove(&mut tx, keys.iter().map(|key| Topic::Group(*key)).collect(), &mut notices).await?;
+        tx.commit().await?;
+        self.announce(notices);
+        Ok(!keys.is_empty())
+    }
+
+    /// Counts the new states of jobs that name a group. The `jobs` table must still have the old states.
+    pub(in crate::store) async fn count_in_groups(
+        &self,
+        tx: &mut Tx<'_>,
+        new_states: &HashMap<i64, State>,
+    ) -> Result<GroupChanges> {
+        let members =
+            "SELECT j.id, j.group_id, j.state FROM v CROSS JOIN jobs j WHERE j.id = v.id AND j.group_id IS NOT NULL";
+        let members: Vec<(i64, i64, State)> = tx.query_batch(&Rows::ids(new_states.keys().copied()), members).await?;
+        let changes = members.into_iter().map(|(job, group, from)| (group, from, new_states[&job]));
+        let changes: Vec<_> = changes.filter(|(_, from, to)| from.has_ended() || to.has_ended()).collect();
+        let mut groups = lock(tx, changes.iter().map(|(group, ..)| *group).collect()).await?;
+
+        let mut changed = GroupChanges::default();
+        for stored in &mut groups {
+            let had_ended = stored.group.finished_at.is_some();
+            for (_, from, to) in changes.iter().filter(|(group, ..)| *group == stored.key) {
+                stored.group.count_change(*from, *to, self.clock.now());
+            }
+            if had_ended && stored.group.finished_at.is_none() {
+                changed.reopened.push(Topic::Group(stored.key));
+            }
+            changed.endings.extend(stored.end_if_complete(self.clock.now()));
+        }
+        write_counts(tx, &groups).await?;
+        Ok(changed)
+    }
+}
+
+/// The keys of those of the groups that exist, by tenant and name.
+pub async fn keys(tx: &mut Tx<'_>, names: BTreeSet<(&str, &str)>) -> Result<HashMap<(String, String), i64>> {
+    let rows = Rows::new("tenant, name", names.into_iter().map(|(tenant, name)| params![tenant, name]));
+    let sql =
+        "SELECT g.tenant, g.name, g.id FROM v CROSS JOIN job_groups g WHERE g.tenant = v.tenant AND g.name = v.name";
+    Ok(tx.query_batch(&rows, sql).await?.into_iter().collect())
+}
+
+/// Those of the groups that exist, by key. It locks none.
+pub async fn read(tx: &mut Tx<'_>, keys: BTreeSet<i64>) -> Result<HashMap<i64, Group>> {
+    let sql = "SELECT g.id, g.record FROM v CROSS JOIN job_groups g WHERE g.id = v.id";
+    let rows: Vec<(i64, String)> = tx.query_batch(&Rows::ids(keys), sql).await?;
+    rows.into_iter().map(|(key, record)| Ok((key, from_json(&record)?))).collect()
+}
+
+/// Takes one place in each of these groups, in order. A key of `None` stands for a group that was not found.
+pub async fn join(tx: &mut Tx<'_>, keys: &[Option<i64>]) -> Result<Vec<Result<(), NoPlace>>> {
+    let mut groups = lock(tx, keys.iter().flatten().copied().collect()).await?;
+    let join = |key: &Option<i64>| {
+        let stored = groups.iter_mut().find(|stored| Some(stored.key) == *key).ok_or(NoPlace::UnknownGroup)?;
+        if stored.group.join() { Ok(()) } else { Err(NoPlace::FullGroup) }
+    };
+    let places = keys.iter().map(join).collect();
+    write_counts(tx, &groups).await.map(|()| places)
+}
+
+async fn lock(tx: &mut Tx<'_>, keys: BTreeSet<i64>) -> Result<Vec<StoredGroup>> {
+    let sql = format!(
+        "SELECT g.id, g.tenant, g.name, g.record, g.lane, g.receiver FROM v CROSS JOIN job_groups g WHERE g.id = v.id {}",
+        tx.locking("ORDER BY g.id FOR UPDATE OF g")
+    );
+    tx.query_batch(&Rows::ids(keys), &sql).await
+}
+
+async fn write_counts(tx: &mut Tx<'_>, groups: &[StoredGroup]) -> Result<()> {
+    let records: Vec<_> = groups.iter().map(|stored| (stored, to_json(&stored.group))).collect();
+    let rows = records.iter().map(|(stored, record)| params![stored.key, record, stored.group.finished_at]);
+    let rows = Rows::new("id, record, finished_at", rows);
+    let sql = "UPDATE job_groups SET record = v.record, finished_at = v.finished_at FROM v WHERE job_groups.id = v.id";
+    tx.execute_batch(&rows, sql).await.map(drop)
+}

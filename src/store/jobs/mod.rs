@@ -1,0 +1,11 @@
+//! Registering, reading, changing and deleting jobs.
+
+pub mod asks;
+pub mod change;
+pub mod codec;
+pub mod erase;
+pub mod quota;
+pub mod read;
+pub mod record;
+pub mod register;
+pub mod replies;

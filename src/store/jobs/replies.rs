@@ -1,0 +1,174 @@
+//! The replies that a job keeps: those of its steps and its submit, and the latest of its polls.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Method};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::domain::job::Job;
+use crate::domain::job::progress::ReplyKind;
+use crate::domain::spec::ReplySet;
+use crate::formats::json::Json;
+use crate::formats::reply::Reply;
+use crate::store::batcher::{Batched, Batcher};
+use crate::store::db::sql::{Rows, Tx, params};
+use crate::store::{Result, Store, StoreError};
+
+const FIRST_STEP_SLOT: usize = 3;
+
+/// The column `slot`.
+pub fn slot_of(kind: ReplyKind) -> i64 {
+    match kind {
+        ReplyKind::EarlierResult => -2,
+        ReplyKind::BeforeVerdict => -1,
+        ReplyKind::Submit => 0,
+        ReplyKind::Poll => 1,
+        ReplyKind::Other => 2,
+        ReplyKind::Step(index) => (FIRST_STEP_SLOT + index) as i64,
+    }
+}
+
+fn kind_in(slot: i64) -> ReplyKind {
+    match slot {
+        ..=-2 => ReplyKind::EarlierResult,
+        -1 => ReplyKind::BeforeVerdict,
+        0 => ReplyKind::Submit,
+        1 => ReplyKind::Poll,
+        2 => ReplyKind::Other,
+        _ => ReplyKind::Step(slot as usize - FIRST_STEP_SLOT),
+    }
+}
+
+pub struct StoredReply {
+    pub kind: ReplyKind,
+    /// A sealed [`Head`].
+    pub head: Vec<u8>,
+    pub body: Bytes,
+}
+
+impl StoredReply {
+    pub fn bytes(&self) -> usize {
+        self.head.len() + self.body.len()
+    }
+}
+
+/// All of a reply but its body. Sealed, since URLs and headers carry tokens.
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, Deserialize)]
+pub struct Head {
+    /// Format 1 has none.
+    method: Option<String>,
+    code: u16,
+    url: String,
+    headers: Vec<(String, String)>,
+    /// For a part: its item of `for_each`.
+    pub item: Option<Json>,
+}
+
+impl Head {
+    pub fn without_headers(reply: &Reply) -> Head {
+        let method = Some(reply.method.to_string());
+        Head { method, code: reply.code, url: reply.url.to_string(), headers: Vec::new(), item: None }
+    }
+
+    pub fn whole(reply: &Reply) -> Head {
+        let as_text = |(name, value): (&HeaderName, &HeaderValue)| {
+            Some((name.to_string(), std::str::from_utf8(value.as_bytes()).ok()?.to_owned()))
+        };
+        Head { headers: reply.headers.iter().filter_map(as_text).collect(), ..Head::without_headers(reply) }
+    }
+
+    pub fn into_reply(self, usual_method: Method, body: Bytes) -> Result<Arc<Reply>> {
+        let url = Url::parse(&self.url).map_err(StoreError::rejected)?;
+        let header = |(name, value): (String, String)| {
+            Some((HeaderName::try_from(name).ok()?, HeaderValue::from_bytes(value.as_bytes()).ok()?))
+        };
+        let headers = self.headers.into_iter().filter_map(header).collect();
+        let method = self.method.and_then(|method| method.parse().ok()).unwrap_or(usual_method);
+        Ok(Arc::new(Reply::new(method, self.code, headers, body, url)))
+    }
+}
+
+impl Store {
+    pub(super) fn seal_reply(&self, job: &Job, kind: ReplyKind, reply: &Reply) -> StoredReply {
+        // A resume may bring expressions that read the submit's headers, but it polls anew.
+        // It may also have to keep a poll reply that could not be kept when it came.
+        let is_poll = !matches!(kind, ReplyKind::Submit | ReplyKind::Step(_));
+        let needs_headers = !is_poll || job.spec.reads_poll_headers || job.spec.keep_replies.is_some();
+        let head = if needs_headers { Head::whole(reply) } else { Head::without_headers(reply) };
+        StoredReply { kind, head: self.sealer.seal(&head), body: reply.body.clone() }
+    }
+
+    pub(super) fn open_replies(&self, stored: &[StoredReply]) -> Result<Vec<(ReplyKind, Arc<Reply>)>> {
+        let open = |StoredReply { kind, head, body }: &StoredReply| {
+            let usual_method = if *kind == ReplyKind::Submit { Method::POST } else { Method::GET };
+            Ok((*kind, self.sealer.open::<Head>(head.clone())?.into_reply(usual_method, body.clone())?))
+        };
+        stored.iter().map(open).collect()
+    }
+
+    /// Loads that set of the job's stored replies, together with those of the other jobs that want some.
+    pub async fn load_replies(&self, reader: &Batcher<ReplyRead>, job: &mut Job, set: ReplySet) -> Result<()> {
+        let read = ReplyRead { job: job.id.key, set, bytes: job.progress.stored_reply_bytes() as usize };
+        let stored = reader.run(read).await.1?;
+        job.give_replies(set, self.open_replies(&stored)?);
+        Ok(())
+    }
+}
+
+pub struct ReplyRead {
+    job: i64,
+    set: ReplySet,
+    /// At most.
+    bytes: usize,
+}
+
+impl Batched for ReplyRead {
+    type Output = Vec<StoredReply>;
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Vec<StoredReply>>> {
+        // A job can be here twice, if it lost its claim and was claimed again, so the answers go by position.
+        let wanted: Vec<_> = batch.iter().map(|read| (read.job, read.set)).collect();
+        let mut tx = store.db.read().await?;
+        tx.expect_bytes(batch.iter().map(Batched::bytes).sum());
+        let stored = read(&mut tx, &wanted).await?;
+        tx.commit().await.map(|()| stored)
+    }
+}
+
+/// That set of each job's replies, in the order of `wanted`.
+pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec<StoredReply>>> {
+    let sql = format!(
+        "SELECT v.place, r.slot, r.head, r.body FROM v CROSS JOIN replies r WHERE r.job_id = v.id \
+         AND CASE r.slot WHEN {} THEN v.poll WHEN {} THEN v.poll WHEN {} THEN 0 WHEN {} THEN 0 ELSE v.start END = 1",
+        slot_of(ReplyKind::Poll),
+        slot_of(ReplyKind::BeforeVerdict),
+        slot_of(ReplyKind::Other),
+        slot_of(ReplyKind::EarlierResult)
+    );
+    let rows = (0_i64..).zip(wanted).map(|(place, (job, set))| params![place, *job, set.start, set.poll]);
+    let found: Vec<(usize, _, _, _)> = tx.query_batch(&Rows::new("place, id, start, poll", rows), &sql).await?;
+    let mut by_place: Vec<Vec<StoredReply>> = wanted.iter().map(|_| Vec::new()).collect();
+    for (place, slot, head, body) in found {
+        by_place[place].push(StoredReply { kind: kind_in(slot), head, body });
+    }
+    Ok(by_place)
+}
+
+pub async fn body(tx: &mut Tx<'_>, job: i64, kind: ReplyKind) -> Result<Bytes> {
+    let sql = "SELECT body FROM replies WHERE job_id = $1 AND slot = $2";
+    Ok(tx.query_optional(sql, &params![job, slot_of(kind)]).await?.unwrap_or_default())
+}
+
+pub async fn write(tx: &mut Tx<'_>, replies: &[(i64, &StoredReply)]) -> Result<()> {
+    let rows = replies.iter().map(|(job, reply)| params![*job, slot_of(reply.kind), &reply.head, &reply.body[..]]);
+    let sql = "INSERT INTO replies (job_id, slot, head, body) SELECT * FROM v WHERE true \
+               ON CONFLICT (job_id, slot) DO UPDATE SET head = excluded.head, body = excluded.body";
+    tx.execute_batch(&Rows::new("job_id, slot, head, body", rows), sql).await.map(drop)
+}

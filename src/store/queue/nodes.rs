@@ -1,0 +1,70 @@
+//! One row for each live node. A node's claims last as long as its row.
+
+use std::time::Duration;
+
+use super::claims::{Queue, RELEASED, distinct};
+use crate::clock::system_time;
+use crate::store::db::sql::{Access, params};
+use crate::store::migrations::FORMAT;
+use crate::store::{Result, Store};
+
+pub struct Heartbeat {
+    /// False if the node had been given up for dead, and its claims are gone.
+    pub was_known: bool,
+    pub has_peers: bool,
+}
+
+impl Store {
+    /// Keeps `node` alive for `life` more, and sets the clock by the database.
+    pub async fn heartbeat(&self, node: i64, life: Duration) -> Result<Heartbeat> {
+        let mut tx = self.db.begin(Access::Heartbeat).await?;
+        let asked = self.clock.now();
+        let database_time = if tx.is_postgres() {
+            tx.query_one("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint", &[]).await?
+        } else {
+            system_time()
+        };
+        self.clock.follow(database_time, asked);
+        let renewal = params![node, self.clock.now() + life];
+        let was_known = tx.execute("UPDATE nodes SET expires_at = $2 WHERE id = $1", &renewal).await? == 1;
+        if !was_known {
+            let row = [renewal[0], renewal[1], self.sealer.current.key_id.into(), FORMAT.into()];
+            tx.execute("INSERT INTO nodes (id, expires_at, key_id, format) VALUES ($1, $2, $3, $4)", &row).await?;
+        }
+        let has_peers = tx.exists("SELECT 1 FROM nodes WHERE id <> $1 LIMIT 1", &params![node]).await?;
+        tx.commit().await.map(|()| Heartbeat { was_known, has_peers })
+    }
+
+    /// Frees the claims of every dead node but `own`. True if there were any.
+    ///
+    /// A frozen node may hold locks for a while. Those rows are passed over, for a later call.
+    pub async fn release_claims_of_dead_nodes(&self, own: i64) -> Result<bool> {
+        let mut tx = self.db.write().await?;
+        let locking = tx.locking("FOR UPDATE SKIP LOCKED");
+        let mut released = 0;
+        let expired = format!("SELECT id FROM nodes WHERE expires_at < $1 AND id <> $2 {locking}");
+        tx.execute(&format!("DELETE FROM nodes WHERE id IN ({expired})"), &params![self.clock.now(), own]).await?;
+        for table in Queue::ALL.map(Queue::table) {
+            let dead = format!(
+                "{} SELECT value FROM hops WHERE value IS NOT NULL AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = value)",
+                distinct(table, "node", "node IS NOT NULL")
+            );
+            let release =
+                format!("UPDATE {table} SET {RELEASED} WHERE id IN (SELECT id FROM {table} WHERE node = $1 {locking})");
+            for node in tx.query::<i64>(&dead, &[]).await? {
+                released += tx.execute(&release, &params![node]).await?;
+            }
+        }
+        tx.commit().await.map(|()| released > 0)
+    }
+
+    /// Hands the node's work over at once.
+    pub async fn leave(&self, node: i64) -> Result<()> {
+        let mut tx = self.db.write().await?;
+        tx.execute("DELETE FROM nodes WHERE id = $1", &params![node]).await?;
+        for table in Queue::ALL.map(Queue::table) {
+            tx.execute(&format!("UPDATE {table} SET {RELEASED} WHERE node = $1"), &params![node]).await?;
+        }
+        tx.commit().await
+    }
+}
