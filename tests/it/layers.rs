@@ -11,17 +11,18 @@ const FOUNDATIONS: [&str; 9] =
     ["base", "formats", "expression", "domain", "clock", "threads", "tenants", "traces", "metrics"];
 
 /// Every other module, with those that it may use.
-const LAYERS: [(&str, &[&str]); 10] = [
-    ("store", &[]),
+const LAYERS: [(&str, &[&str]); 11] = [
+    ("storage", &[]),
+    ("store", &["storage"]),
     ("outbound", &[]),
     ("engine", &["store", "outbound"]),
-    ("service", &["engine", "store", "outbound"]),
+    ("service", &["engine", "store", "storage", "outbound"]),
     ("web", &["service"]),
     ("api", &["web", "service"]),
     ("ui", &["web", "service"]),
     ("config", &["service", "engine", "outbound"]),
     ("app", &["api", "ui", "web", "service", "config"]),
-    ("cli", &["app", "config", "service"]),
+    ("cli", &["app", "config", "service", "storage"]),
 ];
 
 fn may_use(module: &str, used: &str) -> bool {
