@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 import psutil
 
-from . import chart, feed, limits, million, politeness, soak, speed
+from . import chart, feed, limits, million, politeness, poll_cost, soak, speed
 from .processes import LOGS, ROOT, TARGET, Broken
 from .report import Figure, Figures, Settings, save_result
 from .servers import POLLD
@@ -22,6 +22,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "churn": speed.churn,
     "punctual": speed.punctual,
     "register": speed.register,
+    "poll-cost": poll_cost.poll_cost,
     "million": million.million,
     "million-postgres": million.million_postgres,
     "learned-rate": politeness.learned_rate,
