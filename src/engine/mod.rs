@@ -127,6 +127,7 @@ impl Engine {
             },
             recorder: Batcher::start(store.clone()),
             reply_reader: Batcher::start(store.clone()),
+            spec_reader: Batcher::start(store.clone()),
             lease: lease.clone(),
             webhooks: webhooks.clone(),
             memory: memory.clone(),

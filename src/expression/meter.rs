@@ -31,11 +31,6 @@ pub fn with_one_budget<T>(work: impl FnOnce() -> T) -> T {
     with(&EVALUATING_LEFT, DECISION_UNITS, || with(&COMPILING_LEFT, COMPILING_UNITS, work))
 }
 
-/// Inside [`with_one_budget`], leaves each evaluation only its own bound.
-pub fn with_separate_budgets<T>(work: impl FnOnce() -> T) -> T {
-    with(&EVALUATING_LEFT, UNBOUNDED, work)
-}
-
 /// Runs `work`, which is given `input_bytes` to read, unless its expressions turn out to be costly.
 ///
 /// They then fail at once and the result is `None`, so `work` must leave no trace outside its result.
@@ -46,8 +41,8 @@ pub fn if_quick<T>(input_bytes: usize, work: impl FnOnce() -> T) -> Option<T> {
     })
 }
 
-/// Compiles a job that has been accepted before. Its regular expressions are not checked again, so loading it is
-/// cheap and no budget for compiling can refuse it.
+/// Reads or compiles a job that has been accepted before. Its regular expressions are not checked again, so
+/// loading it is cheap and no budget for compiling can refuse it.
 pub fn as_accepted<T>(compile: impl FnOnce() -> T) -> T {
     with(&IS_ACCEPTED, true, compile)
 }

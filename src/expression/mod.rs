@@ -39,7 +39,7 @@ use self::compile::Compiler;
 pub use self::error::{EvalError, SyntaxError};
 use self::eval::Evaluator;
 pub use self::lets::{Form, Lets};
-pub use self::meter::{as_accepted, if_quick, with_one_budget, with_separate_budgets};
+pub use self::meter::{as_accepted, if_quick, is_accepted, with_one_budget};
 pub use self::scope::{Name, Names, Scope};
 use self::sharing::{MAX_SHARED_BYTES, may_share};
 pub use self::template::Template;
@@ -77,6 +77,11 @@ impl Expression {
     /// The `X` of each `NAME.X` and `NAME['X']`, sorted, once each.
     pub fn members(&self, name: Name) -> &[String] {
         self.reads.members(name)
+    }
+
+    /// The same, or `None` if it may read any member.
+    pub fn only_members(&self, name: Name) -> Option<&[String]> {
+        self.reads.only_members(name)
     }
 
     pub fn eval(&self, scope: &Scope) -> Result<Value, EvalError> {

@@ -108,6 +108,11 @@ impl Template {
         self.reads.members(name)
     }
 
+    /// The same, or `None` if it may read any member.
+    pub fn only_members(&self, name: Name) -> Option<&[String]> {
+        self.reads.only_members(name)
+    }
+
     /// The name and first member of each `{{ … }}` that is a plain path. Without any of them, rendering fails.
     pub fn required(&self) -> Vec<(Name, Option<String>)> {
         self.placeholders.iter().filter_map(|placeholder| placeholder.root.plain_path()).collect()

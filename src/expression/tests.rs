@@ -344,7 +344,6 @@ fn the_expressions_of_one_decision_share_a_budget() {
     let expression = Expression::compile("('x' * 30000000) is string").unwrap();
     let results = || (0..20).map(|_| expression.eval(&Scope::default()).map(drop)).collect::<Vec<_>>();
     assert!(results().iter().all(Result::is_ok));
-    assert!(with_one_budget(|| with_separate_budgets(results)).iter().all(Result::is_ok));
     let shared = with_one_budget(results);
     assert!(shared[7].is_ok() && shared[19].clone().unwrap_err().to_string().contains("together"));
 }

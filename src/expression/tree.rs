@@ -71,6 +71,8 @@ pub struct Selection {
 pub struct Reads {
     names: Names,
     members: BTreeMap<Name, Vec<String>>,
+    /// How often each name stands without a member that is written out, as in `vars[key]` or `vars | tojson`.
+    bare_uses: BTreeMap<Name, usize>,
 }
 
 impl Reads {
@@ -82,7 +84,14 @@ impl Reads {
         self.members.get(&name).map_or(&[], Vec::as_slice)
     }
 
+    /// `None` if any member may be read.
+    pub fn only_members(&self, name: Name) -> Option<&[String]> {
+        self.bare_uses.get(&name).is_none_or(|count| *count == 0).then(|| self.members(name))
+    }
+
+    /// The use of `name` that was added last turns out to ask for this member.
     pub fn add_member(&mut self, name: Name, member: &str) {
+        self.bare_uses.entry(name).and_modify(|count| *count -= 1);
         let members = self.members.entry(name).or_default();
         if let Err(index) = members.binary_search_by(|known| known.as_str().cmp(member)) {
             members.insert(index, member.to_owned());
@@ -91,5 +100,6 @@ impl Reads {
 
     pub fn add(&mut self, name: Name) {
         self.names = self.names.with(name);
+        *self.bare_uses.entry(name).or_default() += 1;
     }
 }

@@ -160,6 +160,7 @@ impl Service {
     }
 
     fn resume(&self, tenant: &str, loaded: &mut Loaded, resume: &Resume) -> Result<Effects, Refusal> {
+        loaded.job.check_resumable()?;
         let stored = loaded.request.take().ok_or_else(|| Refusal::Conflict("the stored job cannot be read".into()))?;
         let addresses = self.tenants.addresses(tenant);
         loaded.job.resume(

@@ -172,7 +172,8 @@ impl Service {
             *latest = id.key;
             id
         };
-        Ok((self.store.new_job(tenant, Job::new(id, spec, callback, now), &request, idempotency), warnings(&request)))
+        let warnings = warnings(&request);
+        Ok((self.store.new_job(tenant, Job::new(id, spec, callback, now), request, idempotency), warnings))
     }
 
     pub(super) fn admission<'a>(&'a self, addresses: &'a AddressRule) -> Admission<'a> {

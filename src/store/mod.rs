@@ -32,7 +32,7 @@ pub use self::events::groups::NoPlace;
 pub use self::events::outbox::ClaimedDelivery;
 pub use self::jobs::asks::IncomingCallback;
 pub use self::jobs::change::Changed;
-pub use self::jobs::codec::{Loaded, StoredJob};
+pub use self::jobs::codec::{Loaded, SpecRead, StoredJob};
 pub use self::jobs::read::Found;
 pub use self::jobs::record::{EndedJob, Fence, JobWrite};
 pub use self::jobs::register::{Idempotency, NewJob, Registered, Registration};
@@ -46,9 +46,6 @@ use crate::clock::Clock;
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::metrics::Metrics;
 use crate::tenants::Tenants;
-
-/// The form of stored specs, progress and deliveries. A node leaves rows of a later version unclaimed.
-const VERSION: i64 = 2;
 
 /// Something that this node has just committed. But for `Claimed`, notices only save time: the background services find
 /// the same things.
@@ -72,6 +69,7 @@ pub type Notices = mpsc::UnboundedReceiver<Vec<Notice>>;
 pub struct Store {
     db: db::transactions::Db,
     sealer: crypto::seal::Sealer,
+    plans: jobs::plans::PlanCache,
     tenants: Arc<Tenants>,
     clock: Clock,
     metrics: Arc<Metrics>,

@@ -82,7 +82,17 @@ impl Store {
         tx.commit().await?;
         let (notices, receiver) = mpsc::unbounded_channel();
         Ok((
-            Store { db, sealer: keyring.sealer, tenants, clock, metrics, notices, public_url, _file_lock: file_lock },
+            Store {
+                db,
+                sealer: keyring.sealer,
+                plans: Default::default(),
+                tenants,
+                clock,
+                metrics,
+                notices,
+                public_url,
+                _file_lock: file_lock,
+            },
             receiver,
         ))
     }

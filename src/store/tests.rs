@@ -59,7 +59,7 @@ on_both_databases!(
     pruning_spares_what_is_active_or_owed,
     a_refused_write_harms_no_other_of_its_batch,
     a_panic_harms_no_other_write_of_its_batch,
-    a_row_of_a_later_version_is_left_alone,
+    a_plan_goes_with_the_last_job_that_uses_it,
     a_wrong_statement_is_no_outage,
 );
 
@@ -87,7 +87,7 @@ fn new_job(store: &Store, mut fields: Value, key: Option<&str>) -> NewJob {
     let mut request: JobRequest = serde_json::from_str(&fields.to_string()).unwrap();
     let spec = JobSpec::compile(&mut request).unwrap();
     let now = store.clock.now();
-    store.new_job(TENANT, Job::new(JobId::after(0, now, &mut rand::rng()), spec, None, now), &request, idempotency)
+    store.new_job(TENANT, Job::new(JobId::after(0, now, &mut rand::rng()), spec, None, now), request, idempotency)
 }
 
 async fn register(store: &Store, jobs: Vec<NewJob>) -> Vec<(JobId, Registered)> {
@@ -249,16 +249,18 @@ async fn a_panic_harms_no_other_write_of_its_batch(store: Arc<Store>) {
     assert_eq!(store.db.query::<i64>("SELECT id FROM nodes ORDER BY id", &[]).await.unwrap(), [1, 3]);
 }
 
-async fn a_row_of_a_later_version_is_left_alone(store: Arc<Store>) {
-    let [later, ended, _known] =
-        [add(&store, json!({})).await, add(&store, with_webhook()).await, add(&store, json!({})).await];
-    cancel(&store, &[ended]).await;
-    let version = VERSION + 1;
-    script(&store, &format!("UPDATE schedule SET version = {version} WHERE id = {}", later.key)).await;
-    script(&store, &format!("UPDATE deliveries SET version = {version}")).await;
-    assert_eq!(claim_all::<StoredJob>(&store, lane(), Claim(1)).await.len(), 1);
-    assert!(claim_all::<StoredDelivery>(&store, Lane::new(TENANT, "receiver.test"), Claim(2)).await.is_empty());
-    assert_eq!((cancel(&store, &[later]).await, state(&store, later).await), (0, Some(State::Polling)));
+async fn a_plan_goes_with_the_last_job_that_uses_it(store: Arc<Store>) {
+    let own = |name: &str| json!({"vars": {"name": name}, "submit": {"url": "https://vendor.test/", "json": name}});
+    let [first, second, other] =
+        [add(&store, own("a")).await, add(&store, own("b")).await, add(&store, json!({"cookies": true})).await];
+    let counts = async || store.db.query::<i64>("SELECT uses FROM plans ORDER BY uses", &[]).await.unwrap();
+    assert_eq!(counts().await, [1, 2]);
+    cancel(&store, &[first, second, other]).await;
+    for (job, left) in [(first, &[1, 1][..]), (other, &[1]), (second, &[])] {
+        store.erase(&[job.key], None).await.unwrap();
+        assert_eq!(counts().await, left);
+    }
+    assert!(store.db.query::<i64>("SELECT job_id FROM starts", &[]).await.unwrap().is_empty());
 }
 
 async fn a_wrong_statement_is_no_outage(store: Arc<Store>) {

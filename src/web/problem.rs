@@ -5,7 +5,8 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::domain::input::{Invalid, Unreadable};
+use crate::domain::input::Invalid;
+use crate::formats::json::Unreadable;
 use crate::service::Error;
 use crate::tenants::Forbidden;
 

@@ -44,6 +44,7 @@ mod outages;
 mod outcomes;
 mod pacing;
 mod passing_faults;
+mod plans;
 mod politeness;
 mod presets;
 mod presets_dir;

@@ -7,7 +7,50 @@ use sqlx::{Connection, SqliteConnection};
 
 use crate::harness::*;
 
-on_both_databases!(jobs_of_format_1_go_on, jobs_groups_and_events_of_format_2_go_on, a_wrong_key_migrates_nothing);
+on_both_databases!(
+    jobs_of_format_1_go_on,
+    jobs_groups_and_events_of_format_2_go_on,
+    a_wrong_key_migrates_nothing,
+    a_killed_migration_goes_on
+);
+
+/// Copies of one ended job, under keys that come before all others.
+const MANY_JOBS: &str = "
+    CREATE TABLE copies AS WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 8000)
+    SELECT id, (SELECT min(id) FROM jobs WHERE state = 'succeeded') AS original FROM n;
+    INSERT INTO jobs (id, salt, tenant, upstream, state, shown, spec)
+    SELECT c.id, salt, tenant, 'copies', state, shown, spec FROM copies c JOIN jobs j ON j.id = c.original;
+    INSERT INTO schedule (id, version, lane, queued, progress)
+    SELECT c.id, version, lane, queued, progress FROM copies c JOIN schedule s ON s.id = c.original;
+    DROP TABLE copies";
+
+fn a_killed_migration_goes_on(site: &Site) {
+    restore(site, "format-1");
+    match site.database() {
+        Some(database) => database.execute(MANY_JOBS.into()),
+        None => block_on(async {
+            let url = format!("sqlite://{}", site.folder().join("polld.db").display());
+            let mut connection = SqliteConnection::connect(&url).await.unwrap();
+            sqlx::raw_sql(MANY_JOBS).execute(&mut connection).await.unwrap();
+            connection.close().await.unwrap();
+        }),
+    }
+    let converts = |log: &str, step: &str| log.lines().any(|line| line.contains("converting") && line.contains(step));
+    for step in ["progress", "plans"] {
+        let killed = with_stored_key(site).spawn_server(&[]);
+        until("a page is converted", || converts(&killed.log(), step));
+    }
+
+    let (polld, proxy, gate) = start_behind_gate(site);
+    let page = polld.get("/v1/jobs?upstream=copies&limit=1").ok();
+    let copy = page["items"][0].id();
+    assert_eq!(polld.job(&copy)["attempts"], 1);
+    assert_eq!(polld.get(&format!("/v1/jobs/{copy}/spec")).ok()["base_url"], "http://vendor.test");
+    assert_eq!(polld.post("/v1/jobs/delete?upstream=copies", &json!({})).ok()["count"], 8000);
+    assert_jobs_go_on(&polld, &proxy, &gate);
+    let log = polld.stop();
+    assert!(converts(&log, "plans") && !converts(&log, "progress") && !log.contains("cannot be read"), "{log}");
+}
 
 fn a_wrong_key_migrates_nothing(site: &Site) {
     restore(site, "format-1");
@@ -78,9 +121,13 @@ fn restore(site: &Site, format: &str) {
     }
 }
 
-/// The upstream and the receiver answer once the gate is open.
 fn open(site: &Site, format: &str) -> (Node, Mock, Gate) {
     restore(site, format);
+    start_behind_gate(site)
+}
+
+/// The upstream and the receiver answer once the gate is open.
+fn start_behind_gate(site: &Site) -> (Node, Mock, Gate) {
     let (proxy, gate) = (Mock::start(), Gate::default());
     proxy.on("/start/*", [accepted("/jobs/started").behind(&gate)]);
     proxy.on("/jobs/*", [done().behind(&gate)]);

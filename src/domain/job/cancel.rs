@@ -25,7 +25,7 @@ impl Job {
             (Some(current), Sending::InFlight { since, .. }) => {
                 UpstreamCancel::AwaitingSubmit { until: since.plus(current.request.timeout + LATE_REPLY_MARGIN) }
             }
-            (Some(_), Sending::NotTaken) if step == 0 => return Ok(()),
+            (_, Sending::NotTaken) if step == 0 && self.spec.has_submit() => return Ok(()),
             _ => {
                 self.request(Task::Cancel, now)?;
                 UpstreamCancel::Owed { since: now, due: now, tries: Tries::default() }

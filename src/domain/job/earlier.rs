@@ -108,6 +108,7 @@ impl Progress {
     fn make_way_for_verdict(&mut self, effects: &mut Effects) {
         if let Some(EarlierResult::Verdict { latest: Some(latest) }) = self.earlier_result.take() {
             self.response = Some(latest);
+            effects.drops_earlier_result = true;
         }
         match self.earlier_parts {
             Some(EarlierParts::OfSameWork(earlier)) => {

@@ -20,6 +20,8 @@ pub struct Effects {
     /// Set if it has changed.
     pub listing: Option<Listing>,
     pub replies: Vec<(ReplyKind, Arc<Reply>)>,
+    /// A new verdict has taken the place of the stored [`ReplyKind::EarlierResult`].
+    pub drops_earlier_result: bool,
     pub part: Option<NewPart>,
     pub kept_reply: Option<KeptReply>,
     /// Made after `part` and `kept_reply` are stored, in the order in which [`PartsMove`] lists them.
@@ -37,6 +39,7 @@ impl Effects {
         self.listing = later.listing.or(self.listing.take());
         self.replies.retain(|(kind, _)| later.replies.iter().all(|(newer, _)| newer != kind));
         self.replies.extend(later.replies);
+        self.drops_earlier_result |= later.drops_earlier_result;
         self.part = later.part.or(self.part.take());
         self.kept_reply = later.kept_reply.or(self.kept_reply.take());
         self.parts_moves.extend(later.parts_moves);

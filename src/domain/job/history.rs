@@ -8,8 +8,8 @@ use crate::domain::keywords::{Phase, Verdict};
 /// At least this many of a job's latest steps are kept.
 pub const STEPS_KEPT: i64 = 100;
 
-/// Past this, the recent steps leave the job's row for a page of their own.
-const PAGE_BYTES: usize = 1000;
+/// Past this, steps leave the job's row for a page of their own. It holds a series of about a dozen polls.
+const RECENT_BYTES: usize = 450;
 
 /// One request, and what was made of it.
 #[serde_with::skip_serializing_none]
@@ -84,9 +84,15 @@ impl History {
         }
     }
 
-    /// Takes the recent steps out, if they have grown to a page.
-    pub fn take_page(&mut self) -> Option<Vec<Series>> {
-        (self.recent.iter().map(Series::bytes).sum::<usize>() > PAGE_BYTES).then(|| std::mem::take(&mut self.recent))
+    /// Takes steps out if the recent ones have grown too many. Gives them with the number of the last.
+    pub fn take_page(&mut self) -> Option<(i64, Vec<Series>)> {
+        if self.recent.iter().map(Series::bytes).sum::<usize>() <= RECENT_BYTES {
+            return None;
+        }
+        // The latest series stays if it has room, since the next steps probably repeat it.
+        let latest = self.recent.pop_if(|latest| latest.bytes() <= RECENT_BYTES);
+        let steps_left = latest.as_ref().map_or(0, |Series(_, repeats)| 1 + repeats.len() as i64);
+        Some((self.count - steps_left, std::mem::replace(&mut self.recent, Vec::from_iter(latest))))
     }
 }
 
@@ -111,9 +117,12 @@ mod tests {
         let (mut history, mut pages) = (History::default(), Vec::new());
         for n in 0..300 {
             history.push(&step(n));
-            pages.extend(history.take_page());
+            if let Some((last_step, page)) = history.take_page() {
+                pages.push(page);
+                assert_eq!(pages.iter().flatten().flat_map(Series::steps).count() as i64, last_step);
+            }
         }
-        assert!((5..20).contains(&pages.len()) && history.count == 300);
+        assert!((15..45).contains(&pages.len()) && history.count == 300);
         let unpacked: Vec<_> = pages.iter().flatten().chain(&history.recent).flat_map(Series::steps).collect();
         assert_eq!(unpacked, (0..300).map(step).collect::<Vec<_>>());
     }

@@ -8,7 +8,6 @@ mod control;
 mod earlier;
 pub mod effects;
 mod fetch;
-pub mod format1;
 pub mod history;
 mod judging;
 mod kept;
@@ -100,14 +99,14 @@ pub struct Decision {
 
 impl Job {
     pub fn new(id: JobId, spec: JobSpec, callback: Option<Callback>, now: Time) -> Job {
-        let stage = match spec.submit() {
-            Some(_) => Stage::Starting(Starting::at(now)),
-            None => Stage::Polling(Polling::at(now.plus(spec.public.strategy.initial_delay))),
+        let stage = match spec.has_submit() {
+            true => Stage::Starting(Starting::at(now)),
+            false => Stage::Polling(Polling::at(now.plus(spec.public.strategy.initial_delay))),
         };
         let mut job = Job::restore(id, spec, Progress { callback, ..Progress::new(stage, Some(now)) });
         // A failure here is met again, and reported, when the job's first request is made.
         job.skip_unwanted_steps(now).ok();
-        if job.spec.submit().is_none() || job.spec.remote_id.as_ref().is_some_and(|id| id.inner.literal().is_some()) {
+        if !job.spec.has_submit() || job.spec.given_remote_id.is_some() {
             job.learn_remote_id(now).ok();
         }
         job

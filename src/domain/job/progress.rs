@@ -23,7 +23,6 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Progress {
-    /// A node of format 1 cannot read a stage under this name, so during an upgrade it cannot misread the job either.
     #[serde(rename = "state")]
     pub stage: Stage,
     /// 1, plus 1 for each resume.
@@ -71,9 +70,6 @@ pub struct Progress {
     pub cookies: CookieJar,
     /// That of the registration.
     pub trace_parent: Option<TraceParent>,
-    /// A job from format 1 was accepted with a budget for each expression, so it is not held to one for all of them.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub has_separate_budgets: bool,
     pub history: History,
 }
 
@@ -102,7 +98,6 @@ impl Progress {
             was_called_back: false,
             cookies: CookieJar::default(),
             trace_parent: None,
-            has_separate_budgets: false,
             history: History::default(),
         }
     }
@@ -146,6 +141,11 @@ impl Progress {
 
     pub fn expected_at(&self) -> Option<Time> {
         if let Stage::Polling(polling) = &self.stage { polling.expected_at } else { None }
+    }
+
+    /// Whether the job is polling or downloading, and so has no use for its steps and its submit.
+    pub fn is_past_start(&self) -> bool {
+        matches!(self.stage, Stage::Polling(_) | Stage::Fetching(_))
     }
 
     pub fn is_queued(&self) -> bool {

@@ -8,6 +8,7 @@ use super::progress::ReplyKind;
 use super::stage::Stage;
 use super::{Job, Task};
 use crate::base::time::Time;
+use crate::domain::input::scalar_text;
 use crate::domain::keywords::{ErrorCode, Failure};
 use crate::domain::spec::{Outgoing, RequestSpec, link};
 use crate::expression::{Name, Scope};
@@ -26,9 +27,8 @@ impl Job {
             return Scope::default();
         }
         let progress = &self.progress;
-        let steps = self.spec.start.iter().enumerate().take(progress.start.step);
-        let steps =
-            steps.filter_map(|(index, step)| Some((step.name.clone(), self.reply(ReplyKind::Step(index))?.clone())));
+        let steps = self.spec.start_names.iter().enumerate().take(progress.start.step);
+        let steps = steps.filter_map(|(index, name)| Some((name.clone(), self.reply(ReplyKind::Step(index))?.clone())));
         let mut scope = Scope {
             status: progress.remote.last_status.clone(),
             attempt: progress.attempts,
@@ -54,6 +54,9 @@ impl Job {
     }
 
     pub(super) fn poll_url(&self, scope: &Scope) -> Result<Url, Failure> {
+        if let Some(url) = &self.spec.given_poll_url {
+            return Ok(url.clone());
+        }
         let linked = || Url::parse(&self.progress.remote.poll_link.as_ref()?.url).ok();
         let submit_url = self.reply(ReplyKind::Submit).map(|reply| &reply.url);
         match self.spec.poll.url(scope, self.spec.base_url.as_ref(), submit_url) {
@@ -70,20 +73,22 @@ impl Job {
     }
 
     pub(super) fn learn_remote_id(&mut self, now: Time) -> Result<(), Failure> {
-        let Some(template) = self.spec.remote_id.as_ref().filter(|_| self.progress.remote.id.is_none()) else {
-            return Ok(());
+        let id = match (&self.spec.given_remote_id, &self.spec.remote_id) {
+            _ if self.progress.remote.id.is_some() => return Ok(()),
+            (None, None) => return Ok(()),
+            (Some(given), _) => given.clone(),
+            (None, Some(template)) => {
+                let scope = self.scope(now);
+                let scope = Scope { reply: scope.submit.clone(), ..scope };
+                let text = template.text(&scope)?;
+                let value = template.value(&scope)?.and_then(|value| value.to_json());
+                value.filter(|id| id.kind() == Kind::Number).unwrap_or_else(|| Json::string(text.trim()))
+            }
         };
-        let scope = self.scope(now);
-        let scope = Scope { reply: scope.submit.clone(), ..scope };
-        let text = template.text(&scope)?;
-        if text.len() > MAX_REMOTE_ID_BYTES {
-            return Err(template.failure("is longer than 8 KiB"));
+        if scalar_text(&id).is_some_and(|text| text.len() > MAX_REMOTE_ID_BYTES) {
+            return Err(ErrorCode::ExpressionError.because("remote_id: is longer than 8 KiB"));
         }
-        let number = match &self.spec.numeric_remote_id {
-            None => template.value(&scope)?.and_then(|value| value.to_json()).filter(|id| id.kind() == Kind::Number),
-            literal => literal.clone(),
-        };
-        self.progress.remote.id = number.or_else(|| Some(Json::string(text.trim())));
+        self.progress.remote.id = Some(id);
         Ok(())
     }
 
@@ -133,7 +138,7 @@ impl Job {
 
     fn poll_request(&mut self, now: Time) -> Result<Outgoing, Failure> {
         // After a lost submit reply there is no id, and a resume has brought a URL that needs none.
-        if self.spec.submit().is_none() {
+        if !self.spec.has_submit() {
             self.learn_remote_id(now)?;
         }
         let scope = self.poll_scope(now);

@@ -1,6 +1,7 @@
 //! The checks that a caller's job must pass. A stored job is only compiled, so no check added here can ever end one.
 
 use indexmap::IndexMap;
+use url::Url;
 
 use super::formula::{Compiler, Mention, Site};
 use super::upload::Files;
@@ -72,10 +73,10 @@ impl JobRequest {
         check_sizes(&self)?;
         self.check_lets()?;
         let mut compiler = Compiler::for_admission(&self);
-        let spec = JobSpec::compile_with(&mut self, &mut compiler)?;
+        let (spec, first_url) = JobSpec::compile_with(&mut self, &mut compiler)?;
         check_labels(spec.public.labels.as_ref())?;
         spec.requests().try_for_each(|request| request.check_files(&spec.files))?;
-        check_addresses(&spec, admission.addresses)?;
+        check_addresses(&spec, &first_url, admission.addresses)?;
 
         let mentions = compiler.mentions.unwrap_or_default();
         let callback = mentions.iter().find(|mention| would_use_callback(mention, &spec));
@@ -105,12 +106,12 @@ fn check_labels(labels: Option<&IndexMap<String, String>>) -> Result<(), Invalid
     Ok(())
 }
 
-fn check_addresses(spec: &JobSpec, addresses: &AddressRule) -> Result<(), Invalid> {
+fn check_addresses(spec: &JobSpec, first_url: &Url, addresses: &AddressRule) -> Result<(), Invalid> {
     require(spec.base_url.as_ref().is_none_or(|url| addresses.allows_url(url)), "base_url", BLOCKED)?;
     let first = spec.start.first().map_or(&spec.poll, |start| &start.request);
     let written = spec.requests().filter_map(|request| Some((request.field.as_str(), request.written.as_ref()?)));
     let webhook = spec.webhook.as_ref().map(|webhook| ("webhook", &webhook.receiver.url));
-    let mut urls = [(first.field.as_str(), &spec.first_url)].into_iter().chain(written).chain(webhook);
+    let mut urls = [(first.field.as_str(), first_url)].into_iter().chain(written).chain(webhook);
     match urls.find(|(_, url)| !addresses.allows_url(url)) {
         Some((field, _)) => Err(Invalid::new(format!("{field}.url"), BLOCKED)),
         None => Ok(()),
@@ -137,7 +138,7 @@ fn drop_unwanted_steps(job: &mut JobRequest) {
     if job.prepare.is_none() {
         return;
     }
-    let scope = Scope { vars: vars_as_json(job), files: Files::of(job).to_json(), ..Scope::default() };
+    let scope = Scope { vars: vars_as_json(&job.vars), files: Files::of(&job.files).to_json(), ..Scope::default() };
     let lets = job.lets();
     let is_ruled_out = |source: &str| {
         let Ok(when) = lets.compile(source, Form::Expression, Expression::compile) else { return false };
@@ -165,7 +166,7 @@ fn would_use_callback(mention: &Mention, spec: &JobSpec) -> bool {
 fn check_mention(mention: &Mention, job: &JobRequest, step_names: &[String]) -> Result<(), Invalid> {
     // A job with no files, or a preset, may only be asking whether there is one.
     if job.preset.is_none() && job.file_ids().next().is_some() {
-        let files = Files::of(job);
+        let files = Files::of(&job.files);
         mention
             .files
             .iter()
@@ -222,7 +223,7 @@ fn never_defined(name: Name, member: Option<&str>, site: Site, job: &JobRequest)
             Some(format!("the step `{step}` does not run before this request"))
         }
         (Name::Vars, Some(var), _) if !has_var(var) => Some(format!("needs `vars.{var}`, which the job does not give")),
-        (Name::Files, Some(file), _) => Files::of(job).get(file).err(),
+        (Name::Files, Some(file), _) => Files::of(&job.files).get(file).err(),
         (Name::Submit, ..) if job.submit.is_none() => Some("needs `submit`, but the job has none".into()),
         (Name::RemoteId, ..) if job.remote_id.is_none() => {
             Some("needs `remote_id`, which the job does not define; give one, such as \"{{ submit.body.id }}\"".into())

@@ -116,6 +116,8 @@ pub struct Compiler {
     pub reads_poll_headers: bool,
     pub reads_poll_url: bool,
     pub formulas: usize,
+    /// The vars that are read outside the steps and the submit. `None` if any may be.
+    pub vars_read: Option<Vec<String>>,
     lets: Lets,
     /// Under a preset, the vars that the job has: a header that needs any other is left out.
     preset_vars: Option<Vec<String>>,
@@ -125,24 +127,26 @@ pub struct Compiler {
     pub mentions: Option<Vec<Mention>>,
 }
 
+/// The names of the vars that the job gives, if it has a preset.
+pub fn preset_vars(job: &JobRequest) -> Option<Vec<String>> {
+    let given = job.vars.iter().flatten().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone());
+    job.preset.is_some().then(|| given.collect())
+}
+
 impl Compiler {
-    pub fn for_stored(job: &JobRequest) -> Compiler {
-        let given_vars = job.vars.iter().flatten().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone());
-        Compiler {
-            preset_vars: job.preset.is_some().then(|| given_vars.collect()),
-            lets: job.lets(),
-            ..Compiler::default()
-        }
+    pub fn for_stored(job: &JobRequest, preset_vars: Option<Vec<String>>) -> Compiler {
+        Compiler { preset_vars, lets: job.lets(), vars_read: Some(Vec::new()), ..Compiler::default() }
     }
 
     pub fn for_admission(job: &JobRequest) -> Compiler {
-        Compiler { mentions: Some(Vec::new()), ..Compiler::for_stored(job) }
+        Compiler { mentions: Some(Vec::new()), ..Compiler::for_stored(job, preset_vars(job)) }
     }
 
     pub fn expression(&mut self, source: &str, field: String, at: Moment) -> Result<Formula<Expression>, Invalid> {
         let inner = self.lets.compile(source, Form::Expression, Expression::shared);
         let inner = inner.map_err(|error| bad_expression(&field, source, &error))?;
         self.note(|name| inner.reads(name), inner.members(Name::Poll), &field, at)?;
+        self.note_vars(inner.only_members(Name::Vars));
         if let Some(mentions) = &mut self.mentions {
             let steps = inner.members(Name::Steps).to_vec();
             mentions.push(Mention {
@@ -177,6 +181,7 @@ impl Compiler {
         let inner = inner.map_err(|error| Invalid::new(&field, error.to_string()))?;
         if inner.literal().is_none() {
             self.note(|name| inner.reads(name), inner.members(Name::Poll), &field, at)?;
+            self.note_vars(inner.only_members(Name::Vars));
             let may_be_absent =
                 absent == IfAbsent::IsIgnored || (absent == IfAbsent::IsLeftOut && inner.is_single_value());
             if let Some(mentions) = &mut self.mentions {
@@ -212,6 +217,14 @@ impl Compiler {
     pub fn note_link(&mut self) {
         let follows_poll = matches!(self.site, Site::Fetch(_) | Site::Cancel);
         self.note_replies(ReplySet { start: !follows_poll, poll: follows_poll });
+    }
+
+    fn note_vars(&mut self, names: Option<&[String]>) {
+        match (&mut self.vars_read, names) {
+            _ if matches!(self.site, Site::Start(_)) => {}
+            (Some(read), Some(names)) => read.extend_from_slice(names),
+            _ => self.vars_read = None,
+        }
     }
 
     fn note_replies(&mut self, read: ReplySet) {

@@ -10,10 +10,10 @@ mod lets;
 pub mod link;
 mod masked;
 mod overlay;
+mod plan;
 mod preset;
 mod reply_reads;
 mod request;
-mod started;
 mod status;
 mod strategy;
 mod upload;
@@ -31,8 +31,9 @@ use url::{Origin, Position, Url};
 pub use self::admission::{Admission, CheckedJob};
 use self::fetch::FetchSpec;
 pub use self::formula::Formula;
-use self::formula::{Compiler, IfAbsent, Moment, Site};
+use self::formula::{Compiler, IfAbsent, Moment, Site, preset_vars};
 use self::json_template::Output;
+pub use self::plan::{Plan, SplitSpec};
 pub use self::preset::{Preset, PresetVar, Presets};
 use self::reply_reads::ReplyReads;
 pub use self::reply_reads::ReplySet;
@@ -44,7 +45,7 @@ use self::upload::Files;
 pub use self::upload::MAX_FILES;
 pub use self::warnings::{Warning, warnings};
 pub use self::wire::JobRequest;
-use self::wire::{RequestFields, Strings, WebhookFields};
+use self::wire::{RequestFields, Strings, Values, WebhookFields};
 use super::events::delivery::Receiver;
 use super::input::{Invalid, scalar_text};
 use super::keywords::{EventType, Phase};
@@ -55,36 +56,42 @@ use crate::formats::json::{Json, Kind};
 
 pub const BLOCKED: &str = "is an address that polld may not reach; the operator can allow it with --allow-network";
 
+/// A job's plan, with all that is the job's own.
 pub struct JobSpec {
-    shape: Arc<Shape>,
+    plan: Arc<CompiledPlan>,
+    /// The `prepare` steps, then the submit. They are not loaded for a job that is polling or downloading.
+    pub start: Vec<StartRequest>,
+    pub vars: Option<Json>,
+    pub files: Files,
+    /// A `remote_id` that is no template: a string or a number.
+    pub given_remote_id: Option<Json>,
+    /// A `poll.url` that is no template. It is set only where the plan's poll has been stored without it.
+    pub given_poll_url: Option<Url>,
     pub webhook: Option<Webhook>,
     pub public: PublicSpec,
 }
 
 impl Deref for JobSpec {
-    type Target = Shape;
+    type Target = CompiledPlan;
 
-    fn deref(&self) -> &Shape {
-        &self.shape
+    fn deref(&self) -> &CompiledPlan {
+        &self.plan
     }
 }
 
-/// A job's requests and how their replies are judged. Many jobs can share one: see `started.rs`.
-pub struct Shape {
+/// The requests that follow the submit, and how replies are judged. Many jobs can share one: see [`Plan`].
+pub struct CompiledPlan {
     pub base_url: Option<Url>,
     pub headers: Headers,
-    pub vars: Option<Json>,
     pub credential: Option<String>,
-    pub files: Files,
     pub keeps_cookies: bool,
     pub trusted: Arc<[Origin]>,
     /// The user and password of `base_url` or the first URL, which serve that origin's links too.
     pub basic: Option<(Origin, HeaderValue)>,
-    /// The `prepare` steps, then the submit. Empty for a job that follows work which has begun.
-    pub start: Vec<StartRequest>,
+    /// Of the `prepare` steps, then the submit. Empty for a job that follows work which has begun.
+    pub start_names: Vec<String>,
+    /// A `remote_id` that is a template.
     pub remote_id: Option<Formula<Template>>,
-    /// The same, if the caller wrote it as a number.
-    pub numeric_remote_id: Option<Json>,
     pub poll: RequestSpec,
     pub status: StatusSpec,
     pub rules: Vec<Rule>,
@@ -100,7 +107,8 @@ pub struct Shape {
     pub reads_poll_headers: bool,
     pub reads_poll_url: bool,
     pub has_formulas: bool,
-    first_url: Url,
+    /// The vars that it reads. `None` if it may read any.
+    vars_read: Option<Vec<String>>,
 }
 
 /// A `prepare` step, or the submit.
@@ -143,15 +151,52 @@ pub struct PublicSpec {
 impl JobSpec {
     /// For a job that was admitted before.
     pub fn compile(job: &mut JobRequest) -> Result<JobSpec, Invalid> {
-        let mut compiler = Compiler::for_stored(job);
-        as_accepted(|| JobSpec::compile_with(job, &mut compiler))
+        let mut compiler = Compiler::for_stored(job, preset_vars(job));
+        Ok(as_accepted(|| JobSpec::compile_with(job, &mut compiler))?.0)
     }
 
-    /// Also writes the defaults into `job`.
-    fn compile_with(job: &mut JobRequest, compiler: &mut Compiler) -> Result<JobSpec, Invalid> {
-        let base_url = job.base_url.as_deref().map(link::absolute).transpose();
-        let base_url = base_url.map_err(|why| Invalid::new("base_url", why))?;
+    /// Also writes the defaults into `job`, and gives the URL of its first request.
+    fn compile_with(job: &mut JobRequest, compiler: &mut Compiler) -> Result<(JobSpec, Url), Invalid> {
+        let base_url = parse_base_url(job)?;
         let start = compile_start(job, base_url.as_ref(), compiler)?;
+        let (mut plan, strategy) = CompiledPlan::compile(job, base_url, compiler)?;
+        let vars = vars_as_json(&job.vars);
+        let files = Files::of(&job.files);
+        let given_remote_id = job.remote_id.as_ref().and_then(literal_remote_id);
+
+        let first = start.first().map_or(&plan.poll, |start| &start.request);
+        let known = Scope {
+            vars: vars.clone(),
+            files: files.to_json(),
+            remote_id: given_remote_id.clone(),
+            job_id: "0".into(),
+            ..Scope::default()
+        };
+        let mut first_url = first_url(job, first, &plan, known)?;
+        let take_basic = |url: &mut Url| link::take_basic(url).map(|basic| (url.origin(), basic));
+        plan.basic = take_basic(&mut first_url).or_else(|| take_basic(&mut plan.base_url.clone()?));
+        let webhook = job.webhook.clone().map(Webhook::new).transpose()?;
+        let public = PublicSpec::new(job, strategy, &first_url)?;
+        let written = plan.requests_with(&start).filter_map(|request| request.written.as_ref());
+        let written = written.chain(&plan.base_url).chain([&first_url]);
+        plan.trusted = trusted_origins(written, job.trusted_origins.as_deref().unwrap_or_default())?;
+        plan.start_names = start.iter().map(|start| start.name.clone()).collect();
+        let plan = Arc::new(plan);
+        Ok((JobSpec { plan, start, vars, files, given_remote_id, given_poll_url: None, webhook, public }, first_url))
+    }
+
+    fn requests(&self) -> impl Iterator<Item = &RequestSpec> {
+        self.plan.requests_with(&self.start)
+    }
+}
+
+impl CompiledPlan {
+    /// Leaves `trusted`, `basic` and `start_names` to the caller, since they depend on more than the plan's fields.
+    fn compile(
+        job: &mut JobRequest,
+        base_url: Option<Url>,
+        compiler: &mut Compiler,
+    ) -> Result<(CompiledPlan, Strategy), Invalid> {
         let mut request = |fields: &RequestFields, phase: Phase, site: Site| {
             compiler.site = site;
             RequestSpec::compile(fields, phase.to_string(), phase, base_url.as_ref(), compiler)
@@ -165,7 +210,7 @@ impl JobSpec {
         let strategy = Strategy::resolve(job.strategy.get_or_insert_default()).map_err(|bad| bad.within("strategy"))?;
         let retry = RetryPolicy::resolve(job.retry.get_or_insert_default()).map_err(|bad| bad.within("retry"))?;
         compiler.site = Site::RemoteId;
-        let remote_id = job.remote_id.as_ref().map(|id| {
+        let remote_id = job.remote_id.as_ref().filter(|id| literal_remote_id(id).is_none()).map(|id| {
             let text = scalar_text(id).ok_or_else(|| Invalid::new("remote_id", "must be a string"))?;
             compiler.template(&text, "remote_id".into(), Moment::Reply, IfAbsent::Fails)
         });
@@ -173,15 +218,7 @@ impl JobSpec {
         compiler.site = Site::Output;
         let output = job.output.as_ref().map(|output| Output::compile(output, compiler)).transpose()?;
         compiler.site = Site::Other;
-        let vars = vars_as_json(job);
-
-        let first = start.first().map_or(&poll, |start| &start.request);
-        let mut first_url = first_url(job, first, &base_url, &vars, &remote_id)?;
-        let basic = link::take_basic(&mut first_url).map(|basic| (first_url.origin(), basic));
-        let basic =
-            basic.or_else(|| base_url.clone().and_then(|mut url| Some((url.origin(), link::take_basic(&mut url)?))));
-
-        let mut shape = Shape {
+        let plan = CompiledPlan {
             headers: Headers::compile(&job.headers, "headers", compiler)?,
             credential: job.credential.as_deref().map(|name| check_name(name, "credential")).transpose()?,
             status: StatusSpec::compile(job.status.as_ref().unwrap_or(&Default::default()), compiler)?,
@@ -189,18 +226,16 @@ impl JobSpec {
             progress: compiler.optional(&job.progress, || "progress".into(), Moment::Reply)?,
             keep_replies: compiler.optional(&job.keep_replies, || "keep_replies".into(), Moment::Reply)?,
             cancel_on_timeout: job.cancel_on_timeout == Some(true),
-            numeric_remote_id: job.remote_id.clone().filter(|id| id.kind() == Kind::Number),
             reply_reads: compiler.reply_reads,
             reads_poll_headers: compiler.reads_poll_headers,
             reads_poll_url: compiler.reads_poll_url,
             has_formulas: compiler.formulas > 0,
-            files: Files::of(job),
+            vars_read: compiler.vars_read.take(),
             keeps_cookies: job.cookies == Some(true),
             trusted: Arc::default(),
+            basic: None,
+            start_names: Vec::new(),
             base_url,
-            vars,
-            basic,
-            start,
             remote_id,
             poll,
             rules,
@@ -208,35 +243,37 @@ impl JobSpec {
             fetch,
             output,
             cancel: cancel.map(Box::new),
-            first_url,
         };
-        let webhook = job.webhook.clone().map(Webhook::new).transpose()?;
-        let public = PublicSpec::new(job, strategy, &shape.first_url)?;
-        let written = shape.requests().filter_map(|request| request.written.as_ref());
-        let written = written.chain(&shape.base_url).chain([&shape.first_url]);
-        shape.trusted = trusted_origins(written, job.trusted_origins.as_deref().unwrap_or_default())?;
-        Ok(JobSpec { shape: Arc::new(shape), webhook, public })
+        Ok((plan, strategy))
     }
-}
 
-impl Shape {
-    pub fn submit(&self) -> Option<&RequestSpec> {
-        self.start.last().map(|submit| &submit.request)
+    pub fn has_submit(&self) -> bool {
+        !self.start_names.is_empty()
     }
 
     /// Whether that index of `start` is the submit's.
     pub fn is_submit(&self, step: usize) -> bool {
-        step + 1 == self.start.len()
+        step + 1 == self.start_names.len()
     }
 
-    fn requests(&self) -> impl Iterator<Item = &RequestSpec> {
-        let start = self.start.iter().map(|start| &start.request);
+    fn requests_with<'a>(&'a self, start: &'a [StartRequest]) -> impl Iterator<Item = &'a RequestSpec> {
+        let start = start.iter().map(|start| &start.request);
         start.chain([&self.poll]).chain(self.cancel.as_deref()).chain(self.fetch.iter().map(|entry| &entry.request))
     }
 }
 
-fn vars_as_json(job: &JobRequest) -> Option<Json> {
-    Json::parse(serde_json::to_vec(job.vars.as_ref()?).ok()?.into())
+fn parse_base_url(job: &JobRequest) -> Result<Option<Url>, Invalid> {
+    job.base_url.as_deref().map(link::absolute).transpose().map_err(|why| Invalid::new("base_url", why))
+}
+
+fn vars_as_json(vars: &Option<Values>) -> Option<Json> {
+    Json::parse(serde_json::to_vec(vars.as_ref()?).ok()?.into())
+}
+
+/// `None` for a template.
+fn literal_remote_id(given: &Json) -> Option<Json> {
+    let text = scalar_text(given).filter(|text| !text.contains("{{"))?;
+    Some(if given.kind() == Kind::Number { given.clone() } else { Json::string(text.trim()) })
 }
 
 fn compile_start(
@@ -262,20 +299,14 @@ fn compile_start(
 }
 
 /// Where the job's first request goes. Only the origin is sure: the rest may depend on more than is known now.
-fn first_url(
-    job: &JobRequest,
-    first: &RequestSpec,
-    base_url: &Option<Url>,
-    vars: &Option<Json>,
-    remote_id: &Option<Formula<Template>>,
-) -> Result<Url, Invalid> {
+fn first_url(job: &JobRequest, first: &RequestSpec, plan: &CompiledPlan, mut scope: Scope) -> Result<Url, Invalid> {
     if let Some(written) = &first.written {
         return Ok(written.clone());
     }
-    let mut scope =
-        Scope { vars: vars.clone(), files: Files::of(job).to_json(), job_id: "0".into(), ..Scope::default() };
-    scope.remote_id = remote_id.as_ref().and_then(|template| template.text(&scope).ok()).map(|id| Json::string(&id));
-    match first.url(&scope, base_url.as_ref(), None) {
+    if let Some(template) = &plan.remote_id {
+        scope.remote_id = template.text(&scope).ok().map(|id| Json::string(&id));
+    }
+    match first.url(&scope, plan.base_url.as_ref(), None) {
         Some(url) => url.map_err(|failure| {
             let field = format!("{}.url", first.field);
             Invalid::new(&field, failure.message.trim_start_matches(&format!("{field}: ")))

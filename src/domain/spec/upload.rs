@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderValue};
 
 use super::formula::{Compiler, Formula, IfAbsent, Moment};
 use super::json_template::{MAX_RENDERED_BYTES, spend};
-use super::wire::{FileRef, JobRequest, MultipartFields};
+use super::wire::{FileRef, FileRefs, JobRequest, MultipartFields};
 use crate::base::text::{excerpt, suggest};
 use crate::domain::http::file::{self, FileInfo, FormField, FormValue, Payload};
 use crate::domain::input::{Invalid, require};
@@ -55,8 +55,8 @@ impl FileRef {
 }
 
 impl Files {
-    pub fn of(job: &JobRequest) -> Files {
-        let found = job.files.iter().flatten().filter_map(|(name, given)| match given {
+    pub fn of(given: &Option<FileRefs>) -> Files {
+        let found = given.iter().flatten().filter_map(|(name, given)| match given {
             Some(FileRef::Found(file)) => Some((name.trim().to_owned(), file.clone())),
             _ => None,
         });

@@ -14,6 +14,7 @@ use crate::formats::json::Json;
 /// A null value means that the entry is absent.
 pub type Strings = IndexMap<String, Option<String>>;
 pub type Values = IndexMap<String, Option<Json>>;
+pub type FileRefs = IndexMap<String, Option<FileRef>>;
 
 /// A job to register. The least is `{"poll": {"url": "https://api.example.com/jobs/42"}}`.
 #[serde_with::skip_serializing_none]
@@ -46,7 +47,7 @@ pub struct JobRequest {
     pub cookies: Option<bool>,
     /// Up to 16 ids from `POST /v1/files`, each under the name by which requests send it.
     #[schema(value_type = Option<HashMap<String, String>>)]
-    pub files: Option<IndexMap<String, Option<FileRef>>>,
+    pub files: Option<FileRefs>,
     /// Up to 8 requests that go before `submit`, in order.
     pub prepare: Option<Vec<StepFields>>,
     pub submit: Option<RequestFields>,

@@ -19,7 +19,6 @@ use crate::engine::budget::memory::{MemoryPermit, Purpose};
 use crate::engine::credentials::secrets::Authorization;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext};
 use crate::engine::{RETRY_STORE_AFTER, retry_while_unavailable};
-use crate::expression::with_separate_budgets;
 use crate::store::{Claim, Fence, JobWrite, Loaded, PartWriter, StoreError, StoredJob};
 use crate::threads;
 
@@ -326,11 +325,7 @@ impl<'a> JobRun<'a> {
         let job = &self.compiled.job;
         let try_on_copy = || {
             let mut copy = job.clone();
-            let result = if job.progress.has_separate_budgets {
-                with_separate_budgets(|| work(&mut copy))
-            } else {
-                work(&mut copy)
-            };
+            let result = work(&mut copy);
             (copy, result)
         };
         threads::run_job_code(&self.context.lane.0, self.held_bytes() + bytes, try_on_copy).await
@@ -399,9 +394,9 @@ async fn load(
     memory: &mut MemoryPermit,
     slot: &mut Option<RequestSlot<Runner>>,
 ) -> Result<Box<CompiledJob>, StoreError> {
-    let spec_bytes = stored.spec_bytes;
+    let spec_bytes = stored.spec_bytes();
     wait_for_memory(memory, spec_bytes, slot).await;
-    let (job, ask) = runner.store.unseal(stored, &context.lane).await?;
+    let (job, ask) = runner.store.unseal(&runner.spec_reader, stored, &context.lane).await?;
     Ok(Box::new(CompiledJob { job, ask, spec_bytes }))
 }
 

@@ -17,7 +17,7 @@ use crate::engine::retry_while_unavailable;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext, SchedulerHandle, Worker};
 use crate::engine::webhooks::deliverer::Deliverer;
 use crate::metrics::Metrics;
-use crate::store::{Batcher, Claim, JobWrite, Loaded, ReplyRead, Store, StoredJob};
+use crate::store::{Batcher, Claim, JobWrite, Loaded, ReplyRead, SpecRead, Store, StoredJob};
 
 /// So that a database which is away is not asked for the same job over and over.
 const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_millis(500);
@@ -30,6 +30,7 @@ pub struct Runner {
     pub memory: MemoryBudget,
     pub recorder: Batcher<JobWrite>,
     pub reply_reader: Batcher<ReplyRead>,
+    pub spec_reader: Batcher<SpecRead>,
     pub kinds: Arc<Kinds>,
     pub lease: Arc<Lease>,
     pub webhooks: SchedulerHandle<Deliverer>,

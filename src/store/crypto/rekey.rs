@@ -35,6 +35,7 @@ enum Key {
     Number(&'static str),
     TwoNumbers(&'static str),
     FourNumbers(&'static str),
+    Bytes(&'static str),
     Text(&'static str),
     TwoTexts(&'static str),
 }
@@ -44,7 +45,10 @@ const SEALED: &[SealedColumn] = &[
     SealedColumn { table: "credentials", column: "fields", key: Key::TwoTexts("tenant, name") },
     SealedColumn { table: "signing_secrets", column: "secrets", key: Key::Text("tenant") },
     SealedColumn { table: "files", column: "description", key: Key::Text("id") },
-    SealedColumn { table: "jobs", column: "spec", key: Key::Number("id") },
+    SealedColumn { table: "plans", column: "sealed", key: Key::Bytes("digest") },
+    SealedColumn { table: "jobs", column: "inputs", key: Key::Number("id") },
+    SealedColumn { table: "starts", column: "sealed", key: Key::Number("job_id") },
+    SealedColumn { table: "replies", column: "sealed_body", key: Key::TwoNumbers("job_id, slot") },
     SealedColumn { table: "schedule", column: "progress", key: Key::Number("id") },
     SealedColumn { table: "replies", column: "head", key: Key::TwoNumbers("job_id, slot") },
     SealedColumn { table: "parts", column: "head", key: Key::FourNumbers("job_id, entry, item, page") },
@@ -184,6 +188,7 @@ impl Rekey<'_> {
             Key::FourNumbers(key) => {
                 self.reseal_column(sealed, key, (MIN, MIN, MIN, MIN), |id| params![id.0, id.1, id.2, id.3].into()).await
             }
+            Key::Bytes(key) => self.reseal_column(sealed, key, Vec::<u8>::new(), |id| params![id].into()).await,
             Key::Text(key) => self.reseal_column(sealed, key, String::new(), |id| params![id].into()).await,
             Key::TwoTexts(key) => {
                 let before_all = (String::new(), String::new());
@@ -284,14 +289,16 @@ mod tests {
 
     #[test]
     fn every_sealed_column_is_resealed() {
-        let statement = regex::Regex::new(r"(?:CREATE|ALTER) TABLE (\w+)|(\w+) +bytea.*-- sealed").unwrap();
+        let pattern = r"(?:CREATE|ALTER) TABLE (\w+)|(\w+) +bytea.*-- sealed|RENAME COLUMN (\w+) TO (\w+)";
+        let statement = regex::Regex::new(pattern).unwrap();
         let mut marked = BTreeSet::new();
         let mut table = "";
         let scripts = crate::store::migrations::STEPS.iter().filter_map(|step| step.postgres_script());
         for found in scripts.flat_map(|script| statement.captures_iter(script)) {
-            match (found.get(1), found.get(2)) {
-                (Some(name), _) => table = name.as_str(),
-                (_, column) => marked.extend(column.map(|column| (table, column.as_str()))),
+            match [1, 2, 3, 4].map(|group| found.get(group).map(|name| name.as_str())) {
+                [Some(name), ..] => table = name,
+                [_, _, Some(old), Some(new)] if marked.remove(&(table, old)) => marked.extend([(table, new)]),
+                [_, column, ..] => marked.extend(column.map(|column| (table, column))),
             }
         }
         assert_eq!(SEALED.iter().map(|sealed| (sealed.table, sealed.column)).collect::<BTreeSet<_>>(), marked);

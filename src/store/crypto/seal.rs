@@ -85,11 +85,11 @@ impl Sealer {
 
     pub fn open<T: DeserializeOwned>(&self, sealed: Vec<u8>) -> Result<T> {
         // serde's message could quote a secret.
-        serde_json::from_slice(&self.open_as_json(sealed)?)
+        serde_json::from_slice(&self.open_bytes(sealed)?)
             .map_err(|_| StoreError::rejected("a sealed value has a form that this version cannot read"))
     }
 
-    pub fn open_as_json(&self, sealed: Vec<u8>) -> Result<Vec<u8>> {
+    pub fn open_bytes(&self, sealed: Vec<u8>) -> Result<Vec<u8>> {
         // A try that fails spoils the bytes, so a copy is needed, but only while there are old keys.
         let plain = match self.old.is_empty() {
             true => self.current.open(sealed),

@@ -3,7 +3,7 @@
 //! # The order of locks
 //!
 //! A transaction on Postgres locks rows in this order, and those of one table by their key: a tenant's quota,
-//! `upstreams`, `schedule`, `job_groups`, `deliveries`, `events`, `feeds`. A job's `schedule` row stands for the whole
+//! `upstreams`, `schedule`, `job_groups`, `plans`, `deliveries`, `events`, `feeds`. A job's `schedule` row stands for the whole
 //! job, so its rows in other tables are changed only under that lock. Work that may pass over a row uses `SKIP LOCKED`.
 
 use std::sync::{Arc, Mutex};

@@ -24,7 +24,7 @@ use crate::store::blobs::parts;
 use crate::store::db::row::Row;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::jobs::replies;
-use crate::store::{Claim, Notice, Result, Store, VERSION, to_json, to_raw_json};
+use crate::store::{Claim, Notice, Result, Store, to_json, to_raw_json};
 
 /// Where a webhook goes, and the queue that it waits in.
 #[derive(Clone)]
@@ -166,7 +166,7 @@ impl Store {
         let insert = format!(
             "INSERT INTO deliveries \
              (id, version, tenant, lane, state, created_at, wake_at, due_at, node, claim, record, receiver, body) \
-             SELECT id, {VERSION}, tenant, lane, 'pending', due_at, CASE WHEN claim IS NULL THEN due_at END, due_at, \
+             SELECT id, 3, tenant, lane, 'pending', due_at, CASE WHEN claim IS NULL THEN due_at END, due_at, \
              node, claim, record, receiver, body FROM v WHERE true ON CONFLICT DO NOTHING"
         );
         tx.execute_batch(&rows, &insert).await?;
@@ -188,7 +188,7 @@ impl Store {
             Payload::Incomplete(view, missing) => {
                 let mut view = view.clone();
                 if let Some(kind) = missing {
-                    view.set_body(replies::body(tx, new.topic.key(), *kind).await?);
+                    view.set_body(replies::body(tx, &self.sealer, new.topic.key(), *kind).await?);
                 }
                 if view.part_count.is_some() {
                     view.set_parts(parts::describe(tx, new.topic.key(), PARTS_IN_WEBHOOK).await?, &self.public_url);

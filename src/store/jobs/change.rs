@@ -7,14 +7,15 @@ use std::collections::{HashMap, HashSet};
 
 use super::codec::SealedProgress;
 use super::record::Fence;
-use super::replies::StoredReply;
+use super::replies::{self, StoredReply};
+use super::specs::SealedSpec;
 use crate::base::id::JobId;
 use crate::domain::job::{Effects, Refusal};
 use crate::domain::spec::ReplySet;
 use crate::domain::upstream::Lane;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::search::filter::Selection;
-use crate::store::{Claim, JobWrite, Loaded, Notice, Queue, Result, Store, VERSION};
+use crate::store::{Claim, JobWrite, Loaded, Notice, Queue, Result, Store};
 use crate::threads::run_job_code;
 
 /// How much of specs and replies is read at once.
@@ -41,7 +42,7 @@ struct Snapshot {
     lane: Lane,
     claim: Option<Claim>,
     progress: SealedProgress,
-    spec: Vec<u8>,
+    spec: SealedSpec,
     replies: Vec<StoredReply>,
 }
 
@@ -84,10 +85,13 @@ impl Store {
         if keys.len() == 1 {
             return Ok(1);
         }
-        let sql = "SELECT CAST(coalesce((SELECT length(spec) FROM jobs WHERE id = v.id), 0) \
-                   + (SELECT coalesce(sum(length(body)), 0) FROM replies WHERE job_id = v.id) AS bigint) FROM v";
+        let sql = format!(
+            "SELECT CAST(coalesce((SELECT {} + {} FROM jobs j WHERE j.id = v.id), 0) AS bigint) FROM v",
+            SealedSpec::NEEDED_BYTES,
+            replies::BYTES_OF_JOB
+        );
         let mut tx = self.db.read().await?;
-        let sizes: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied().take(GROUP_JOBS)), sql).await?;
+        let sizes: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied().take(GROUP_JOBS)), &sql).await?;
         tx.commit().await?;
         let totals = sizes.iter().scan(0, |total, size| {
             *total += size;
@@ -98,15 +102,16 @@ impl Store {
 
     async fn snapshots(&self, keys: &[i64]) -> Result<Vec<Snapshot>> {
         let sql = format!(
-            "SELECT s.id, j.salt, coalesce(s.home, s.lane), s.claim, {}, j.spec \
-             FROM v CROSS JOIN schedule s CROSS JOIN jobs j WHERE s.id = v.id AND j.id = v.id AND s.version <= {VERSION}",
-            SealedProgress::COLUMNS
+            "SELECT s.id, j.salt, coalesce(s.home, s.lane), s.claim, {}, {} \
+             FROM v CROSS JOIN schedule s CROSS JOIN jobs j WHERE s.id = v.id AND j.id = v.id",
+            SealedProgress::COLUMNS,
+            SealedSpec::NEEDED
         );
         let mut tx = self.db.read().await?;
         tx.expect_bytes(GROUP_BYTES as usize);
         let rows: Vec<(JobId, _, _, _, _)> = tx.query_batch(&Rows::ids(keys.iter().copied()), &sql).await?;
         let wanted: Vec<_> = rows.iter().map(|(id, ..)| (id.key, ReplySet::ALL)).collect();
-        let replies = super::replies::read(&mut tx, &wanted).await?;
+        let replies = replies::read(&mut tx, &wanted).await?;
         tx.commit().await?;
         let snapshot =
             |((id, lane, claim, progress, spec), replies)| Snapshot { id, lane, claim, progress, spec, replies };
@@ -121,9 +126,9 @@ impl Store {
     ) -> Result<Vec<Planned>> {
         let mut planned = Vec::new();
         for Snapshot { id, lane, claim, progress, spec, replies } in self.snapshots(keys).await? {
-            let bytes = spec.len() + replies.iter().map(StoredReply::bytes).sum::<usize>();
+            let bytes = spec.held_bytes() + replies.iter().map(StoredReply::bytes).sum::<usize>();
             let plan = || {
-                let mut loaded = self.decode(id, &progress, spec.clone());
+                let mut loaded = self.decode(id, &progress, &spec);
                 // A reply that cannot be read must not keep its job from being ended.
                 loaded.job.give_replies(ReplySet::ALL, self.open_replies(&replies).unwrap_or_default());
                 let Some(effects) = change(&mut loaded, claim)? else { return Ok(None) };

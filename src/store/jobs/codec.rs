@@ -1,37 +1,36 @@
 //! Between rows and jobs.
 
+use super::specs::{SealedSpec, needs_start, spec_columns};
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::domain::job::format1::Format1Progress;
-use crate::domain::job::progress::{Progress, Sending};
-use crate::domain::job::stage::Stage;
+use crate::domain::job::progress::Progress;
 use crate::domain::job::{Ask, Asker, Job};
 use crate::domain::keywords::State;
 use crate::domain::spec::wire::RequestFields;
 use crate::domain::spec::{JobRequest, JobSpec};
 use crate::domain::upstream::Lane;
+use crate::store::batcher::{Batched, Batcher};
 use crate::store::db::row::{FromRow, Row};
-use crate::store::db::sql::params;
+use crate::store::db::sql::{Rows, params};
 use crate::store::queue::claims::{Claimable, Queue};
 use crate::store::{Result, Store, StoreError};
 use crate::threads::run_job_code;
 
 /// What a job's `schedule` row holds of it.
 pub struct SealedProgress {
-    version: i64,
     pub sealed: Vec<u8>,
     pub ask: Option<Ask>,
 }
 
 impl SealedProgress {
     /// From `schedule s`.
-    pub const COLUMNS: &str = "s.version, s.progress, s.asked_at, s.asked_by";
+    pub const COLUMNS: &str = "s.progress, s.asked_at, s.asked_by";
 }
 
 impl FromRow for SealedProgress {
     fn from_row(row: &mut Row) -> Result<SealedProgress> {
-        let (version, sealed, at, by): (_, _, Option<Time>, Option<Asker>) = row.read()?;
-        Ok(SealedProgress { version, sealed, ask: at.zip(by).map(|(at, by)| Ask { at, by }) })
+        let (sealed, at, by): (_, Option<Time>, Option<Asker>) = row.read()?;
+        Ok(SealedProgress { sealed, ask: at.zip(by).map(|(at, by)| Ask { at, by }) })
     }
 }
 
@@ -39,62 +38,95 @@ impl FromRow for SealedProgress {
 pub struct StoredJob {
     id: JobId,
     progress: SealedProgress,
-    /// A large one stays in the database until the job runs.
-    spec: Option<Vec<u8>>,
-    pub spec_bytes: usize,
+    spec: SealedSpec,
+    is_past_start: bool,
+}
+
+impl StoredJob {
+    /// The size of all that loading it reads of its spec.
+    pub fn spec_bytes(&self) -> usize {
+        self.spec.needed_bytes(self.is_past_start)
+    }
 }
 
 impl FromRow for StoredJob {
     fn from_row(row: &mut Row) -> Result<StoredJob> {
-        let (id, progress, spec, spec_bytes) = row.read()?;
-        Ok(StoredJob { id, progress, spec, spec_bytes })
+        let (id, progress, spec, state): (_, _, _, State) = row.read()?;
+        Ok(StoredJob { id, progress, spec, is_past_start: matches!(state, State::Polling | State::Fetching) })
     }
 }
 
 impl Claimable for StoredJob {
     const QUEUE: Queue = Queue::Jobs;
-    const SELECT: &str = "j.id, j.salt, q.version, q.progress, q.asked_at, q.asked_by, \
-                          CASE WHEN length(j.spec) <= 16384 THEN j.spec END, \
-                          CAST(length(j.spec) AS bigint) FROM schedule q CROSS JOIN jobs j WHERE j.id = q.id AND";
+    const SELECT: &str = concat!(
+        "j.id, j.salt, q.progress, q.asked_at, q.asked_by, ",
+        // The plan is likely to be cached, and a large piece stays in the database until the job runs.
+        spec_columns!(
+            plan: "false",
+            inputs: "length(j.inputs) <= 16384",
+            start: concat!("j.start_bytes <= 16384 AND ", needs_start!())
+        ),
+        ", j.state FROM schedule q CROSS JOIN jobs j WHERE j.id = q.id AND"
+    );
 
     fn bytes(&self) -> usize {
         // A compiled spec takes a few times the room of its text.
-        self.progress.sealed.len() + 4 * self.spec.as_ref().map_or(0, Vec::len)
+        self.progress.sealed.len() + 4 * self.spec.held_bytes()
+    }
+}
+
+/// A read of the pieces of a spec that did not come with its job's claim.
+pub struct SpecRead {
+    job: i64,
+    bytes: usize,
+}
+
+impl Batched for SpecRead {
+    /// `None` if the job is gone.
+    type Output = Option<SealedSpec>;
+
+    fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Option<SealedSpec>>> {
+        let sql = format!("SELECT v.place, {} FROM v CROSS JOIN jobs j WHERE j.id = v.id", SealedSpec::NEEDED);
+        let rows = Rows::new("place, id", (0_i64..).zip(&*batch).map(|(place, read)| params![place, read.job]));
+        let mut tx = store.db.read().await?;
+        tx.expect_bytes(batch.iter().map(Batched::bytes).sum());
+        let mut specs: Vec<_> = batch.iter().map(|_| None).collect();
+        for (place, spec) in tx.query_batch::<(usize, SealedSpec)>(&rows, &sql).await? {
+            specs[place] = Some(spec);
+        }
+        tx.commit().await.map(|()| specs)
     }
 }
 
 #[derive(Clone)]
 pub struct Loaded {
     pub job: Job,
-    /// What the job was registered with. `None` if the row cannot be read, and `job` is only a stand-in.
+    /// What the job was registered with. `None` while it is polling or downloading, and if the row cannot be read.
     pub request: Option<JobRequest>,
     /// The ask that the job has been handed. Writing the job takes it off the row.
     pub ask: Option<Ask>,
 }
 
 impl Store {
-    /// The progress in today's form, with any ask for a poll applied.
+    /// The progress, with any ask for a poll applied.
     pub(super) fn open_progress(&self, stored: &SealedProgress) -> Result<Progress> {
-        let mut progress = match stored.version {
-            1 => self.sealer.open::<Format1Progress>(stored.sealed.clone())?.into(),
-            _ => self.sealer.open::<Progress>(stored.sealed.clone())?,
-        };
+        let mut progress = self.sealer.open::<Progress>(stored.sealed.clone())?;
         stored.ask.into_iter().for_each(|ask| progress.take_ask(ask));
         Ok(progress)
     }
 
-    fn open_spec(&self, sealed: Vec<u8>) -> Result<(JobSpec, JobRequest)> {
-        let mut request = self.sealer.open(sealed)?;
-        Ok((JobSpec::compile(&mut request).map_err(StoreError::rejected)?, request))
-    }
-
     /// A row that cannot be read gives a stand-in, so that the job can still be ended and deleted.
-    pub(in crate::store) fn decode(&self, id: JobId, stored: &SealedProgress, spec: Vec<u8>) -> Loaded {
+    pub(in crate::store) fn decode(&self, id: JobId, stored: &SealedProgress, spec: &SealedSpec) -> Loaded {
         let ask = stored.ask;
         let progress = self.open_progress(stored);
-        let (error, progress) = match (self.open_spec(spec), progress) {
+        let is_past_start = progress.as_ref().is_ok_and(Progress::is_past_start);
+        let (error, progress) = match (spec.compile(&self.sealer, &self.plans, is_past_start), progress) {
             (Ok((spec, request)), Ok(progress)) => {
-                return Loaded { job: Job::restore(id, spec, progress), request: Some(request), ask };
+                return Loaded { job: Job::restore(id, spec, progress), request, ask };
             }
             (Err(error), Ok(progress)) => (error, progress),
             (_, Err(error)) => (error, Progress::unreadable(State::Polling, id.created_at())),
@@ -106,26 +138,21 @@ impl Store {
     }
 
     /// Gives the job without its stored replies, and the ask that it has been handed. It must not be resumed.
-    pub async fn unseal(&self, mut stored: StoredJob, lane: &Lane) -> Result<(Job, Option<Ask>)> {
-        let spec = match stored.spec.take() {
-            Some(spec) => spec,
-            None => {
-                let mut tx = self.db.read().await?;
-                tx.expect_bytes(stored.spec_bytes);
-                let spec = tx.query_optional("SELECT spec FROM jobs WHERE id = $1", &params![stored.id.key]).await?;
-                tx.commit().await?;
-                spec.unwrap_or_default()
-            }
-        };
-        let open = || {
-            let progress = self.open_progress(&stored.progress)?;
-            let is_started = progress.start.sending == Sending::Taken
-                && matches!(progress.stage, Stage::Polling(_) | Stage::Fetching(_));
-            let shared =
-                if is_started { JobSpec::compile_started(&self.sealer.open_as_json(spec.clone())?) } else { None };
-            let spec = shared.map_or_else(|| self.open_spec(spec.clone()).map(|(spec, _)| spec), Ok)?;
-            Ok((Job::restore(stored.id, spec, progress), stored.progress.ask))
-        };
-        run_job_code(&lane.0, spec.len(), open).await
+    pub async fn unseal(
+        &self,
+        reader: &Batcher<SpecRead>,
+        stored: StoredJob,
+        lane: &Lane,
+    ) -> Result<(Job, Option<Ask>)> {
+        let StoredJob { id, progress: sealed, mut spec, .. } = stored;
+        let progress = self.open_progress(&sealed)?;
+        let is_past_start = progress.is_past_start();
+        let bytes = spec.needed_bytes(is_past_start);
+        if !spec.complete_from(&self.plans, is_past_start) {
+            let read = reader.run(SpecRead { job: id.key, bytes }).await.1?;
+            spec = read.ok_or_else(|| StoreError::rejected("the job has been deleted"))?;
+        }
+        let (spec, _) = run_job_code(&lane.0, bytes, || spec.compile(&self.sealer, &self.plans, is_past_start)).await?;
+        Ok((Job::restore(id, spec, progress), sealed.ask))
     }
 }

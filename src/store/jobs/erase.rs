@@ -1,5 +1,6 @@
 //! Deleting ended jobs: on request, or once they are past the retention.
 
+use super::{replies, specs};
 use crate::base::time::Time;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::deliveries::{self, Topic};
@@ -10,9 +11,8 @@ use crate::store::{Notice, Result, Selection, Store};
 const BATCH_JOBS: usize = 500;
 const BATCH_BYTES: i64 = 32 << 20;
 
-/// The size of the replies and parts of the job `j`.
-const STORED_BYTES: &str = "CAST((SELECT coalesce(sum(size), 0) FROM parts WHERE job_id = j.id) \
-                            + (SELECT coalesce(sum(length(body)), 0) FROM replies WHERE job_id = j.id) AS bigint)";
+/// The size of the parts of the job `j`.
+const PART_BYTES: &str = "(SELECT coalesce(sum(size), 0) FROM parts WHERE job_id = j.id)";
 const OWES_NO_WEBHOOK: &str = "NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.id = j.id AND d.due_at IS NOT NULL)";
 
 impl Store {
@@ -86,7 +86,11 @@ async fn not_kept_by_groups(tx: &mut Tx<'_>, mut jobs: Vec<EndedJob>, until: Tim
 
 /// How many of the first jobs go into one transaction: at least one, if there is any.
 async fn batch_length(tx: &mut Tx<'_>, keys: &[i64]) -> Result<usize> {
-    let sizes = format!("SELECT {STORED_BYTES} FROM (SELECT id FROM v) j");
+    let sizes = format!(
+        "SELECT CAST({PART_BYTES} + {} + coalesce((SELECT start_bytes FROM jobs WHERE id = j.id), 0) AS bigint) \
+         FROM (SELECT id FROM v) j",
+        replies::BYTES_OF_JOB
+    );
     let sizes: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied().take(BATCH_JOBS)), &sizes).await?;
     let mut bytes = 0;
     let fitting = sizes.into_iter().take_while(|size| {
@@ -108,6 +112,7 @@ async fn erase_settled(tx: &mut Tx<'_>, keys: &[i64], notices: &mut Vec<Notice>)
     let settled = "DELETE FROM schedule WHERE id IN (SELECT id FROM v) AND due_at IS NULL AND queued = 0 RETURNING id";
     let erased: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied()), settled).await?;
     let keys = Rows::ids(erased.iter().copied());
+    specs::remove(tx, &keys).await?;
     tx.execute_batch(&keys, "DELETE FROM jobs WHERE id IN (SELECT id FROM v)").await?;
     for table in ["labels", "replies", "history", "parts", "chunks", "past_deliveries", "job_files"] {
         tx.execute_batch(&keys, &format!("DELETE FROM {table} WHERE job_id IN (SELECT id FROM v)")).await?;

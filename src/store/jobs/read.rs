@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::codec::SealedProgress;
 use super::replies;
+use super::specs::SealedSpec;
 use crate::base::id::JobId;
 use crate::domain::job::history::{Series, Step};
 use crate::domain::job::progress::Progress;
@@ -18,7 +19,7 @@ use crate::store::{Loaded, Result, Store, from_json};
 use crate::threads::{heavy, run_job_code};
 
 /// The columns of a [`FoundRow`], from `jobs j` and `schedule s`.
-pub const FOUND: &str = "j.id, j.salt, j.shown, s.version, s.progress, s.asked_at, s.asked_by, j.state";
+pub const FOUND: &str = "j.id, j.salt, j.shown, s.progress, s.asked_at, s.asked_by, j.state";
 
 pub struct FoundRow {
     id: JobId,
@@ -65,26 +66,27 @@ impl Store {
 
     /// What the job was registered with, and any resume laid over that.
     pub async fn request(&self, tenant: &str, id: JobId) -> Result<Option<JobRequest>> {
-        let sql = "SELECT spec FROM jobs WHERE id = $1 AND salt = $2 AND tenant = $3";
-        let sealed: Option<Vec<u8>> =
-            self.db.query_as(Access::CallerRead, sql, &params![id.key, id.salt, tenant]).await?.pop();
-        sealed.map(|sealed| heavy(sealed.len(), || self.sealer.open(sealed))).transpose()
+        let sql = format!("SELECT {} FROM jobs j WHERE id = $1 AND salt = $2 AND tenant = $3", SealedSpec::WHOLE);
+        let sealed: Option<SealedSpec> =
+            self.db.query_as(Access::CallerRead, &sql, &params![id.key, id.salt, tenant]).await?.pop();
+        sealed.map(|sealed| heavy(sealed.held_bytes(), || sealed.request(&self.sealer, &self.plans))).transpose()
     }
 
     /// A copy of the job as it runs, with its stored replies. Nothing is locked, so the copy must not be written back.
     pub async fn load(&self, tenant: &str, id: JobId) -> Result<Option<Loaded>> {
         let sql = format!(
-            "SELECT {}, j.spec FROM jobs j CROSS JOIN schedule s \
+            "SELECT {}, {} FROM jobs j CROSS JOIN schedule s \
              WHERE j.id = $1 AND s.id = $1 AND j.salt = $2 AND j.tenant = $3",
-            SealedProgress::COLUMNS
+            SealedProgress::COLUMNS,
+            SealedSpec::NEEDED
         );
         let mut tx = self.db.read_for_caller().await?;
-        let row = tx.query_optional::<(SealedProgress, Vec<u8>)>(&sql, &params![id.key, id.salt, tenant]).await?;
+        let row = tx.query_optional::<(SealedProgress, SealedSpec)>(&sql, &params![id.key, id.salt, tenant]).await?;
         let Some((progress, spec)) = row else { return tx.commit().await.map(|()| None) };
         tx.expect_bytes(self.open_progress(&progress).map_or(0, |progress| progress.stored_reply_bytes() as usize));
         let stored = replies::read(&mut tx, &[(id.key, ReplySet::ALL)]).await?.pop().unwrap_or_default();
         tx.commit().await?;
-        let mut loaded = run_job_code(tenant, spec.len(), || self.decode(id, &progress, spec.clone())).await;
+        let mut loaded = run_job_code(tenant, spec.held_bytes(), || self.decode(id, &progress, &spec)).await;
         loaded.job.give_replies(ReplySet::ALL, self.open_replies(&stored)?);
         Ok(Some(loaded))
     }
@@ -94,7 +96,7 @@ impl Store {
         let Some((mut tx, Found { spec, progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
         let mut view = JobView::new(id, spec, &progress, self.clock.now());
         if let Some(response) = progress.response.filter(|_| view.inlines_body()) {
-            view.set_body(replies::body(&mut tx, id.key, response.kind).await?);
+            view.set_body(replies::body(&mut tx, &self.sealer, id.key, response.kind).await?);
         }
         if view.part_count.is_some() {
             view.set_parts(parts::describe(&mut tx, id.key, i64::MAX).await?, "");
@@ -108,7 +110,7 @@ impl Store {
         let body = match progress.response.as_ref().filter(|_| progress.state().has_ended()) {
             Some(response) => {
                 tx.expect_bytes(response.size as usize);
-                replies::body(&mut tx, id.key, response.kind).await?
+                replies::body(&mut tx, &self.sealer, id.key, response.kind).await?
             }
             None => Bytes::new(),
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::register::insert_labels;
 use super::replies::{self, StoredReply};
+use super::specs::{self, NewSpec};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::base::trace::JobTrace;
@@ -21,7 +22,7 @@ use crate::store::blobs::parts::{self, PartRow, PartWriter};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::job_events::JobEvent;
 use crate::store::queue::claims;
-use crate::store::{Batched, Claim, Notice, Queue, Result, Store, VERSION, to_json};
+use crate::store::{Batched, Claim, Notice, Queue, Result, Store, to_json};
 
 /// What gives a write the right to its job's row, and what becomes of the row's claim.
 #[derive(Clone, Copy)]
@@ -60,6 +61,7 @@ pub struct JobWrite {
     is_queued: bool,
     progress: Vec<u8>,
     replies: Vec<StoredReply>,
+    drops_earlier_result: bool,
     history_page: Option<(i64, String)>,
     listing: Option<Box<StoredListing>>,
     parts: Vec<PartRow>,
@@ -77,7 +79,7 @@ struct StoredListing {
 
 struct Resumed {
     shown: String,
-    spec: Vec<u8>,
+    spec: NewSpec,
     labels: Vec<Vec<u8>>,
     file_ids: Vec<String>,
 }
@@ -109,6 +111,7 @@ impl JobWrite {
             is_queued: progress.is_queued(),
             progress: store.sealer.seal(progress),
             replies: Vec::new(),
+            drops_earlier_result: false,
             history_page: None,
             listing: None,
             parts: Vec::new(),
@@ -190,7 +193,7 @@ impl Store {
         ask: Option<Ask>,
         upload: Option<PartWriter>,
     ) -> JobWrite {
-        let history_page = job.progress.history.take_page().map(|page| (job.progress.history.count, to_json(&page)));
+        let history_page = job.progress.history.take_page().map(|(last_step, page)| (last_step, to_json(&page)));
         let tenant = lane.tenant();
         let public = &job.spec.public;
         let lane = if effects.resumed.is_some() { Lane::new(tenant, &public.upstream) } else { lane.clone() };
@@ -211,6 +214,7 @@ impl Store {
         JobWrite {
             taken_ask: ask.map(|ask| ask.at),
             replies: effects.replies.iter().map(|(kind, reply)| self.seal_reply(job, *kind, reply)).collect(),
+            drops_earlier_result: effects.drops_earlier_result,
             history_page,
             listing: effects.listing.map(|listing| self.stored_listing(tenant, listing, public)),
             parts: effects.kept_reply.map(PartRow::of_kept_reply).into_iter().chain(fetched).collect(),
@@ -218,7 +222,8 @@ impl Store {
             resumed: effects.resumed.map(|request| {
                 let labels = self.label_digests(tenant, public);
                 let file_ids = request.file_ids().map(str::to_owned).collect();
-                Box::new(Resumed { shown: to_json(public), spec: self.sealer.seal(&request), labels, file_ids })
+                let spec = NewSpec::new(&self.sealer, tenant, *request, &job.spec);
+                Box::new(Resumed { shown: to_json(public), spec, labels, file_ids })
             }),
             event,
             ending: ending.map(Box::new),
@@ -240,6 +245,9 @@ impl Store {
         let stored: Vec<_> =
             writes.iter().flat_map(|write| write.replies.iter().map(|reply| (write.id.key, reply))).collect();
         replies::write(tx, &stored).await?;
+        let replaced = writes.iter().filter(|write| write.drops_earlier_result).map(|write| write.id.key);
+        let replaced = Rows::ids(replaced);
+        replies::drop_earlier_results(tx, &replaced).await?;
         write_history(tx, writes).await?;
         let listings = writes.iter().filter_map(|write| Some((write.id.key, write.listing.as_ref()?)));
         let in_groups =
@@ -324,10 +332,8 @@ async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
         .iter()
         .map(|w| params![w.id.key, claim(w), &*w.waiting_lane().0, w.home(), w.priority as i64, w.due, &w.progress]);
     let short = Rows::new("id, claim, lane, home, priority, due_at, progress", short);
-    let stay = format!(
-        "UPDATE schedule SET version = {VERSION}, lane = v.lane, home = v.home, priority = v.priority, \
-         due_at = v.due_at, progress = v.progress FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim"
-    );
+    let stay = "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, \
+         due_at = v.due_at, progress = v.progress FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim";
     let full = full.iter().map(|w| {
         let (stays, lane, priority) = (w.fence.keeps_claim(), &*w.waiting_lane().0, w.priority as i64);
         params![w.id.key, claim(w), stays, lane, w.home(), priority, w.is_queued, w.due, w.taken_ask, &w.progress]
@@ -336,13 +342,13 @@ async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
     let new_ask = "nullif(schedule.asked_at, v.taken_ask)";
     let due = format!("CASE WHEN {new_ask} < v.due_at THEN schedule.asked_at ELSE v.due_at END");
     let stay_or_leave = format!(
-        "UPDATE schedule SET version = {VERSION}, lane = v.lane, home = v.home, priority = v.priority, \
+        "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, \
          queued = v.queued, progress = v.progress, \
          asked_at = {new_ask}, due_at = {due}, wake_at = CASE v.stays WHEN 0 THEN {due} END, \
          node = CASE v.stays WHEN 1 THEN schedule.node END, claim = CASE v.stays WHEN 1 THEN schedule.claim END \
          FROM v WHERE schedule.id = v.id AND (v.claim IS NULL OR schedule.claim = v.claim)"
     );
-    Ok(tx.execute_batch(&short, &stay).await? + tx.execute_batch(&full, &stay_or_leave).await?)
+    Ok(tx.execute_batch(&short, stay).await? + tx.execute_batch(&full, &stay_or_leave).await?)
 }
 
 async fn write_history(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<()> {
@@ -376,10 +382,11 @@ async fn write_resumes(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<()> {
     if resumes.is_empty() {
         return Ok(());
     }
-    let rows = resumes.iter().map(|(write, new)| params![write.id.key, write.lane.name(), &new.shown, &new.spec]);
-    let rows = Rows::new("id, upstream, shown, spec", rows);
-    let sql = "UPDATE jobs SET upstream = v.upstream, shown = v.shown, spec = v.spec FROM v WHERE jobs.id = v.id";
+    let rows = resumes.iter().map(|(write, new)| params![write.id.key, write.lane.name(), &new.shown]);
+    let rows = Rows::new("id, upstream, shown", rows);
+    let sql = "UPDATE jobs SET upstream = v.upstream, shown = v.shown FROM v WHERE jobs.id = v.id";
     tx.execute_batch(&rows, sql).await?;
+    specs::replace(tx, &Vec::from_iter(resumes.iter().map(|(write, new)| (write.id.key, &new.spec)))).await?;
     let keys = Rows::ids(resumes.iter().map(|(write, _)| write.id.key));
     tx.execute_batch(&keys, "DELETE FROM labels WHERE job_id IN (SELECT id FROM v)").await?;
     let labels: Vec<_> = resumes.iter().map(|(write, new)| (write.id.key, &new.labels[..])).collect();

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::specs::{self, NewSpec};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::job::Job;
@@ -11,13 +12,13 @@ use crate::store::blobs::files;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::groups::{self, NoPlace};
 use crate::store::queue::queued;
-use crate::store::{Batched, Notice, Result, Store, VERSION, to_json};
+use crate::store::{Batched, Notice, Result, Store, to_json};
 
 pub struct NewJob {
     pub job: Job,
     lane: Lane,
     shown: String,
-    spec: Vec<u8>,
+    spec: NewSpec,
     labels: Vec<Vec<u8>>,
     remote_id_digest: Vec<u8>,
     /// The key of the group that it names, once that has been found.
@@ -62,11 +63,11 @@ impl Store {
         self.db.query_optional(sql, &params![key, fingerprint]).await
     }
 
-    pub fn new_job(&self, tenant: &str, job: Job, request: &JobRequest, idempotency: Option<Idempotency>) -> NewJob {
+    pub fn new_job(&self, tenant: &str, job: Job, request: JobRequest, idempotency: Option<Idempotency>) -> NewJob {
         NewJob {
             lane: Lane::new(tenant, &job.spec.public.upstream),
             shown: to_json(&job.spec.public),
-            spec: self.sealer.seal(request),
+            spec: NewSpec::new(&self.sealer, tenant, request, &job.spec),
             labels: self.label_digests(tenant, &job.spec.public),
             remote_id_digest: self.remote_id_digest(tenant, job.progress.remote_id().as_deref()),
             group: None,
@@ -115,15 +116,15 @@ impl Store {
             ]
         });
         let rows = Rows::new("id, lane, priority, queued, due_at, progress", rows);
-        let sql = format!(
-            "INSERT INTO schedule (id, version, lane, priority, queued, wake_at, due_at, progress) \
-             SELECT id, {VERSION}, lane, priority, queued, due_at, due_at, progress FROM v"
-        );
-        tx.execute_batch(&rows, &sql).await?;
+        let sql = "INSERT INTO schedule (id, lane, priority, queued, wake_at, due_at, progress) \
+                   SELECT id, lane, priority, queued, due_at, due_at, progress FROM v";
+        tx.execute_batch(&rows, sql).await?;
         let labels: Vec<_> = jobs.iter().map(|new| (new.job.id.key, &new.labels[..])).collect();
         insert_labels(&mut tx, &labels).await?;
         let uses: Vec<_> = jobs.iter().flat_map(|new| new.file_ids().map(|file| (new.job.id.key, file))).collect();
         files::note_uses(&mut tx, &uses).await?;
+        // Last, since other nodes that register jobs of the same plan wait for its row until the commit.
+        specs::add(&mut tx, &Vec::from_iter(jobs.iter().map(|new| (new.job.id.key, &new.spec)))).await?;
         tx.commit().await?;
 
         self.metrics.registered.inc_by(jobs.len() as u64);
@@ -183,7 +184,7 @@ impl Batched for Registration {
     type Output = Vec<Registered>;
 
     fn bytes(&self) -> usize {
-        self.0.iter().map(|new| 1000 + new.spec.len() + new.shown.len()).sum()
+        self.0.iter().map(|new| 1000 + new.spec.bytes() + new.shown.len()).sum()
     }
 
     async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Vec<Registered>>> {
@@ -194,8 +195,7 @@ impl Batched for Registration {
 }
 
 async fn queue_where_limited(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<()> {
-    let lanes: HashSet<_> =
-        jobs.iter().filter(|new| new.job.spec.submit().is_some()).map(|new| new.lane.clone()).collect();
+    let lanes: HashSet<_> = jobs.iter().filter(|new| new.job.spec.has_submit()).map(|new| new.lane.clone()).collect();
     let capped = queued::capped(tx, &Vec::from_iter(lanes)).await?;
     for new in jobs.iter_mut().filter(|new| capped.contains(&new.lane)) {
         new.job.progress.join_queue();
@@ -230,8 +230,8 @@ async fn join_groups(tx: &mut Tx<'_>, jobs: &[&mut NewJob], results: &mut [Regis
 }
 
 async fn insert_jobs(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<Vec<Registered>> {
-    const COLUMNS: &str = "id, salt, tenant, upstream, state, deadline_at, idempotency, fingerprint, shown, spec, \
-                           remote_id, group_name, group_id";
+    const COLUMNS: &str = "id, salt, tenant, upstream, state, deadline_at, idempotency, fingerprint, shown, \
+                           plan_digest, inputs, spec_bytes, start_bytes, remote_id, group_name, group_id";
     let insert = format!("INSERT INTO jobs ({COLUMNS}) SELECT * FROM v WHERE true ON CONFLICT DO NOTHING");
     let mut results = vec![Registered::Created; jobs.len()];
     let mut unsettled: Vec<usize> = (0..jobs.len()).collect();
@@ -251,7 +251,10 @@ async fn insert_jobs(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<Vec<Re
                 key,
                 fingerprint,
                 shown,
-                spec,
+                &spec.plan.digest,
+                &spec.inputs,
+                spec.bytes_without_start(),
+                spec.start_bytes(),
                 remote_id_digest,
                 job.spec.public.group.as_ref(),
                 *group

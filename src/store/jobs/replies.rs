@@ -13,10 +13,24 @@ use crate::domain::spec::ReplySet;
 use crate::formats::json::Json;
 use crate::formats::reply::Reply;
 use crate::store::batcher::{Batched, Batcher};
+use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::{Result, Store, StoreError};
 
 const FIRST_STEP_SLOT: usize = 3;
+
+/// The size of the replies of the job `j`, in SQL.
+pub const BYTES_OF_JOB: &str = "(SELECT coalesce(sum(length(body) + coalesce(length(sealed_body), 0)), 0) \
+                                FROM replies WHERE job_id = j.id)";
+
+/// The reply to a `prepare` step often holds a session's token.
+fn has_sealed_body(kind: ReplyKind) -> bool {
+    matches!(kind, ReplyKind::Step(_))
+}
+
+fn open_body(sealer: &Sealer, kind: ReplyKind, stored: Bytes) -> Result<Bytes> {
+    if has_sealed_body(kind) { sealer.open_bytes(stored.into()).map(Bytes::from) } else { Ok(stored) }
+}
 
 /// The column `slot`.
 pub fn slot_of(kind: ReplyKind) -> i64 {
@@ -98,13 +112,19 @@ impl Store {
         let is_poll = !matches!(kind, ReplyKind::Submit | ReplyKind::Step(_));
         let needs_headers = !is_poll || job.spec.reads_poll_headers || job.spec.keep_replies.is_some();
         let head = if needs_headers { Head::whole(reply) } else { Head::without_headers(reply) };
-        StoredReply { kind, head: self.sealer.seal(&head), body: reply.body.clone() }
+        let body = if has_sealed_body(kind) {
+            self.sealer.current.seal(reply.body.to_vec()).into()
+        } else {
+            reply.body.clone()
+        };
+        StoredReply { kind, head: self.sealer.seal(&head), body }
     }
 
     pub(super) fn open_replies(&self, stored: &[StoredReply]) -> Result<Vec<(ReplyKind, Arc<Reply>)>> {
         let open = |StoredReply { kind, head, body }: &StoredReply| {
             let usual_method = if *kind == ReplyKind::Submit { Method::POST } else { Method::GET };
-            Ok((*kind, self.sealer.open::<Head>(head.clone())?.into_reply(usual_method, body.clone())?))
+            let body = open_body(&self.sealer, *kind, body.clone())?;
+            Ok((*kind, self.sealer.open::<Head>(head.clone())?.into_reply(usual_method, body)?))
         };
         stored.iter().map(open).collect()
     }
@@ -145,7 +165,8 @@ impl Batched for ReplyRead {
 /// That set of each job's replies, in the order of `wanted`.
 pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec<StoredReply>>> {
     let sql = format!(
-        "SELECT v.place, r.slot, r.head, r.body FROM v CROSS JOIN replies r WHERE r.job_id = v.id \
+        "SELECT v.place, r.slot, r.head, coalesce(r.sealed_body, r.body) FROM v CROSS JOIN replies r \
+         WHERE r.job_id = v.id \
          AND CASE r.slot WHEN {} THEN v.poll WHEN {} THEN v.poll WHEN {} THEN 0 WHEN {} THEN 0 ELSE v.start END = 1",
         slot_of(ReplyKind::Poll),
         slot_of(ReplyKind::BeforeVerdict),
@@ -161,14 +182,25 @@ pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec
     Ok(by_place)
 }
 
-pub async fn body(tx: &mut Tx<'_>, job: i64, kind: ReplyKind) -> Result<Bytes> {
-    let sql = "SELECT body FROM replies WHERE job_id = $1 AND slot = $2";
-    Ok(tx.query_optional(sql, &params![job, slot_of(kind)]).await?.unwrap_or_default())
+pub async fn body(tx: &mut Tx<'_>, sealer: &Sealer, job: i64, kind: ReplyKind) -> Result<Bytes> {
+    let sql = "SELECT coalesce(sealed_body, body) FROM replies WHERE job_id = $1 AND slot = $2";
+    let stored = tx.query_optional(sql, &params![job, slot_of(kind)]).await?;
+    stored.map_or(Ok(Bytes::new()), |stored| open_body(sealer, kind, stored))
 }
 
 pub async fn write(tx: &mut Tx<'_>, replies: &[(i64, &StoredReply)]) -> Result<()> {
-    let rows = replies.iter().map(|(job, reply)| params![*job, slot_of(reply.kind), &reply.head, &reply.body[..]]);
-    let sql = "INSERT INTO replies (job_id, slot, head, body) SELECT * FROM v WHERE true \
-               ON CONFLICT (job_id, slot) DO UPDATE SET head = excluded.head, body = excluded.body";
-    tx.execute_batch(&Rows::new("job_id, slot, head, body", rows), sql).await.map(drop)
+    let rows = replies.iter().map(|(job, StoredReply { kind, head, body })| {
+        let (plain, sealed) = if has_sealed_body(*kind) { (&[][..], Some(&body[..])) } else { (&body[..], None) };
+        params![*job, slot_of(*kind), head, plain, sealed]
+    });
+    let sql = "INSERT INTO replies (job_id, slot, head, body, sealed_body) SELECT * FROM v WHERE true \
+               ON CONFLICT (job_id, slot) \
+               DO UPDATE SET head = excluded.head, body = excluded.body, sealed_body = excluded.sealed_body";
+    tx.execute_batch(&Rows::new("job_id, slot, head, body, sealed_body", rows), sql).await.map(drop)
+}
+
+pub async fn drop_earlier_results(tx: &mut Tx<'_>, jobs: &Rows<'_>) -> Result<()> {
+    let slot = slot_of(ReplyKind::EarlierResult);
+    let sql = format!("DELETE FROM replies WHERE job_id IN (SELECT id FROM v) AND slot = {slot}");
+    tx.execute_batch(jobs, &sql).await.map(drop)
 }

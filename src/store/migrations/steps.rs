@@ -2,8 +2,8 @@
 
 use futures_util::future::BoxFuture;
 
-use super::job_index;
 use super::page::{Page, Table};
+use super::{plans, progress, step_replies};
 use crate::store::Result;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::Tx;
@@ -38,7 +38,10 @@ pub const STEPS: &[Step] = &[
     sql!(2, "0002_events_and_groups"),
     sql!(3, "0003_nodes"),
     sql!(3, "0003_priorities"),
-    rows!(3, "job_index", Table::by_number("schedule", "id", "length(progress)"), job_index::convert),
+    rows!(3, "progress", Table::by_number("schedule", "id", "length(progress)"), progress::convert),
+    sql!(3, "0003_plans"),
+    rows!(3, "plans", Table::by_number("jobs", "id", "length(inputs)"), plans::convert),
+    rows!(3, "step_replies", Table::by_number("replies", "job_id", step_replies::BYTES), step_replies::convert),
 ];
 
 pub struct Step {

@@ -7,7 +7,7 @@ use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::store::db::row::{Column, FromRow};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::upstreams::state;
-use crate::store::{Result, Store, StoreError, VERSION};
+use crate::store::{Result, Store, StoreError};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Queue {
@@ -170,7 +170,7 @@ async fn lock_due_rows<T: Claimable>(
     let (table, priority) = (T::QUEUE.table(), T::QUEUE.priority());
     let select = format!("SELECT q.lane, {priority}, q.id, q.wake_at, {}", T::SELECT);
     let earliest = format!(
-        "q.lane = v.lane AND {priority} = v.priority AND q.wake_at <= v.due_by AND q.version <= {VERSION} \
+        "q.lane = v.lane AND {priority} = v.priority AND q.wake_at <= v.due_by \
          ORDER BY q.wake_at, q.id"
     );
     let sql = if tx.is_postgres() {

@@ -12,7 +12,7 @@ use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::jobs::read::{FOUND, Found, FoundRow};
 use crate::store::upstreams::limits::LimitsColumn;
 use crate::store::upstreams::state::{self, Update};
-use crate::store::{Claim, Filter, JobWrite, Notice, Queue, Result, Selection, Store, VERSION};
+use crate::store::{Claim, Filter, JobWrite, Notice, Queue, Result, Selection, Store};
 
 const JOBS_PER_TRANSACTION: usize = 250;
 
@@ -108,7 +108,7 @@ impl Store {
     ) -> Result<Moved> {
         let sql = format!(
             "SELECT {FOUND}, s.lane, s.claim FROM v CROSS JOIN schedule s CROSS JOIN jobs j \
-             WHERE s.id = v.id AND j.id = v.id AND s.version <= {VERSION} {}",
+             WHERE s.id = v.id AND j.id = v.id {}",
             tx.locking("ORDER BY s.id FOR UPDATE OF s")
         );
         let rows: Vec<(FoundRow, Lane, Option<Claim>)> = tx.query_batch(&Rows::ids(keys.iter().copied()), &sql).await?;

@@ -7,15 +7,10 @@ use crate::domain::upstream::Limits;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::{Result, StoreError, from_json, to_json};
 
-/// Rises only when a field changes its meaning. A field that is added is ignored by the versions before it.
-const VERSION: u32 = 1;
-
 #[serde_with::skip_serializing_none]
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct StoredLimits {
-    /// Left out for version 1, since the first release refuses a field that it does not know.
-    version: Option<u32>,
     requests_per_second: Option<f64>,
     max_concurrent: Option<u32>,
     max_active_jobs: Option<u32>,
@@ -43,17 +38,13 @@ impl FromRow for LimitsColumn {
 
 pub fn encode(limits: &Limits) -> String {
     let Limits { requests_per_second, max_concurrent, max_active_jobs, paused, queueing_since } = *limits;
-    let version = Some(VERSION).filter(|&version| version > 1);
     let paused = paused.then_some(true);
-    to_json(&StoredLimits { version, requests_per_second, max_concurrent, max_active_jobs, paused, queueing_since })
+    to_json(&StoredLimits { requests_per_second, max_concurrent, max_active_jobs, paused, queueing_since })
 }
 
 fn decode(text: &str) -> Result<Limits> {
-    let StoredLimits { version, requests_per_second, max_concurrent, max_active_jobs, paused, queueing_since } =
+    let StoredLimits { requests_per_second, max_concurrent, max_active_jobs, paused, queueing_since } =
         from_json(text)?;
-    if version > Some(VERSION) {
-        return Err(StoreError::rejected("a later version of polld stored them"));
-    }
     let paused = paused.unwrap_or(false);
     let limits = Limits { requests_per_second, max_concurrent, max_active_jobs, paused, queueing_since };
     limits.check().map_err(|invalid| StoreError::rejected(invalid.to_string()))?;
@@ -69,9 +60,7 @@ mod tests {
         let limits = Limits { max_active_jobs: Some(5), ..Limits::default() };
         assert_eq!(encode(&limits), r#"{"max_active_jobs":5}"#);
         assert_eq!(decode(r#"{"version":1,"max_active_jobs":5,"paused":false,"burst":[3]}"#).unwrap(), limits);
-        for damaged in
-            ["", "{\"paused\":", r#"{"max_concurrent":"a"}"#, r#"{"requests_per_second":0}"#, r#"{"version":2}"#]
-        {
+        for damaged in ["", "{\"paused\":", r#"{"max_concurrent":"a"}"#, r#"{"requests_per_second":0}"#] {
             assert!(decode(damaged).is_err(), "{damaged}");
         }
     }

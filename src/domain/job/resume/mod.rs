@@ -37,13 +37,7 @@ impl Job {
         callback: Option<Callback>,
         now: Time,
     ) -> Result<Effects, Refusal> {
-        let state = self.progress.state();
-        if !state.can_resume() {
-            return conflict(format!("only a failed or timed_out job can be resumed, and this one is {state}"));
-        }
-        if self.progress.upstream_cancel().is_some() {
-            return conflict("the upstream was told to cancel this job");
-        }
+        self.check_resumable()?;
         let earlier = self.clone();
         let mut checked = overlay.clone().amend(stored, admission).map_err(Refusal::Invalid)?;
         self.spec = Arc::new(checked.spec);
@@ -76,8 +70,19 @@ impl Job {
         Ok(self.effects_since(&earlier.listing(), effects))
     }
 
+    pub fn check_resumable(&self) -> Result<(), Refusal> {
+        let state = self.progress.state();
+        if !state.can_resume() {
+            return conflict(format!("only a failed or timed_out job can be resumed, and this one is {state}"));
+        }
+        if self.progress.upstream_cancel().is_some() {
+            return conflict("the upstream was told to cancel this job");
+        }
+        Ok(())
+    }
+
     fn start_was_refused(&self) -> bool {
-        self.spec.submit().is_some() && self.progress.start.sending == Sending::NotTaken
+        self.spec.has_submit() && self.progress.start.sending == Sending::NotTaken
     }
 
     /// A new file must be sent by a request that is still to come, and by none that is over.
@@ -141,7 +146,7 @@ impl Job {
         effects: &mut Effects,
     ) -> Result<Work, Refusal> {
         let naming = Naming::in_overlay(overlay);
-        let has_submit = self.spec.submit().is_some();
+        let has_submit = self.spec.has_submit();
         let is_submit_unsent = has_submit && !self.spec.is_submit(self.progress.start.step);
         let was_refused = self.start_was_refused() && earlier.progress.outcome().is_none();
         if !naming.names_work() && (was_refused || is_submit_unsent) {

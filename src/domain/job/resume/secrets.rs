@@ -107,8 +107,8 @@ impl Audit<'_> {
             let reads_vars = template.reads(Name::Vars);
             has_secret |= template.reads(Name::Steps) || !(reads_vars || template.is_single_value());
             let all = self.amended["vars"].as_object().into_iter().flat_map(|vars| vars.keys());
-            let named = template.members(Name::Vars);
-            for name in all.filter(|name| reads_vars && (named.is_empty() || named.contains(name))) {
+            let named = template.only_members(Name::Vars);
+            for name in all.filter(|name| named.is_none_or(|named| named.contains(name))) {
                 self.require(&member("/vars", name));
             }
         }

@@ -79,7 +79,7 @@ impl Job {
             (_, None) => false,
             _ if naming.gives_url => old_url != new_url,
             // A var in the query is more likely a mended token than another job's name.
-            (Some(old), Some(new)) => naming.gives_vars && self.spec.submit().is_none() && old.path() != new.path(),
+            (Some(old), Some(new)) => naming.gives_vars && !self.spec.has_submit() && old.path() != new.path(),
             (None, _) => false,
         };
         let is_tied_to_same = naming.gives_id

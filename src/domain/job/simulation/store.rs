@@ -10,7 +10,7 @@ use crate::domain::job::effects::{PartsMove, SourcePart};
 use crate::domain::job::progress::{Part, Progress, ReplyKind};
 use crate::domain::job::stage::{DownloadKey, PartKey};
 use crate::domain::job::{Effects, Job};
-use crate::domain::spec::{JobRequest, JobSpec, ReplySet};
+use crate::domain::spec::{JobRequest, JobSpec, ReplySet, SplitSpec};
 use crate::formats::reply::Reply;
 
 struct Download {
@@ -23,6 +23,8 @@ pub struct Store {
     pub request: JobRequest,
     /// Compiled from `request`, and only when that changes, which keeps a seed cheap.
     spec: Arc<JobSpec>,
+    /// The same, as it is loaded for a job that is past its start.
+    started_spec: Arc<JobSpec>,
     progress: String,
     replies: Vec<(ReplyKind, Arc<Reply>)>,
     kept: BTreeMap<u32, Bytes>,
@@ -33,9 +35,15 @@ pub struct Store {
     pub endings: Vec<String>,
 }
 
+fn started_spec(request: &JobRequest, whole: &JobSpec) -> Arc<JobSpec> {
+    let SplitSpec { plan, inputs, .. } = SplitSpec::new(request.clone(), whole);
+    Arc::new(JobSpec::of_started_job(plan.compile().unwrap().into(), inputs, whole.public.clone()).unwrap())
+}
+
 impl Store {
     pub fn register(job: &Job, request: JobRequest) -> Store {
         Store {
+            started_spec: started_spec(&request, &job.spec),
             request,
             spec: job.spec.clone(),
             progress: serde_json::to_string(&job.progress).unwrap(),
@@ -56,10 +64,14 @@ impl Store {
         if let Some(request) = effects.resumed {
             self.request = *request;
             self.spec = Arc::new(JobSpec::compile(&mut self.request).unwrap());
+            self.started_spec = started_spec(&self.request, &self.spec);
         }
         for (kind, reply) in effects.replies {
             self.replies.retain(|(stored, _)| *stored != kind);
             self.replies.push((kind, reply));
+        }
+        if effects.drops_earlier_result {
+            self.replies.retain(|(kind, _)| *kind != ReplyKind::EarlierResult);
         }
         if let Some(kept) = effects.kept_reply {
             let shelf = if kept.waits { &mut self.waiting } else { &mut self.kept };
@@ -90,7 +102,9 @@ impl Store {
 
     /// Without its replies.
     pub fn load(&self) -> Job {
-        Job::restore(JobId::default(), self.spec.clone(), serde_json::from_str(&self.progress).unwrap())
+        let progress: Progress = serde_json::from_str(&self.progress).unwrap();
+        let spec = if progress.is_past_start() { &self.started_spec } else { &self.spec };
+        Job::restore(JobId::default(), spec.clone(), progress)
     }
 
     pub fn load_replies(&self, job: &mut Job, set: ReplySet) {

@@ -1,11 +1,13 @@
-//! A job's progress as storage format 1 has it. Such a row is converted when it is read, and written in today's form.
+//! A job's progress as storage format 1 has it.
 
 use serde::Deserialize;
 
-use super::history::{History, Series};
-use super::progress::{PollLink, Progress, Remote, Response, Retrying, Sending, Start, Tally};
-use super::stage::{Download, DownloadKey, Ended, Fetching, Polling, Stage, Starting, Tries, UpstreamCancel};
 use crate::base::time::Time;
+use crate::domain::job::history::{History, Series};
+use crate::domain::job::progress::{PollLink, Progress, Remote, Response, Retrying, Sending, Start, Tally};
+use crate::domain::job::stage::{
+    Download, DownloadKey, Ended, Fetching, Polling, Stage, Starting, Tries, UpstreamCancel,
+};
 use crate::domain::keywords::{Failure, Outcome, State, Verdict};
 use crate::formats::json::Json;
 
@@ -139,7 +141,6 @@ impl From<Format1Progress> for Progress {
             poll_bytes: old.response.as_ref().map_or(0, |response| response.size),
             response: old.response,
             parts: Tally { count: old.part_count, bytes: old.part_bytes },
-            has_separate_budgets: true,
             retrying,
             history: old.history,
             ..Progress::new(stage, old.since)

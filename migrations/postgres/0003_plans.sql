@@ -1,0 +1,29 @@
+-- Every row has today's form, and every job is indexed.
+ALTER TABLE schedule DROP COLUMN version;
+DROP INDEX jobs_to_index;
+
+-- What alike jobs of one tenant share. uses is how many jobs have this plan.
+CREATE TABLE plans (
+    digest bytea PRIMARY KEY,
+    uses   bigint NOT NULL,
+    sealed bytea NOT NULL -- sealed
+);
+
+-- A job's prepare steps and its submit, which are not read while it polls or downloads.
+CREATE TABLE starts (
+    job_id bigint PRIMARY KEY,
+    sealed bytea NOT NULL -- sealed
+);
+
+-- The next step leaves in inputs only what is the job's own. spec_bytes is the size of that and the plan.
+ALTER TABLE jobs RENAME COLUMN spec TO inputs;
+ALTER TABLE jobs ADD COLUMN plan_digest bytea;
+ALTER TABLE jobs ADD COLUMN spec_bytes bigint NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN start_bytes bigint NOT NULL DEFAULT 0;
+
+-- The reply to a prepare step often holds a session's token. Its body is here, and the column body is empty.
+ALTER TABLE replies ADD COLUMN sealed_body bytea; -- sealed
+
+-- Ciphertext does not compress, so Postgres need not try.
+ALTER TABLE starts ALTER COLUMN sealed SET STORAGE EXTERNAL;
+ALTER TABLE plans SET (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.05);
