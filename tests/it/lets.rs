@@ -105,3 +105,36 @@ fn the_spec_shows_a_let_only_if_what_it_shows_uses_it() {
     assert_eq!(spec["let"], json!({"key": "***", "text": "body.status", "word": "let.text | lower"}));
     assert_eq!(upstream.first("*").header("x-key"), Some("CANARY"));
 }
+
+#[test]
+fn a_resume_sends_a_new_origin_no_secret_by_way_of_a_let() {
+    let (polld, upstream, other) = (polld(), Mock::start(), Mock::start());
+    let fields = json!({
+        "let": {"token": "vars.token", "key": "'CANARY'"},
+        "vars": {"token": "CANARY"},
+        "headers": {"X-Token": "{{ let.token }}", "X-Key": "{{ let.key }}"},
+        "poll": {"url": upstream.on("/task", [code(400)])},
+    });
+    let id = polld.run_to("http_error", &job(fields.clone())).id();
+    let moved = json!({"poll": {"url": other.on("/task", [done()])}, "headers": fields["headers"]});
+    let resume = |body: &Value| polld.post(&format!("/v1/jobs/{id}/resume"), body);
+    let refusal = resume(&moved).problem(422, "invalid_field");
+    assert!(["vars.token", "let.key"].iter().all(|field| refusal["detail"].text().contains(field)), "{refusal}");
+
+    resume(&moved.with(json!({"vars": {"token": "t"}, "let": {"key": "'k'"}}))).ok();
+    assert_eq!(ending(&polld.ended(&id)), "succeeded");
+    let poll = other.first("*");
+    assert_eq!((poll.header("x-token"), poll.header("x-key")), (Some("t"), Some("k")));
+}
+
+#[test]
+fn a_resume_that_names_other_work_by_a_let_keeps_no_reply_of_the_old() {
+    let (polld, upstream) = (polld(), Mock::start());
+    upstream.on("/tasks/1", [Reply::json(json!({"status": "running", "rows": "old"})), code(400)]);
+    upstream.on("/tasks/2", [Reply::json(json!({"status": "done", "rows": "new"}))]);
+    let fields = json!({"let": {"task": "1"}, "base_url": upstream.url, "keep_replies": "body.rows"});
+    let id = polld.run_to("http_error", &job(fields).with(json!({"poll": {"url": "tasks/{{ let.task }}"}}))).id();
+    polld.post(&format!("/v1/jobs/{id}/resume"), &json!({"let": {"task": "2"}})).ok();
+    let parts = polld.parts(&polld.ended(&id));
+    assert!(parts.len() == 1 && parts[0].contains("new"), "{parts:?}");
+}

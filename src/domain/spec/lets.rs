@@ -11,7 +11,7 @@ impl JobRequest {
         self.lets.iter().flatten().filter_map(|(name, source)| Some((name.as_str(), source.as_deref()?)))
     }
 
-    pub(super) fn lets(&self) -> Lets {
+    pub fn lets(&self) -> Lets {
         Lets::new(self.let_sources().map(|(name, source)| (name.into(), source.into())).collect())
     }
 
@@ -37,8 +37,14 @@ impl JobRequest {
         })
     }
 
+    /// Whether this overlay gives a let that `source`, a formula of the `amended` job, uses.
+    pub fn gives_let_of(&self, source: Option<&str>, amended: &JobRequest) -> bool {
+        let used = amended.lets_used_by(source.into_iter());
+        self.let_sources().any(|(name, _)| used.contains(&name))
+    }
+
     /// The lets that these sources use, directly or through others.
-    pub(super) fn lets_used_by<'a>(&'a self, sources: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    pub fn lets_used_by<'a>(&'a self, sources: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
         let form_of = |source: &str| if source.contains("{{") { Form::Template } else { Form::Expression };
         let mut due: Vec<_> = sources.flat_map(|source| Lets::names_in(source, form_of(source))).collect();
         let mut used = Vec::new();

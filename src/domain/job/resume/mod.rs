@@ -145,7 +145,7 @@ impl Job {
         now: Time,
         effects: &mut Effects,
     ) -> Result<Work, Refusal> {
-        let naming = Naming::in_overlay(overlay);
+        let naming = Naming::in_overlay(overlay, request);
         let has_submit = self.spec.has_submit();
         let is_submit_unsent = has_submit && !self.spec.is_submit(self.progress.start.step);
         let was_refused = self.start_was_refused() && earlier.progress.outcome().is_none();

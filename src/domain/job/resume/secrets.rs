@@ -9,7 +9,7 @@ use crate::base::text::excerpt;
 use crate::domain::input::Invalid;
 use crate::domain::job::Job;
 use crate::domain::spec::{JobRequest, JobSpec, Presets, RequestSpec};
-use crate::expression::{Name, Template};
+use crate::expression::{Form, Lets, Name, Template};
 
 const HEADERS_WITHOUT_SECRETS: [&str; 5] =
     ["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];
@@ -31,6 +31,8 @@ impl Job {
         let preset = amended.preset.as_deref().and_then(|name| presets.find(name));
         let tree = |job| serde_json::to_value(job).map_err(|error| Invalid::new("body", error.to_string()));
         let mut audit = Audit {
+            job: amended,
+            lets: amended.lets(),
             amended: &tree(Some(amended))?,
             overlay: tree(Some(overlay))?,
             preset: tree(preset.map(|preset| &preset.job))?,
@@ -62,6 +64,8 @@ impl Job {
 
 /// Fields are named by JSON pointers, which fit the job, the resume's body and the preset alike.
 struct Audit<'a> {
+    job: &'a JobRequest,
+    lets: Lets,
     amended: &'a Value,
     overlay: Value,
     preset: Value,
@@ -98,7 +102,9 @@ impl Audit<'_> {
         let Some(value) = self.amended.pointer(field) else { return };
         let mut has_secret = false;
         for scalar in scalars(value) {
-            let template = scalar.as_str().and_then(|text| Template::shared(text).ok());
+            self.check_lets(scalar, may_hold_secret);
+            let compile = |text| self.lets.compile(text, Form::Template, Template::shared).ok();
+            let template = scalar.as_str().and_then(compile);
             let Some(template) = template.filter(|template| template.literal().is_none()) else {
                 has_secret |= scalar.is_string() || scalar.is_number();
                 continue;
@@ -114,6 +120,17 @@ impl Audit<'_> {
         }
         if has_secret && may_hold_secret {
             self.require(field);
+        }
+    }
+
+    /// Text that is written in a let is as secret as in the field that uses it, or as a URL's query.
+    fn check_lets(&mut self, scalar: &Value, may_hold_secret: bool) {
+        let template = scalar.as_str().filter(|text| text.contains("{{"));
+        for name in self.job.lets_used_by(template.into_iter()) {
+            let source = self.amended["let"][name].as_str().unwrap_or_default();
+            if source.contains(['\'', '"']) && (may_hold_secret || source.contains('?')) {
+                self.require(&member("/let", name));
+            }
         }
     }
 

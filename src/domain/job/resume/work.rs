@@ -21,10 +21,14 @@ pub struct Naming {
 }
 
 impl Naming {
-    pub fn in_overlay(overlay: &JobRequest) -> Naming {
+    /// To give a let is to give the fields of the `amended` job that use it.
+    pub fn in_overlay(overlay: &JobRequest, amended: &JobRequest) -> Naming {
+        let id = amended.remote_id.as_ref().and_then(Json::as_str);
+        let url = amended.poll.as_ref().and_then(|poll| poll.url.as_deref());
         Naming {
-            gives_id: overlay.remote_id.is_some(),
-            gives_url: overlay.poll.as_ref().is_some_and(|poll| poll.url.is_some()),
+            gives_id: overlay.remote_id.is_some() || overlay.gives_let_of(id.as_deref(), amended),
+            gives_url: overlay.poll.as_ref().is_some_and(|poll| poll.url.is_some())
+                || overlay.gives_let_of(url, amended),
             gives_vars: overlay.vars.is_some(),
         }
     }
