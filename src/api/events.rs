@@ -11,14 +11,16 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use utoipa::{IntoParams, ToSchema};
+use utoipa::openapi::{Object, RefOr, Schema};
+use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::caller::Caller;
 use crate::base::id::JobId;
 use crate::domain::events::feed::{EventFilter, FeedEvent, Start};
+use crate::domain::events::group::GroupView;
 use crate::domain::input::Invalid;
 use crate::domain::upstream::check_name;
-use crate::domain::view::Stamp;
+use crate::domain::view::{JobView, Stamp};
 use crate::service::EventQuery;
 use crate::web::query::{self, Query, names};
 use crate::web::{Problem, Shared};
@@ -82,9 +84,27 @@ pub struct EventView<'a> {
     kind: &'a str,
     #[schema(value_type = String, format = DateTime)]
     timestamp: Stamp,
-    /// The job as a list showed it then, or for `group.ended` the group.
-    #[schema(value_type = HashMap<String, Value>)]
+    #[schema(value_type = EventData)]
     data: &'a RawValue,
+}
+
+/// Has the members of both, none of them required. A choice between the two would make every generated client narrow
+/// the type before it could read an `id`.
+struct EventData;
+
+impl ToSchema for EventData {}
+
+impl PartialSchema for EventData {
+    fn schema() -> RefOr<Schema> {
+        let mut data = Object::new();
+        data.description = Some("The job as a list showed it then, or for `group.ended` the group.".into());
+        for schema in [GroupView::schema(), JobView::schema()] {
+            if let RefOr::T(Schema::Object(object)) = schema {
+                data.properties.extend(object.properties);
+            }
+        }
+        data.into()
+    }
 }
 
 impl EventView<'_> {

@@ -40,6 +40,21 @@ pub async fn get_group(
     Ok(Json(web.service.group(&caller, &name, query::wait(query.as_deref())?).await?))
 }
 
+/// Send a group's webhook again
+///
+/// It keeps its id and its body, and goes to the `webhook` that the group has now, on a fresh schedule.
+#[utoipa::path(post, path = "/v1/groups/{name}/redeliver", tag = "groups", responses(
+    (status = 200, description = "The group.", body = GroupView),
+    (status = 409, description = "The group has sent no webhook."),
+))]
+pub async fn redeliver_group(
+    State(web): Shared,
+    Caller(caller): Caller,
+    Name(name): Name,
+) -> Result<Json<GroupView>, Problem> {
+    Ok(Json(web.service.redeliver_group(&caller, &name).await?))
+}
+
 /// Delete a group
 ///
 /// Its jobs stay and go on. Its webhook, if that is pending, is dropped.

@@ -9,10 +9,9 @@ use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::caller::Caller;
-use crate::domain::keywords::DeliveryState;
-use crate::domain::view::{JobView, Stamp, StepView};
+use crate::domain::events::delivery::DeliveryView;
+use crate::domain::view::{JobView, StepView};
 use crate::formats::json;
-use crate::service::DeliveryRecord;
 use crate::web::query::{self, FilterQuery, PageQuery, WaitQuery};
 use crate::web::segments::{Id, Index};
 use crate::web::{Problem, Shared, serve_download};
@@ -144,33 +143,6 @@ pub struct Deliveries {
     items: Vec<DeliveryView>,
 }
 
-#[serde_with::skip_serializing_none]
-#[derive(Serialize, ToSchema)]
-#[schema(as = Delivery)]
-pub struct DeliveryView {
-    /// Sent as `webhook-id`.
-    id: String,
-    #[serde(rename = "type")]
-    #[schema(example = "job.succeeded")]
-    kind: String,
-    state: DeliveryState,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    next_attempt_at: Option<Stamp>,
-    attempts: Vec<AttemptView>,
-}
-
-#[serde_with::skip_serializing_none]
-#[derive(Serialize, ToSchema)]
-#[schema(as = DeliveryAttempt)]
-pub struct AttemptView {
-    #[schema(value_type = String, format = DateTime)]
-    at: Stamp,
-    /// The receiver's HTTP code.
-    code: Option<u16>,
-    /// Why there was no reply.
-    error: Option<String>,
-}
-
 /// Get a job's webhook deliveries
 #[utoipa::path(get, path = "/v1/jobs/{id}/deliveries", tag = "jobs",
     responses((status = 200, description = "The deliveries and their tries.", body = Deliveries)))]
@@ -179,14 +151,5 @@ pub async fn get_deliveries(
     Caller(caller): Caller,
     Id(id): Id,
 ) -> Result<Json<Deliveries>, Problem> {
-    let view = |DeliveryRecord { delivery, state, due }| DeliveryView {
-        id: delivery.id,
-        kind: delivery.kind.to_string(),
-        state,
-        next_attempt_at: due.map(Stamp),
-        attempts: (delivery.attempts.into_iter())
-            .map(|attempt| AttemptView { at: Stamp(attempt.at), code: attempt.code, error: attempt.error })
-            .collect(),
-    };
-    Ok(Json(Deliveries { items: web.service.deliveries(&caller, id).await?.into_iter().map(view).collect() }))
+    Ok(Json(Deliveries { items: web.service.deliveries(&caller, id).await?.into_iter().map(Into::into).collect() }))
 }

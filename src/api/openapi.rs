@@ -6,8 +6,8 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
+use crate::domain::events::message::WebhookEvent;
 use crate::domain::input::Invalid;
-use crate::domain::view::WebhookEvent;
 use crate::web::Problem;
 
 #[derive(OpenApi)]

@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Serialize;
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 use super::http::exchange::HopRequest;
@@ -22,7 +21,6 @@ use crate::formats::reply::decode;
 
 /// A larger reply is to be had from the result route only.
 pub const MAX_INLINE_BYTES: u64 = 64 * 1024;
-pub const PARTS_IN_WEBHOOK: i64 = 100;
 
 /// A moment, written as RFC 3339.
 #[derive(Clone, Copy)]
@@ -208,21 +206,6 @@ impl JobView {
         };
         self.parts = Some((0..).zip(parts).map(view).collect());
     }
-}
-
-/// What polld POSTs to `webhook.url`.
-#[derive(Serialize, ToSchema)]
-pub struct WebhookEvent<'a> {
-    /// `job.succeeded`, `job.failed`, `job.canceled` or `job.timed_out`, or `job.progress` if it was asked for.
-    /// A group's webhook gets `group.ended`, with the group as its `data`.
-    #[serde(rename = "type")]
-    #[schema(example = "job.succeeded")]
-    pub kind: &'a str,
-    /// When it happened.
-    #[schema(value_type = String, format = DateTime)]
-    pub timestamp: Stamp,
-    #[schema(value_type = JobView)]
-    pub data: &'a RawValue,
 }
 
 /// Something that has happened to a job, which callers are told of.

@@ -23,7 +23,7 @@ use tokio_util::task::TaskTracker;
 
 use self::background::{
     BackgroundService, DiscoverDueLanes, FindQueues, FinishNewCaps, ForgetIdleUpstreams, NewCaps, PruneJobs,
-    QueueWatch, RefreshUpstreams, ReleaseHeldProgress, SaveKinds, StartQueuedJobs, WakeWaiters,
+    QueueWatch, RefreshUpstreams, SaveKinds, StartQueuedJobs, WakeWaiters,
 };
 pub use self::budget::memory::{MemoryBudget, MemoryPermit, Purpose};
 use self::credentials::secrets::Secrets;
@@ -128,6 +128,7 @@ impl Engine {
             recorder: Batcher::start(store.clone()),
             reply_reader: Batcher::start(store.clone()),
             spec_reader: Batcher::start(store.clone()),
+            result_reader: Batcher::start(store.clone()),
             lease: lease.clone(),
             webhooks: webhooks.clone(),
             memory: memory.clone(),
@@ -178,7 +179,6 @@ impl Engine {
         // It outlasts the engine, since callers can end jobs until the last of them has been answered.
         tokio::spawn(abort_on_panic(router.run(notices)));
         engine.spawn(engine.feeds.clone().keep_following(store.clone()));
-        engine.keep_running(ReleaseHeldProgress { store: store.clone(), clock: clock.clone(), next_due: None });
         engine.keep_running(RenewLease { store: store.clone(), lease: lease.clone() });
         engine.keep_running(TakeOverFromDeadNodes {
             store: store.clone(),

@@ -27,6 +27,7 @@ impl Service {
         let filter =
             EventFilter { types: vec![EventType::GroupEnded], group: Some(name.into()), ..EventFilter::default() };
         let endings = |start| EventQuery { start, filter: filter.clone(), limit: 1 };
+        let mut has_waited = false;
         loop {
             let may_wait = Instant::now() < deadline && !self.engine.stopping.is_cancelled();
             // The cursor is taken first, so that an ending just after the read is not missed.
@@ -36,7 +37,11 @@ impl Service {
                 None
             };
             let group = self.store.group(tenant, name).await?.ok_or(NO_SUCH_GROUP)?;
-            let Some(cursor) = cursor.filter(|_| group.finished_at.is_none()) else { return Ok(group) };
+            let Some(cursor) = cursor.filter(|_| group.finished_at.is_none()) else {
+                // Whoever has waited for the ending gets what its event has, however far the webhook has come.
+                return Ok(if has_waited { GroupView { delivery: None, ..group } } else { group });
+            };
+            has_waited = true;
             match self
                 .events(caller, endings(Start::After(cursor)), deadline.saturating_duration_since(Instant::now()))
                 .await
@@ -44,6 +49,17 @@ impl Service {
                 Ok(_) | Err(Error::CursorExpired) => {}
                 Err(error) => return Err(error),
             }
+        }
+    }
+
+    pub async fn redeliver_group(&self, caller: &Principal, name: &str) -> Result<GroupView, Error> {
+        let tenant = caller.tenant_for(Permission::Write)?;
+        let had_webhook = self.store.redeliver_group(tenant, name).await?;
+        let group = self.store.group(tenant, name).await?.ok_or(NO_SUCH_GROUP)?;
+        match group.finished_at {
+            _ if had_webhook => Ok(group),
+            Some(_) => Err(Error::Conflict("the group had no webhook when it ended".into())),
+            None => Err(Error::Conflict("the group has not ended, so it has sent no webhook".into())),
         }
     }
 

@@ -6,12 +6,13 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Error, NO_SUCH_JOB, Service};
 use crate::base::id::{JobId, ShortId};
+use crate::domain::events::delivery::DeliveryRecord;
 use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::State;
 use crate::domain::view::JobView;
 use crate::formats::json::Json;
-use crate::store::{DeliveryRecord, Filter, Selection, StoreError};
+use crate::store::{Filter, Selection, StoreError};
 use crate::tenants::{Permission, Principal};
 
 /// Which jobs to list.

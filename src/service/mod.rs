@@ -42,7 +42,7 @@ use crate::engine::{self, Engine, Purpose};
 use crate::metrics::{Detail, Metrics, tenant_label};
 use crate::outbound::{Egress, Outbound};
 use crate::store::{BadCursor, Batcher, OpenError, Registration, Store, StoreError, Timeouts};
-pub use crate::store::{DeliveryRecord, Filter, RekeyProgress, SecretKey, SecretKeys, rekey};
+pub use crate::store::{Filter, RekeyProgress, SecretKey, SecretKeys, rekey};
 use crate::tenants::{Forbidden, Principal, Tenants};
 use crate::traces::Traces;
 

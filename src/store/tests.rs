@@ -115,7 +115,8 @@ async fn claim_all<T: Claimable>(store: &Store, lane: Lane, claim: Claim) -> Vec
 async fn ending(store: &Store, id: JobId, fence: Fence) -> JobWrite {
     let mut job = store.load(TENANT, id).await.unwrap().unwrap().job;
     let effects = job.cancel(store.clock.now()).ok().flatten().unwrap();
-    store.job_write(&mut job, effects, &lane(), fence, None, None)
+    let messages = store.read_and_render(&job, &effects).await.unwrap();
+    store.job_write(&mut job, effects, messages, &lane(), fence, None, None)
 }
 
 async fn cancel(store: &Store, ids: &[JobId]) -> usize {
@@ -169,7 +170,7 @@ async fn an_ending_is_stored_with_its_event_and_its_webhook_and_erased_with_them
     assert_eq!(store.erase(&[id.key], None).await.unwrap(), 0);
     assert_eq!(cancel(&store, &[id]).await, 1);
     let deliveries = store.deliveries(id.key).await.unwrap();
-    assert_eq!(event_ids(&store).await, [deliveries[0].delivery.id.clone()]);
+    assert_eq!(event_ids(&store).await, [deliveries[0].delivery.id()]);
     assert_eq!(deliveries[0].state, DeliveryState::Pending);
 
     assert_eq!(store.erase(&[id.key], None).await.unwrap(), 1);
@@ -182,7 +183,7 @@ async fn an_event_is_stored_once_though_its_write_is_repeated(store: Arc<Store>)
     let id = add(&store, with_webhook()).await;
     claim_all::<StoredJob>(&store, lane(), Claim(1)).await;
     let mut batch = [ending(&store, id, Fence::KeepClaim(Claim(1))).await];
-    batch[0].claim_webhook(NODE, 0);
+    batch[0].claim_deliveries(NODE, 0);
     JobWrite::run(&store, &mut batch).await.unwrap();
     batch[0].note_doubt();
     JobWrite::run(&store, &mut batch).await.unwrap();

@@ -5,10 +5,10 @@ use maud::{Markup, html};
 use super::format::{badge, clock, count, json, relative, sentence, size};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
+use crate::domain::events::delivery::DeliveryRecord;
 use crate::domain::job::stage::Losses;
 use crate::domain::view::{JobView, PartView, ResponseView};
 use crate::formats::json::Json;
-use crate::service::DeliveryRecord;
 use crate::web::link;
 
 const PARTS_PER_PAGE: usize = 100;
@@ -137,7 +137,7 @@ pub fn webhooks(deliveries: &[DeliveryRecord], now: Time) -> Markup {
                         b { (delivery.kind) }
                         (badge(state.as_str()))
                         @if let Some(due) = due { span.muted { "next try " (relative(now.max(*due), now)) } }
-                        code.url { (delivery.id) }
+                        code.url { (delivery.id()) }
                     }
                     table.rows { tbody {
                         @for attempt in delivery.attempts.iter().rev() {

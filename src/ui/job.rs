@@ -17,12 +17,13 @@ use super::upstreams::{self, page_url};
 use super::{buttons, details, group, parameter, timeline};
 use crate::base::id::JobId;
 use crate::base::time::Time;
+use crate::domain::events::delivery::DeliveryRecord;
 use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::{Phase, Verdict};
 use crate::domain::spec::Strategy;
 use crate::domain::view::JobView;
-use crate::service::{DeliveryRecord, Service};
+use crate::service::Service;
 use crate::web::segments::Id;
 use crate::web::{Problem, Shared, link};
 

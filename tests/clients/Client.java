@@ -43,7 +43,7 @@ public final class Client {
 
         assertEqual(groups.getGroup("java", 60.0).getStates(), Map.of("succeeded", 1));
         List<Event> events = feed.listEvents(start, null, null, "job.succeeded,group.ended", null, "java", null).getItems();
-        assertEqual(events.get(0).getData().get("id"), job.getId());
+        assertEqual(events.get(0).getData().getId(), job.getId());
         assertEqual(events.get(1).getType(), "group.ended");
 
         // What was not set is still the preset's: its strategy, and its list of fetches.

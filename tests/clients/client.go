@@ -32,10 +32,10 @@ func main() {
 	group := must(client.GroupsAPI.GetGroup(ctx, "go").Wait(60).Execute())
 	check(group.HasFinishedAt() && group.States["succeeded"] == 1, group)
 	events := must(client.EventsAPI.ListEvents(ctx).After(start).Group("go").Type_("job.succeeded,group.ended").Execute()).Items
-	check(len(events) == 2 && *events[0].Data["id"] == job.Id && events[1].Type == "group.ended", events)
+	check(len(events) == 2 && events[0].Data.GetId() == job.Id && events[1].Type == "group.ended", events)
 
 	// A later polld may send fields that this client has never heard of.
-	events[0].Data["added_later"] = events[0].Data["id"]
+	events[0].Data.AdditionalProperties = map[string]any{"added_later": job.Id}
 	text, err := json.Marshal(events[0].Data)
 	var later polld.Job
 	check(err == nil && json.Unmarshal(text, &later) == nil && later.Id == job.Id, string(text))

@@ -43,6 +43,7 @@ assert(group?.finished_at && group.states.succeeded === 1, JSON.stringify(group)
 const query = { after, group: name, type: "job.succeeded,group.ended" };
 const events = (await client.GET("/v1/events", { params: { query } })).data?.items ?? [];
 assert.deepEqual([events[0]?.data.id, events[1]?.type, events.length], [id, "group.ended", 2]);
+assert.deepEqual([events[0]?.data.state?.toUpperCase(), events[1]?.data.states?.succeeded], ["SUCCEEDED", 1]);
 
 // What was not set is still the preset's: its strategy, and its list of fetches.
 const preset = (await client.GET("/v1/presets")).data?.items.find((item) => item.name === "replicate")?.job;

@@ -49,7 +49,7 @@ group = get_group.sync("python", client=client, wait=60)
 assert group.finished_at, group
 assert group.states["succeeded"] == 1, group
 ending, last = list_events.sync(client=client, after=start, group="python", type_="job.succeeded,group.ended").items
-assert (ending.data["id"], last.type_) == (job.id, "group.ended")
+assert (ending.data.id, last.type_, last.data.size) == (job.id, "group.ended", 1)
 
 # What was not set is still the preset's: its strategy, and its list of fetches.
 preset = next(item.job for item in list_presets.sync(client=client).items if item.name == "replicate")

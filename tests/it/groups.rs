@@ -5,6 +5,7 @@ use crate::harness::*;
 on_both_databases!(
     a_group_ends_after_its_jobs_and_again_after_a_resume,
     places_are_counted_exactly,
+    a_groups_webhook_is_shown_and_can_be_sent_again_to_a_mended_url,
     a_group_can_be_resized_until_it_ends,
     a_deleted_group_leaves_its_jobs_and_they_count_toward_no_other,
 );
@@ -25,7 +26,8 @@ fn a_group_ends_after_its_jobs_and_again_after_a_resume(site: &Site) {
     let gate = Gate::default();
     let last = polld.add(&member(upstream.on("/b", [running(), failed(), done().behind(&gate)])));
 
-    let ended = polld.get(&format!("{GROUP}?wait=40")).ok();
+    let mut ended = polld.get(&format!("{GROUP}?wait=40")).ok();
+    ended.as_object_mut().unwrap().remove("delivery");
     assert_has(&ended, json!({"size": 2, "registered": 2, "ended": 2, "states": {"succeeded": 1, "failed": 1}}));
     let events = polld.items("/v1/events?group=night");
     assert_eq!((column(&events, "type"), &events[1]["data"]), (json!(["job.failed", "group.ended"]), &ended));
@@ -45,6 +47,27 @@ fn a_group_ends_after_its_jobs_and_again_after_a_resume(site: &Site) {
     let again = &receiver.wait_for("/hook", 3)[2];
     assert_ne!(again.header("webhook-id"), events[1]["id"].as_str());
     assert_eq!(again.json()["data"]["states"], json!({"succeeded": 2}));
+}
+
+fn a_groups_webhook_is_shown_and_can_be_sent_again_to_a_mended_url(site: &Site) {
+    let (polld, upstream, wrong, right) = (site.start(), Mock::start(), Mock::start(), Mock::start());
+    let redeliver = || polld.post(&format!("{GROUP}/redeliver"), &json!({}));
+    let is = |state: &str| polld.get(GROUP).ok()["delivery"]["state"] == state;
+    redeliver().problem(404, "not_found");
+    polld
+        .put(GROUP, &json!({"size": 1, "webhook": {"url": wrong.on("/hook", [code(404)]), "retry_schedule": []}}))
+        .ok();
+    redeliver().problem(409, "conflict");
+    polld.run(&member(upstream.on("/job", [done()])));
+    until("the webhook has failed", || is("failed"));
+    assert!(polld.jobs("delivery=failed").is_empty());
+
+    polld.put(GROUP, &json!({"size": 1, "webhook": {"url": right.on("/hook", [code(204)])}})).ok();
+    redeliver().ok();
+    until("it is delivered", || is("delivered"));
+    let (first, again) = (wrong.first("/hook"), right.first("/hook"));
+    assert_eq!((again.header("webhook-id"), &again.body), (first.header("webhook-id"), &first.body));
+    assert_eq!(column(polld.get(GROUP).ok()["delivery"]["attempts"].list(), "code"), json!([404, 204]));
 }
 
 fn places_are_counted_exactly(site: &Site) {

@@ -21,6 +21,15 @@ fn rows(polld: &Api, job: &Value) -> Value {
     polld.parts(job).iter().map(|part| serde_json::from_str::<Value>(part).unwrap()["rows"][0].clone()).collect()
 }
 
+/// A webhook is rendered before its ending is stored, and must show the result and the parts as they are after that.
+fn assert_told(receiver: &Mock, job: &Value) {
+    let told = eventually(PATIENCE, || {
+        let mut jobs = receiver.seen("/hook").into_iter().map(|hook| hook.json()["data"].take());
+        jobs.find(|told| told["run"] == job["run"]).ok_or_else(|| format!("no webhook for {job}"))
+    });
+    assert_eq!(told, *job);
+}
+
 /// It follows the work `a`, page by page.
 fn paging(upstream: &Mock) -> Value {
     job(json!({
@@ -37,15 +46,18 @@ fn earlier_downloads_and_their_result_stay_until_a_run_replaces_them(site: &Site
     upstream.on("/2", [code(403), code(403), Reply::text("C")]);
     let url = upstream.on("/job", [done(), running(), code(404), word("expired"), done()]);
     let fetch = json!([{"name": "file", "for_each": "range(3)", "request": {"url": "{{ '/' ~ item }}"}}]);
-    let first = polld.run_to("fetch_failed", &polling(url).with(json!({"fetch": fetch})));
+    let receiver = Mock::start();
+    let first = polld.run_to("fetch_failed", &polling(url).with(json!({"fetch": fetch})).with(receiver.as_receiver()));
     for expected in ["http_error", "upstream_failed", "fetch_failed"] {
         polld.act(&first.id(), "resume").ok();
         let job = polld.assert_ends(&first.id(), expected);
         assert!(polld.parts(&job) == [large.as_str(), "b"] && job["part_count"] == 2, "after {expected}");
         assert_eq!(job["response"] == first["response"], expected != "upstream_failed", "after {expected}");
+        assert_told(&receiver, &job);
     }
     polld.act(&first.id(), "resume").ok();
     assert_eq!(polld.parts(&polld.assert_ends(&first.id(), "succeeded")), ["A", "B", "C"]);
+    assert_told(&receiver, &polld.job(&first.id()));
 }
 
 fn other_work_uses_no_reply_of_the_old_and_replaces_its_parts_only_with_a_verdict(site: &Site) {
@@ -54,10 +66,13 @@ fn other_work_uses_no_reply_of_the_old_and_replaces_its_parts_only_with_a_verdic
     upstream.on("/a2", [code(400), page("done", "a2", None)]);
     upstream.on("/q/b", [page("running", "b1", Some("/b2"))]);
     upstream.on("/b2", [code(400), page("done", "b2", None)]);
-    let id = polld.run_to("http_error", &paging(&upstream)).id();
+    let receiver = Mock::start();
+    let id = polld.run_to("http_error", &paging(&upstream).with(receiver.as_receiver())).id();
     resume(&polld, &id, json!({"remote_id": "b"})).ok();
     assert_eq!(rows(&polld, &polld.assert_ends(&id, "http_error")), json!(["a1"]));
+    assert_told(&receiver, &polld.job(&id));
     resume(&polld, &id, json!({"remote_id": "b"})).ok();
+    assert_told(&receiver, &polld.ended(&id));
     assert_eq!(rows(&polld, &polld.assert_ends(&id, "succeeded")), json!(["b1", "b2"]));
     assert_eq!((upstream.count("/a2"), upstream.count("/q/b")), (1, 1));
 }

@@ -1,9 +1,10 @@
-//! Webhooks: where one goes, and what follows each try.
+//! Deliveries: where one goes, and what follows each try.
 
 use http::{HeaderMap, header::AUTHORIZATION};
 use rand::{Rng, RngExt};
 use serde::{Deserialize, Serialize};
 use url::Url;
+use utoipa::ToSchema;
 
 use super::signature::SigningSecret;
 use crate::base::time::Time;
@@ -12,6 +13,7 @@ use crate::domain::keywords::{DeliveryState, EventType};
 use crate::domain::spec::headers::literal_headers;
 use crate::domain::spec::wire::WebhookFields;
 use crate::domain::spec::{LEAST_WAIT, link};
+use crate::domain::view::Stamp;
 
 const HOUR: f64 = 3600.0;
 const DEFAULT_SCHEDULE: [f64; 9] =
@@ -45,33 +47,25 @@ impl Receiver {
     }
 }
 
-/// The story of one event's webhook.
-#[derive(Clone, Serialize, Deserialize)]
+/// One of an event's messages, and how sending it has gone.
+#[derive(Clone)]
 pub struct Delivery {
-    pub id: String,
-    #[serde(rename = "ending", with = "stored_type")]
+    pub event_id: String,
     pub kind: EventType,
+    /// The index of its entry in the job's `notify`. A webhook has none.
+    pub notify: Option<u32>,
     /// Failed tries since the schedule last began.
     pub failures: usize,
     pub attempts: Vec<Attempt>,
 }
 
-/// A job's event is stored without `job.`, which gives the state that a node of format 1 expects there.
-mod stored_type {
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    use super::EventType;
-
-    pub fn serialize<S: Serializer>(kind: &EventType, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(kind.as_str().trim_start_matches("job."))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<EventType, D::Error> {
-        let word = String::deserialize(deserializer)?;
-        format!("job.{word}").parse().or_else(|_| word.parse()).map_err(de::Error::custom)
-    }
+pub struct DeliveryRecord {
+    pub delivery: Delivery,
+    pub state: DeliveryState,
+    pub due: Option<Time>,
 }
 
+/// This is a stored format.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Attempt {
@@ -81,8 +75,15 @@ pub struct Attempt {
 }
 
 impl Delivery {
-    pub fn new(id: String, kind: EventType) -> Delivery {
-        Delivery { id, kind, failures: 0, attempts: Vec::new() }
+    pub fn new(event_id: String, kind: EventType) -> Delivery {
+        Delivery { event_id, kind, notify: None, failures: 0, attempts: Vec::new() }
+    }
+
+    pub fn id(&self) -> String {
+        match self.notify {
+            Some(index) => format!("{}_notify_{index}", self.event_id),
+            None => self.event_id.clone(),
+        }
     }
 
     /// Leaves no further try on the schedule.
@@ -112,6 +113,49 @@ impl Delivery {
                 self.failures += 1;
                 (DeliveryState::Pending, Some(delay.max(hint.unwrap_or(0.0))))
             }
+        }
+    }
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = Delivery)]
+pub struct DeliveryView {
+    /// For a webhook, that of its event, which is sent as `webhook-id`.
+    pub id: String,
+    #[serde(rename = "type")]
+    #[schema(example = "job.succeeded")]
+    pub kind: String,
+    /// The index of its entry in the job's `notify`. A webhook has none.
+    pub notify: Option<u32>,
+    pub state: DeliveryState,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_attempt_at: Option<Stamp>,
+    pub attempts: Vec<AttemptView>,
+}
+
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = DeliveryAttempt)]
+pub struct AttemptView {
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Stamp,
+    /// The receiver's HTTP code.
+    pub code: Option<u16>,
+    /// Why there was no reply.
+    pub error: Option<String>,
+}
+
+impl From<DeliveryRecord> for DeliveryView {
+    fn from(DeliveryRecord { delivery, state, due }: DeliveryRecord) -> DeliveryView {
+        let view = |Attempt { at, code, error }| AttemptView { at: Stamp(at), code, error };
+        DeliveryView {
+            id: delivery.id(),
+            kind: delivery.kind.to_string(),
+            notify: delivery.notify,
+            state,
+            next_attempt_at: due.map(Stamp),
+            attempts: delivery.attempts.into_iter().map(view).collect(),
         }
     }
 }

@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::delivery::DeliveryView;
 use crate::base::time::Time;
 use crate::domain::http::address::AddressRule;
 use crate::domain::input::{Invalid, objects, require, whole};
@@ -119,6 +120,7 @@ impl Group {
             ended: self.ended(),
             states: self.states.clone(),
             finished_at: self.finished_at.map(Stamp),
+            delivery: None,
         }
     }
 }
@@ -139,4 +141,6 @@ pub struct GroupView {
     /// Set while `size` jobs have ended.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub finished_at: Option<Stamp>,
+    /// That of its webhook, once it has ended. An event has none, nor the reply to a `PUT` or to a wait for that event.
+    pub delivery: Option<DeliveryView>,
 }

@@ -3,4 +3,5 @@
 pub mod delivery;
 pub mod feed;
 pub mod group;
+pub mod message;
 pub mod signature;

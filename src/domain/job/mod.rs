@@ -11,9 +11,11 @@ mod fetch;
 pub mod history;
 mod judging;
 mod kept;
+pub mod messages;
 pub mod part_name;
 mod poll;
 pub mod progress;
+mod progress_events;
 mod render;
 mod replies;
 mod resume;
@@ -27,7 +29,6 @@ mod turn;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use rand::Rng;
 
 use self::callback::Callback;
@@ -145,7 +146,7 @@ impl Job {
 
     pub fn decide(&mut self, task: Task, exchange: &Exchange, inputs: &mut Inputs) -> Decision {
         let before = self.listing();
-        let told_before = self.told_by_progress_events();
+        let reported_before = self.reported();
         let mut effects = Effects::default();
         let judged = match task {
             Task::Start(_) => self.after_turn(exchange, inputs, &mut effects),
@@ -156,17 +157,8 @@ impl Job {
         };
         self.progress.take_early_callback(inputs.now);
         let mut decision = self.note_in_history(task, exchange, judged, &before, effects);
-        if self.progress.ended().is_none() && self.told_by_progress_events() != told_before {
-            decision.effects.events.push(Event::progress(self, inputs.now));
-        }
+        self.tell_progress(&reported_before, inputs.now, &mut decision.effects);
         decision
-    }
-
-    /// The `progress` value and the status word, for a job that has the former.
-    fn told_by_progress_events(&self) -> Option<(Option<Bytes>, Option<String>)> {
-        self.spec.progress.as_ref()?;
-        let remote = &self.progress.remote;
-        Some((remote.reported_progress.as_ref().map(|value| value.bytes().clone()), remote.last_status.clone()))
     }
 
     /// The task cannot be done at all, for want of a request to send or for a fault of polld's own.
@@ -248,6 +240,7 @@ impl Job {
         let ended = Ended { state, at: now, outcome, error, output, cancel: None, losses: None };
         self.progress.stage = Stage::Ended(Box::new(ended));
         self.progress.retrying = None;
+        self.progress.drop_held_change();
         if state == State::TimedOut && self.spec.cancel_on_timeout {
             self.owe_cancel_or_say_why_not(now);
         }

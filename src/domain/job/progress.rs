@@ -6,6 +6,7 @@ use super::callback::Callback;
 use super::earlier::{EarlierParts, EarlierResult};
 use super::history::History;
 use super::kept::Keeping;
+use super::progress_events::LastTold;
 use super::stage::{Ended, Stage, UpstreamCancel};
 use super::turn::Turn;
 use crate::base::id::JobId;
@@ -38,6 +39,7 @@ pub struct Progress {
     #[serde(default)]
     pub remote: Remote,
     pub retrying: Option<Retrying>,
+    pub last_told: Option<LastTold>,
     pub response: Option<Response>,
     /// Set while `response` is that of an earlier run.
     pub earlier_result: Option<EarlierResult>,
@@ -84,6 +86,7 @@ impl Progress {
             turn: Turn::default(),
             remote: Remote::default(),
             retrying: None,
+            last_told: None,
             response: None,
             earlier_result: None,
             outdated_replies: Vec::new(),

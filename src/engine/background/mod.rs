@@ -2,7 +2,6 @@
 //! made good by the next.
 
 mod discovery;
-mod events;
 mod kinds;
 mod queues;
 mod retention;
@@ -13,7 +12,6 @@ use std::time::{Duration, Instant};
 use tokio::time::sleep;
 
 pub use self::discovery::{DiscoverDueLanes, WakeWaiters};
-pub use self::events::ReleaseHeldProgress;
 pub use self::kinds::SaveKinds;
 pub use self::queues::{FindQueues, QueueWatch, StartQueuedJobs};
 pub use self::retention::{ForgetIdleUpstreams, PruneJobs};

@@ -7,6 +7,7 @@ use super::fetcher;
 use super::runner::{ClaimedJob, Runner};
 use crate::base::id::JobId;
 use crate::base::time::Time;
+use crate::domain::events::message::Message;
 use crate::domain::http::answer::{Exchange, Fault};
 use crate::domain::job::history::Step;
 use crate::domain::job::{Ask, Decision, Effects, Job, Task};
@@ -19,7 +20,7 @@ use crate::engine::budget::memory::{MemoryPermit, Purpose};
 use crate::engine::credentials::secrets::Authorization;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext};
 use crate::engine::{RETRY_STORE_AFTER, retry_while_unavailable};
-use crate::store::{Claim, Fence, JobWrite, Loaded, PartWriter, StoreError, StoredJob};
+use crate::store::{Claim, Fence, JobWrite, Loaded, PartWriter, ResultRead, StoreError, StoredJob};
 use crate::threads;
 
 /// A job that is due again this soon keeps its claim, which saves a write and its compiling.
@@ -118,14 +119,18 @@ impl<'a> JobRun<'a> {
             && let Some(effects) = run.compiled.job.join_queue_unless_placed()
         {
             run.unsaved = effects;
-            return Ok(Some(run.finish()));
+            return Ok(Some(run.finish().await));
         }
         run.load_lacking_replies().await?;
         match run.due_task() {
-            None => Ok(Some(run.finish())),
+            None => {
+                let now = run.due_moment();
+                run.compiled.job.tell_held_change(now, &mut run.unsaved);
+                Ok(Some(run.finish().await))
+            }
             Some(Task::Fetch(_)) => {
                 Box::pin(fetcher::fetch_parts(&mut run)).await?;
-                Ok(Some(run.finish()))
+                Ok(Some(run.finish().await))
             }
             Some(task) => run.exchange(task).await,
         }
@@ -140,15 +145,20 @@ impl<'a> JobRun<'a> {
 
     fn due_task(&self) -> Option<Task> {
         let CompiledJob { job, ask, .. } = &*self.compiled;
-        // An ask wakes the row even where a hint keeps the job from being polled yet.
-        let is_early = ask.is_some() && job.progress.due() > Some(self.runner.clock.now().max(self.context.row.due));
-        job.next_task().filter(|_| !is_early)
+        // An ask wakes the row even where a hint keeps the job from being polled yet, and so does held progress.
+        let may_be_early = ask.is_some() || job.progress.held_change_due().is_some();
+        job.next_task().filter(|_| !(may_be_early && job.progress.due() > Some(self.due_moment())))
+    }
+
+    /// Now, though a timer may fire a little before the row is due.
+    fn due_moment(&self) -> Time {
+        self.runner.clock.now().max(self.context.row.due)
     }
 
     /// A `prepare` step, the submit, a poll or the cancel. All that may take time comes before the slot is confirmed, so
     /// that a rate or a pause holds at the moment when the request leaves.
     async fn exchange(mut self, task: Task) -> Finished {
-        let Some(request) = self.render_within_budget(task).await else { return Ok(Some(self.finish())) };
+        let Some(request) = self.render_within_budget(task).await else { return Ok(Some(self.finish().await)) };
         if let Some(sent_at) = self.interrupted_send(task) {
             let why = "polld stopped, or lost its claim, while the request was under way";
             return self.conclude_unsent(task, Exchange::new(&request, sent_at, Err(Fault::Broken(why.into())))).await;
@@ -175,7 +185,7 @@ impl<'a> JobRun<'a> {
             Box::pin(self.choose_lane_of_next_download(&[])).await;
         }
         let late = matches!(task, Task::Start(_)).then(|| Box::new((task, exchange)));
-        Ok(Some(LastWrite { late, _reply_memory: Some(reply_memory), ..self.finish() }))
+        Ok(Some(LastWrite { late, _reply_memory: Some(reply_memory), ..self.finish().await }))
     }
 
     /// `None` if the request cannot be made, of which the job has then been told.
@@ -252,7 +262,7 @@ impl<'a> JobRun<'a> {
 
     async fn conclude_unsent(mut self, task: Task, exchange: Exchange) -> Finished {
         self.decide(task, &exchange, None).await?;
-        Ok(Some(self.finish()))
+        Ok(Some(self.finish().await))
     }
 
     /// Hands the exchange to the job. Gives what it says about the upstream as a whole.
@@ -332,8 +342,9 @@ impl<'a> JobRun<'a> {
     }
 
     /// The write gives the claim back, unless the job is due again soon.
-    fn finish(mut self) -> LastWrite {
+    async fn finish(mut self) -> LastWrite {
         self.slot = None;
+        let messages = self.messages().await;
         let CompiledJob { job, spec_bytes, .. } = &*self.compiled;
         let reply_bytes = if job.spec.reply_reads.ever().is_empty() { 0 } else { job.reply_bytes() };
         let bytes = COMPILED_SIZE_FACTOR * spec_bytes + reply_bytes;
@@ -343,39 +354,54 @@ impl<'a> JobRun<'a> {
         let (lane, due) = self.next_turn();
         let (write, after) = match due.filter(|due| may_stay && *due <= soon) {
             Some(due) => {
-                let write = self.take_write(Fence::KeepClaim, None);
+                let write = self.take_write(Fence::KeepClaim, None, messages);
                 (write, AfterRun::KeepClaim { item: ClaimedJob::Compiled(self.compiled), lane, priority, due, bytes })
             }
-            None => (self.take_write(Fence::ReleaseClaim, None), AfterRun::ClaimGone),
+            None => (self.take_write(Fence::ReleaseClaim, None, messages), AfterRun::ClaimGone),
         };
         LastWrite { write, after, late: None, _job_memory: self.memory, _reply_memory: None }
     }
 
-    /// The lane in which the job waits for its next request, and when that is due.
+    /// The lane in which the job waits for its next request, and when it is next to run.
     fn next_turn(&self) -> (Lane, Option<Time>) {
         let progress = &self.compiled.job.progress;
-        match &self.next_download {
+        let (lane, due) = match &self.next_download {
             Some((lane, due)) => (lane.clone(), Some(*due)),
             None if self.compiled.job.downloads().next().is_some() => (self.context.lane.clone(), progress.due()),
             None => (self.home.clone(), progress.due()),
-        }
+        };
+        (lane, due.into_iter().chain(progress.held_change_due()).min())
     }
 
     /// `part` has the last bytes of the part among the unsaved effects, if there is one.
     pub async fn save(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>) -> Result<(), Interruption> {
-        record(self.runner, self.take_write(fence, part)).await
+        let messages = self.messages().await;
+        record(self.runner, self.take_write(fence, part, messages)).await
     }
 
-    fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>) -> JobWrite {
+    /// Those of the unsaved event. The job may have had its only word of an ending, so an outage is waited out.
+    async fn messages(&mut self) -> Vec<Message> {
+        let (runner, job, effects) = (self.runner, &self.compiled.job, &self.unsaved);
+        if effects.events.is_empty() {
+            return Vec::new();
+        }
+        let read = match ResultRead::of(job, effects) {
+            Some(read) => Some(Box::pin(runner.result_reader.run_patiently(read)).await.1),
+            None => None,
+        };
+        Box::pin(runner.store.messages(job, effects, read)).await
+    }
+
+    fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>, messages: Vec<Message>) -> JobWrite {
         let (lane, due) = self.next_turn();
         let Runner { store, clock, webhooks, lease, .. } = &**self.runner;
         let CompiledJob { job, ask, .. } = &mut *self.compiled;
         let effects = std::mem::take(&mut self.unsaved);
-        let has_events = !effects.events.is_empty();
-        let mut write = store.job_write(job, effects, &self.home, fence(self.context.row.claim), *ask, part);
+        let has_messages = !messages.is_empty();
+        let mut write = store.job_write(job, effects, messages, &self.home, fence(self.context.row.claim), *ask, part);
         write.wait_in(lane, due);
-        if has_events && webhooks.accepts_claimed_rows(clock.now()) {
-            write.claim_webhook(lease.node, lease.status().epoch);
+        if has_messages && webhooks.accepts_claimed_rows(clock.now()) {
+            write.claim_deliveries(lease.node, lease.status().epoch);
         }
         job.drop_unread_replies();
         write

@@ -17,7 +17,7 @@ use crate::engine::retry_while_unavailable;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext, SchedulerHandle, Worker};
 use crate::engine::webhooks::deliverer::Deliverer;
 use crate::metrics::Metrics;
-use crate::store::{Batcher, Claim, JobWrite, Loaded, ReplyRead, SpecRead, Store, StoredJob};
+use crate::store::{Batcher, Claim, JobWrite, Loaded, ReplyRead, ResultRead, SpecRead, Store, StoredJob};
 
 /// So that a database which is away is not asked for the same job over and over.
 const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_millis(500);
@@ -31,6 +31,7 @@ pub struct Runner {
     pub recorder: Batcher<JobWrite>,
     pub reply_reader: Batcher<ReplyRead>,
     pub spec_reader: Batcher<SpecRead>,
+    pub result_reader: Batcher<ResultRead>,
     pub kinds: Arc<Kinds>,
     pub lease: Arc<Lease>,
     pub webhooks: SchedulerHandle<Deliverer>,

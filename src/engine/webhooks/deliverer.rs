@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderValue};
 
 use crate::base::text::{clean, shown_url};
 use crate::base::time::Time;
-use crate::base::trace::TRACEPARENT;
+use crate::base::trace::{JobTrace, TRACEPARENT};
 use crate::clock::Clock;
 use crate::domain::events::delivery::{Attempt, Delivery, Receiver};
 use crate::domain::http::answer::Fault;
@@ -19,7 +19,7 @@ use crate::engine::credentials::secrets::Secrets;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext, Worker};
 use crate::metrics::Metrics;
 use crate::outbound::{Outbound, ReplyHead};
-use crate::store::{Batcher, DeliveryWrite, Result, Store, StoredDelivery};
+use crate::store::{Batcher, DeliveryWrite, Result, Store, StoreError, StoredDelivery};
 use crate::traces::RequestSpan;
 
 /// A reply's body is read only so that its connection can be used again.
@@ -71,7 +71,10 @@ impl Worker for Deliverer {
 
 impl Deliverer {
     async fn try_once(&self, stored: &StoredDelivery, tenant: &str) -> Result<(Delivery, DeliveryState, Option<Time>)> {
-        let (mut delivery, receiver, trace) = self.store.unseal_delivery(stored)?;
+        let (mut delivery, target) = (stored.delivery.clone(), self.store.unseal_target(stored)?);
+        let receiver = Receiver::new(&target.fields).map_err(|invalid| StoreError::rejected(invalid.to_string()))?;
+        let trace =
+            stored.job_id.zip(target.run).map(|(job_id, run)| JobTrace { job_id, run, parent: target.trace_parent });
         let mut headers = self.signed_headers(&delivery, &receiver, &stored.body, tenant).await?;
         let at = self.clock.now();
         let span = trace.map(|trace| self.metrics.traces.begin_request(trace, at));
@@ -103,7 +106,7 @@ impl Deliverer {
             tracing::warn!(
                 job_id,
                 tenant,
-                webhook_id = delivery.id,
+                webhook_id = delivery.id(),
                 url,
                 code,
                 reason = error,
@@ -127,11 +130,12 @@ impl Deliverer {
             None => self.secrets.signing(tenant).await?,
         };
         let timestamp = self.clock.now().unix_seconds();
-        let signatures: Vec<_> = secrets.iter().map(|secret| secret.sign(&delivery.id, timestamp, body)).collect();
+        let signatures: Vec<_> =
+            secrets.iter().map(|secret| secret.sign(&delivery.event_id, timestamp, body)).collect();
         let mut headers = receiver.headers.clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         headers.insert("webhook-timestamp", timestamp.into());
-        for (name, value) in [("webhook-id", &delivery.id), ("webhook-signature", &signatures.join(" "))] {
+        for (name, value) in [("webhook-id", &delivery.event_id), ("webhook-signature", &signatures.join(" "))] {
             headers.insert(name, HeaderValue::try_from(value).expect("ids and base64 are ASCII"));
         }
         Ok(headers)

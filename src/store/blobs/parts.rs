@@ -8,6 +8,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::Method;
 
 use crate::domain::job::effects::{KeptReply, NewPart, PartsMove, SourcePart};
+use crate::domain::job::messages::{FirstParts, PARTS_IN_MESSAGE};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
 use crate::store::db::sql::{Rows, Tx, params};
@@ -201,13 +202,40 @@ fn overlap(piece: Range<u64>, wanted: &Range<u64>) -> Option<Range<usize>> {
     (start < end).then(|| (start - piece.start) as usize..(end - piece.start) as usize)
 }
 
-pub async fn describe(tx: &mut Tx<'_>, job: i64, most: i64) -> Result<Vec<Part>> {
-    let sql = "SELECT description FROM parts WHERE job_id = $1 AND entry >= $3 ORDER BY entry, item, page LIMIT $2";
-    tx.query::<String>(sql, &params![job, most, KEPT_REPLY_ENTRY])
+pub async fn describe(tx: &mut Tx<'_>, job: i64) -> Result<Vec<Part>> {
+    let sql = "SELECT description FROM parts WHERE job_id = $1 AND entry >= $2 ORDER BY entry, item, page";
+    tx.query::<String>(sql, &params![job, KEPT_REPLY_ENTRY])
         .await?
         .iter()
         .map(|description| from_json(description))
         .collect()
+}
+
+/// `with_hidden` asks for those that wait or are set aside too.
+pub async fn describe_first(tx: &mut Tx<'_>, job: i64, with_hidden: bool) -> Result<FirstParts> {
+    let (waiting, kept) = (WAITING_REPLY_ENTRY, KEPT_REPLY_ENTRY);
+    let entries: &[(i64, i64)] = match with_hidden {
+        true => &[(i64::MIN, waiting - 1), (waiting, waiting), (kept, kept), (kept + 1, i64::MAX)],
+        false => &[(kept, i64::MAX)],
+    };
+    let sql = "SELECT entry, item, page, description FROM parts WHERE job_id = $1 AND entry >= $2 AND entry <= $3 \
+               ORDER BY entry, item, page LIMIT $4";
+    let mut first = FirstParts::default();
+    for &(least, most) in entries {
+        let rows: Vec<(i64, i64, i64, String)> =
+            tx.query(sql, &params![job, least, most, PARTS_IN_MESSAGE as i64]).await?;
+        for (entry, item, page, description) in rows {
+            let (page, part) = (page as u32, from_json(&description)?);
+            let key = |entry: i64| PartKey { download: DownloadKey { entry: entry as u32, item: item as u32 }, page };
+            match entry {
+                KEPT_REPLY_ENTRY => first.kept.insert(page, part),
+                WAITING_REPLY_ENTRY => first.waiting.insert(page, part),
+                0.. => first.downloads.insert(key(entry), part),
+                _ => first.set_aside.insert(key(entry + SET_ASIDE_BY), part),
+            };
+        }
+    }
+    Ok(first)
 }
 
 pub async fn insert(tx: &mut Tx<'_>, parts: &[(i64, &PartRow)]) -> Result<()> {

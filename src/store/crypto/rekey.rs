@@ -53,7 +53,6 @@ const SEALED: &[SealedColumn] = &[
     SealedColumn { table: "replies", column: "head", key: Key::TwoNumbers("job_id, slot") },
     SealedColumn { table: "parts", column: "head", key: Key::FourNumbers("job_id, entry, item, page") },
     SealedColumn { table: "job_groups", column: "receiver", key: Key::Number("id") },
-    SealedColumn { table: "held_progress", column: "receiver", key: Key::Number("job_id") },
     SealedColumn { table: "deliveries", column: "receiver", key: Key::Number("id") },
 ];
 
@@ -301,6 +300,11 @@ mod tests {
                 [_, column, ..] => marked.extend(column.map(|column| (table, column))),
             }
         }
+        let scripts: String =
+            crate::store::migrations::STEPS.iter().filter_map(|step| step.postgres_script()).collect();
+        marked.retain(|(table, _)| {
+            scripts.rfind(&format!("DROP TABLE {table};")) < scripts.rfind(&format!("CREATE TABLE {table} "))
+        });
         assert_eq!(SEALED.iter().map(|sealed| (sealed.table, sealed.column)).collect::<BTreeSet<_>>(), marked);
     }
 }

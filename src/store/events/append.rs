@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::value::RawValue;
 
-use super::outbox::NewDelivery;
+use super::outbox::{self, NewDelivery};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::keywords::EventType;
@@ -25,46 +25,47 @@ pub struct NewEvent {
     pub job: Option<JobId>,
     pub group: Option<String>,
     pub data: Box<RawValue>,
-    pub webhook: Option<NewDelivery>,
+    pub deliveries: Vec<NewDelivery>,
+}
+
+/// Stores the events, in this order, with their deliveries. Only the commit may follow.
+pub(super) async fn publish(tx: &mut Tx<'_>, events: &[&NewEvent], notices: &mut Vec<Notice>) -> Result<()> {
+    if events.is_empty() {
+        return Ok(());
+    }
+    let deliveries: Vec<_> = events.iter().flat_map(|event| &event.deliveries).collect();
+    outbox::insert(tx, &deliveries, notices).await?;
+
+    let mut counts: BTreeMap<&str, i64> = BTreeMap::new();
+    for event in events {
+        *counts.entry(&event.tenant).or_default() += 1;
+    }
+    let rows = Rows::new("tenant, added", counts.iter().map(|(tenant, count)| params![*tenant, *count]));
+    let advance = "INSERT INTO feeds (tenant, newest, expired) SELECT tenant, added, 0 FROM v WHERE true \
+                   ON CONFLICT (tenant) DO UPDATE SET newest = feeds.newest + excluded.newest RETURNING tenant, newest";
+    let newest: HashMap<String, i64> = tx.query_batch(&rows, advance).await?.into_iter().collect();
+
+    const COLUMNS: &str = "tenant, number, id, type, created_at, job_id, group_name, data";
+    let rows = events.iter().map(|NewEvent { tenant, id, kind, at, job, group, data, .. }| {
+        let still_to_come = counts.entry(tenant).and_modify(|count| *count -= 1).or_default();
+        params![
+            tenant,
+            newest[tenant] - *still_to_come,
+            id,
+            kind.as_str(),
+            *at,
+            job.map(|job| job.key),
+            group.as_ref(),
+            data.get()
+        ]
+    });
+    let rows = Rows::new(COLUMNS, rows);
+    tx.execute_batch(&rows, &format!("INSERT INTO events ({COLUMNS}) SELECT * FROM v")).await?;
+    notices.push(Notice::EventsStored);
+    Ok(())
 }
 
 impl Store {
-    /// Stores the events, in this order, with their webhooks. Only the commit may follow.
-    pub(super) async fn publish(&self, tx: &mut Tx<'_>, events: &[&NewEvent], notices: &mut Vec<Notice>) -> Result<()> {
-        if events.is_empty() {
-            return Ok(());
-        }
-        self.insert_deliveries(tx, events, notices).await?;
-
-        let mut counts: BTreeMap<&str, i64> = BTreeMap::new();
-        for event in events {
-            *counts.entry(&event.tenant).or_default() += 1;
-        }
-        let rows = Rows::new("tenant, added", counts.iter().map(|(tenant, count)| params![*tenant, *count]));
-        let advance = "INSERT INTO feeds (tenant, newest, expired) SELECT tenant, added, 0 FROM v WHERE true \
-                       ON CONFLICT (tenant) DO UPDATE SET newest = feeds.newest + excluded.newest RETURNING tenant, newest";
-        let newest: HashMap<String, i64> = tx.query_batch(&rows, advance).await?.into_iter().collect();
-
-        const COLUMNS: &str = "tenant, number, id, type, created_at, job_id, group_name, data";
-        let rows = events.iter().map(|NewEvent { tenant, id, kind, at, job, group, data, .. }| {
-            let still_to_come = counts.entry(tenant).and_modify(|count| *count -= 1).or_default();
-            params![
-                tenant,
-                newest[tenant] - *still_to_come,
-                id,
-                kind.as_str(),
-                *at,
-                job.map(|job| job.key),
-                group.as_ref(),
-                data.get()
-            ]
-        });
-        let rows = Rows::new(COLUMNS, rows);
-        tx.execute_batch(&rows, &format!("INSERT INTO events ({COLUMNS}) SELECT * FROM v")).await?;
-        notices.push(Notice::EventsStored);
-        Ok(())
-    }
-
     /// Removes one batch of each tenant's oldest events, as far as they are from before `until`.
     /// True if there were any.
     pub async fn expire_events(&self, until: Time) -> Result<bool> {

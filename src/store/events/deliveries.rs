@@ -1,43 +1,39 @@
-//! The stored webhooks: claiming them, recording their tries, and sending them again.
+//! The stored deliveries: claiming them, recording their tries, and sending them again.
 //!
-//! A delivery belongs to one event, whose id it bears. It keeps its own body, because it may outlive the event.
+//! A delivery belongs to one event, which may have several. It keeps its own body, because it may outlive the event.
 
-use std::ops::Range;
+use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use super::outbox::SealedReceiver;
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::base::trace::JobTrace;
-use crate::domain::events::delivery::{Delivery, Receiver};
+use crate::domain::events::delivery::{Delivery, DeliveryRecord};
+use crate::domain::events::message::Target;
 use crate::domain::keywords::DeliveryState;
 use crate::domain::upstream::Lane;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Access, Rows, Tx, params};
 use crate::store::queue::claims::{Claimable, Queue};
-use crate::store::search::filter::IS_OF_PRESENT_ENDING;
-use crate::store::{Batched, Claim, Notice, Result, Selection, Store, StoreError, from_json, to_json};
+use crate::store::search::filter::{IS_OF_PRESENT_ENDING, is_selected_delivery};
+use crate::store::{Batched, Claim, Notice, Result, Selection, Store, from_json, to_json};
 
-/// What an event is about, by the key of its job or its group. A newer event outdates the webhook of an older one, so
-/// `deliveries` has one row for each topic: that of its latest event.
-#[derive(Clone, Copy)]
-pub enum Topic {
-    Ending(i64),
-    Progress(i64),
-    Group(i64),
+/// What a [`DeliveryRecord`] is read from, in `deliveries d`.
+pub const RECORD: &str = "d.event_id, d.type, d.notify, d.failures, d.attempts, d.state, d.due_at";
+
+impl FromRow for Delivery {
+    fn from_row(row: &mut Row) -> Result<Delivery> {
+        let (event_id, kind, notify, failures, attempts): (_, _, Option<usize>, _, String) = row.read()?;
+        // A damaged list of tries must not keep the next from being made.
+        let attempts = from_json(&attempts).unwrap_or_default();
+        Ok(Delivery { event_id, kind, notify: notify.map(|index| index as u32), failures, attempts })
+    }
 }
 
-impl Topic {
-    /// A job's key begins with its time of creation, and so is far above these.
-    pub const GROUP_KEYS: Range<i64> = 1..1 << 56;
-
-    /// The `id` of its row.
-    pub fn key(self) -> i64 {
-        match self {
-            Topic::Ending(key) | Topic::Group(key) => key,
-            Topic::Progress(job) => -job,
-        }
+impl FromRow for DeliveryRecord {
+    fn from_row(row: &mut Row) -> Result<DeliveryRecord> {
+        let (delivery, state, due) = row.read()?;
+        Ok(DeliveryRecord { delivery, state, due })
     }
 }
 
@@ -47,26 +43,31 @@ pub struct StoredDelivery {
     pub key: i64,
     /// `None` for a group's webhook.
     pub job_id: Option<JobId>,
-    pub(in crate::store) record: String,
-    pub(in crate::store) receiver: Vec<u8>,
+    pub delivery: Delivery,
+    pub(super) receiver: Vec<u8>,
     pub body: Bytes,
 }
 
 impl FromRow for StoredDelivery {
     fn from_row(row: &mut Row) -> Result<StoredDelivery> {
-        let (key, salt, record, receiver, body): (i64, Option<i64>, _, _, _) = row.read()?;
-        let job_id = salt.map(|salt| JobId { key: key.abs(), salt });
-        Ok(StoredDelivery { key, job_id, record, receiver, body })
+        let (key, job, salt, delivery, receiver, body): (_, Option<i64>, Option<i64>, _, _, _) = row.read()?;
+        Ok(StoredDelivery {
+            key,
+            job_id: job.zip(salt).map(|(key, salt)| JobId { key, salt }),
+            delivery,
+            receiver,
+            body,
+        })
     }
 }
 
 impl Claimable for StoredDelivery {
     const QUEUE: Queue = Queue::Webhooks;
-    const SELECT: &str =
-        "q.id, (SELECT salt FROM jobs WHERE id = abs(q.id)), q.record, q.receiver, q.body FROM deliveries q WHERE";
+    const SELECT: &str = "q.id, q.job_id, (SELECT salt FROM jobs WHERE id = q.job_id), q.event_id, q.type, q.notify, \
+                          q.failures, q.attempts, q.receiver, q.body FROM deliveries q WHERE";
 
     fn bytes(&self) -> usize {
-        self.record.len() + self.receiver.len() + self.body.len()
+        200 * (1 + self.delivery.attempts.len()) + self.receiver.len() + self.body.len()
     }
 }
 
@@ -77,110 +78,147 @@ pub struct DeliveryWrite {
     pub claim: Claim,
     pub state: DeliveryState,
     pub due: Option<Time>,
-    /// `None` leaves the stored one, which could not be read.
+    /// `None` leaves the stored tries as they are.
     pub delivery: Option<Delivery>,
 }
 
-pub struct DeliveryRecord {
-    pub delivery: Delivery,
-    pub state: DeliveryState,
-    pub due: Option<Time>,
+/// Some of the deliveries of the jobs or the groups whose keys are given.
+#[derive(Clone, Copy)]
+pub enum Of {
+    Jobs,
+    Endings,
+    Progress,
+    Groups,
+}
+
+impl Of {
+    /// Gives those `columns` of the deliveries `d`, and locks them.
+    fn lock(self, tx: &Tx<'_>, columns: &str, condition: &str) -> String {
+        let belongs = match self {
+            Of::Jobs => "d.job_id = v.id",
+            Of::Endings => "d.job_id = v.id AND d.type <> 'job.progress'",
+            Of::Progress => "d.job_id = v.id AND d.type = 'job.progress'",
+            Of::Groups => "d.group_id = v.id",
+        };
+        let locking = tx.locking("ORDER BY d.id FOR UPDATE OF d");
+        format!("SELECT {columns} FROM v CROSS JOIN deliveries d WHERE {belongs} AND {condition} {locking}")
+    }
 }
 
 impl Store {
-    pub fn unseal_delivery(&self, stored: &StoredDelivery) -> Result<(Delivery, Receiver, Option<JobTrace>)> {
-        let SealedReceiver { fields, run, trace_parent } = self.sealer.open(stored.receiver.clone())?;
-        let trace = stored.job_id.zip(run).map(|(job_id, run)| JobTrace { job_id, run, parent: trace_parent });
-        Ok((from_json(&stored.record)?, Receiver::new(&fields).map_err(StoreError::rejected)?, trace))
+    pub fn unseal_target(&self, stored: &StoredDelivery) -> Result<Target> {
+        self.sealer.open(stored.receiver.clone())
     }
 
-    /// The webhooks of the job's endings, oldest first.
+    /// Those of the job's endings, oldest first.
     pub async fn deliveries(&self, job: i64) -> Result<Vec<DeliveryRecord>> {
-        let sql = "SELECT record, state, due_at, created_at FROM deliveries WHERE id = $1 UNION ALL \
-                   SELECT record, state, NULL, created_at FROM past_deliveries WHERE job_id = $1 ORDER BY created_at";
-        let rows: Vec<(String, DeliveryState, Option<Time>, Time)> =
-            self.db.query_as(Access::CallerRead, sql, &params![job]).await?;
-        rows.into_iter()
-            .map(|(record, state, due, _)| Ok(DeliveryRecord { delivery: from_json(&record)?, state, due }))
-            .collect()
+        let sql = format!(
+            "SELECT {RECORD} FROM deliveries d WHERE d.job_id = $1 AND d.type <> 'job.progress' \
+             ORDER BY d.created_at, coalesce(d.notify, -1)"
+        );
+        self.db.query_as(Access::CallerRead, &sql, &params![job]).await
     }
 
-    /// Sends each job's latest webhook again, on a fresh schedule. Gives how many had one.
-    /// With a `selection`, a webhook from before its job's resume is left alone.
+    /// Sends the deliveries of each job's latest ending again, on a fresh schedule. Gives how many jobs had one.
+    ///
+    /// With a `selection`, an ending from before its job's resume is left alone. If that selects jobs by their
+    /// deliveries, only those deliveries are sent.
     pub async fn redeliver(&self, jobs: &[i64], selection: Option<Selection<'_>>) -> Result<usize> {
         let mut tx = self.db.write().await?;
-        let locking = tx.locking("ORDER BY d.id FOR UPDATE OF d");
-        let sql = format!(
-            "SELECT d.id, d.lane, d.claim, d.record FROM v CROSS JOIN deliveries d WHERE d.id = v.id {locking}"
-        );
-        let (keys, now) = (Rows::ids(jobs.iter().copied()), self.clock.now());
-        let (mut records, mut notices) = (Vec::new(), Vec::new());
-        let locked: Vec<(i64, Lane, Option<Claim>, String)> = tx.query_batch(&keys, &sql).await?;
-        let mut selected = self.still_selected(&mut tx, selection, jobs).await?;
-        if selection.is_some() {
-            let present = format!(
-                "SELECT d.id FROM v CROSS JOIN deliveries d CROSS JOIN jobs j \
-                 WHERE d.id = v.id AND j.id = v.id AND {IS_OF_PRESENT_ENDING}"
-            );
-            selected = tx.query_batch(&Rows::ids(selected), &present).await?;
+        let mut conditions = vec!["d.receiver IS NOT NULL".to_owned()];
+        if let Some(Selection { filter, .. }) = selection {
+            conditions.push(format!("EXISTS (SELECT 1 FROM jobs j WHERE j.id = d.job_id AND {IS_OF_PRESENT_ENDING})"));
+            conditions.extend(filter.delivery.map(|filter| is_selected_delivery("d", filter)));
         }
-        for (key, lane, claim, record) in locked.into_iter().filter(|(key, ..)| selected.contains(key)) {
-            records.push((key, to_json(&Delivery { failures: 0, ..from_json(&record)? })));
-            notices.extend(claim.map(|claim| Notice::Revoked(Queue::Webhooks, key, claim)));
-            notices.push(Notice::WebhookDue(lane, now));
-        }
-        let rows = Rows::new("id, due_at, record", records.iter().map(|(key, record)| params![*key, now, record]));
-        let restart = "UPDATE deliveries SET state = 'pending', wake_at = v.due_at, due_at = v.due_at, node = NULL, \
-                       claim = NULL, record = v.record FROM v WHERE deliveries.id = v.id";
-        tx.execute_batch(&rows, restart).await?;
-        tx.commit().await?;
-        self.announce(notices);
-        Ok(records.len())
+        let lock = Of::Endings.lock(&tx, "d.job_id, d.id, d.lane, d.claim", &conditions.join(" AND "));
+        let mut locked: Vec<(i64, Restart)> = tx.query_batch(&Rows::ids(jobs.iter().copied()), &lock).await?;
+        let selected: HashSet<i64> = self.still_selected(&mut tx, selection, jobs).await?.into_iter().collect();
+        locked.retain(|(job, _)| selected.contains(job));
+        let (jobs, deliveries): (HashSet<i64>, Vec<_>) = locked.into_iter().unzip();
+        self.restart(tx, deliveries).await.map(|()| jobs.len())
     }
 
-    /// How many webhooks are pending, and the time of the oldest of their events.
+    /// Sends the group's webhook again, to where the group now says. False if it has sent none.
+    pub async fn redeliver_group(&self, tenant: &str, name: &str) -> Result<bool> {
+        let mut tx = self.db.write().await?;
+        let update = "UPDATE deliveries SET lane = coalesce(g.lane, deliveries.lane), \
+                      receiver = coalesce(g.receiver, deliveries.receiver) FROM job_groups g \
+                      WHERE g.tenant = $1 AND g.name = $2 AND deliveries.group_id = g.id \
+                      RETURNING deliveries.id, deliveries.lane, deliveries.claim";
+        let deliveries: Vec<Restart> = tx.query(update, &params![tenant, name]).await?;
+        let has_any = !deliveries.is_empty();
+        self.restart(tx, deliveries).await.map(|()| has_any)
+    }
+
+    /// The transaction has these deliveries locked, and is committed.
+    async fn restart(&self, mut tx: Tx<'_>, deliveries: Vec<Restart>) -> Result<()> {
+        let now = self.clock.now();
+        let rows = Rows::new("id, due_at", deliveries.iter().map(|(key, ..)| params![*key, now]));
+        let restart = "UPDATE deliveries SET state = 'pending', wake_at = v.due_at, due_at = v.due_at, node = NULL, \
+                       claim = NULL, failures = 0 FROM v WHERE deliveries.id = v.id";
+        tx.execute_batch(&rows, restart).await?;
+        tx.commit().await?;
+        let mut notices = Vec::new();
+        for (key, lane, claim) in deliveries {
+            notices.extend(revoked(&(key, claim)));
+            notices.push(Notice::WebhookDue(lane, now));
+        }
+        self.announce(notices);
+        Ok(())
+    }
+
+    /// How many deliveries are pending, and the time of the oldest of their events.
     pub async fn webhook_backlog(&self) -> Result<(i64, Option<Time>)> {
         let sql = "SELECT count(*), min(created_at) FROM deliveries WHERE state <> 'delivered' AND state = 'pending'";
         Ok(self.db.query_as(Access::Search, sql, &[]).await?.pop().unwrap_or_default())
     }
 }
 
-/// Locks those of the rows that exist, and notes that their claims are about to become void.
-async fn take_over(
-    tx: &mut Tx<'_>,
-    keys: impl IntoIterator<Item = i64>,
-    notices: &mut Vec<Notice>,
-) -> Result<Rows<'static>> {
-    let locking = tx.locking("ORDER BY d.id FOR UPDATE OF d");
-    let sql = format!("SELECT d.id, d.claim FROM v CROSS JOIN deliveries d WHERE d.id = v.id {locking}");
-    let rows: Vec<(i64, Option<Claim>)> = tx.query_batch(&Rows::ids(keys), &sql).await?;
-    notices.extend(rows.iter().filter_map(|(key, claim)| Some(Notice::Revoked(Queue::Webhooks, *key, (*claim)?))));
-    Ok(Rows::ids(rows.into_iter().map(|(key, _)| key)))
+/// A delivery's key, its lane, and any claim on it.
+type Restart = (i64, Lane, Option<Claim>);
+
+fn revoked((key, claim): &(i64, Option<Claim>)) -> Option<Notice> {
+    Some(Notice::Revoked(Queue::Webhooks, *key, (*claim)?))
 }
 
-const DELETE: &str = "DELETE FROM deliveries WHERE id IN (SELECT id FROM v)";
-
-pub async fn remove(tx: &mut Tx<'_>, topics: Vec<Topic>, notices: &mut Vec<Notice>) -> Result<()> {
-    let rows = take_over(tx, topics.into_iter().map(Topic::key), notices).await?;
-    tx.execute_batch(&rows, DELETE).await.map(drop)
+pub async fn remove(tx: &mut Tx<'_>, of: Of, keys: &[i64], notices: &mut Vec<Notice>) -> Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    let sql = format!("DELETE FROM deliveries WHERE id IN ({}) RETURNING id, claim", of.lock(tx, "d.id", "true"));
+    let removed = tx.query_batch(&Rows::ids(keys.iter().copied()), &sql).await?;
+    notices.extend(removed.iter().filter_map(revoked));
+    Ok(())
 }
 
-/// For the webhooks of these jobs' endings.
+/// For the deliveries of these jobs' endings.
 pub async fn give_up_pending(tx: &mut Tx<'_>, jobs: &[i64], notices: &mut Vec<Notice>) -> Result<()> {
-    let rows = take_over(tx, jobs.iter().copied(), notices).await?;
-    let sql = "UPDATE deliveries SET state = 'failed', wake_at = NULL, due_at = NULL, node = NULL, claim = NULL \
-               WHERE id IN (SELECT id FROM v) AND due_at IS NOT NULL";
-    tx.execute_batch(&rows, sql).await.map(drop)
+    give_up(tx, jobs, "d.due_at IS NOT NULL", "", notices).await
 }
 
-/// Makes way for the webhooks of these jobs' next endings. Only the record of the earlier ones is kept.
-pub async fn archive(tx: &mut Tx<'_>, jobs: &[i64], notices: &mut Vec<Notice>) -> Result<()> {
-    let rows = take_over(tx, jobs.iter().copied(), notices).await?;
-    let copy = "INSERT INTO past_deliveries (job_id, created_at, state, record) \
-                SELECT d.id, d.created_at, CASE d.state WHEN 'pending' THEN 'failed' ELSE d.state END, d.record \
-                FROM v CROSS JOIN deliveries d WHERE d.id = v.id";
-    tx.execute_batch(&rows, copy).await?;
-    tx.execute_batch(&rows, DELETE).await.map(drop)
+/// For jobs that end again. The deliveries of their earlier endings are still listed, but can never be sent.
+pub async fn keep_only_records(tx: &mut Tx<'_>, jobs: &[i64], notices: &mut Vec<Notice>) -> Result<()> {
+    give_up(tx, jobs, "d.receiver IS NOT NULL", ", receiver = NULL, body = NULL", notices).await
+}
+
+async fn give_up(
+    tx: &mut Tx<'_>,
+    jobs: &[i64],
+    condition: &str,
+    more_changes: &str,
+    notices: &mut Vec<Notice>,
+) -> Result<()> {
+    if jobs.is_empty() {
+        return Ok(());
+    }
+    let lock = Of::Endings.lock(tx, "d.id, d.claim", condition);
+    let locked: Vec<(i64, Option<Claim>)> = tx.query_batch(&Rows::ids(jobs.iter().copied()), &lock).await?;
+    notices.extend(locked.iter().filter_map(revoked));
+    let sql = format!(
+        "UPDATE deliveries SET state = CASE state WHEN 'pending' THEN 'failed' ELSE state END, wake_at = NULL, \
+         due_at = NULL, node = NULL, claim = NULL{more_changes} WHERE id IN (SELECT id FROM v)"
+    );
+    tx.execute_batch(&Rows::ids(locked.iter().map(|(key, _)| *key)), &sql).await.map(drop)
 }
 
 impl Batched for DeliveryWrite {
@@ -191,12 +229,17 @@ impl Batched for DeliveryWrite {
     }
 
     async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<()>> {
-        let mut writes: Vec<_> = batch.iter().map(|write| (write, write.delivery.as_ref().map(to_json))).collect();
+        let tries = |delivery: &Delivery| (delivery.failures as i64, to_json(&delivery.attempts));
+        let mut writes: Vec<_> =
+            batch.iter().map(|write| (write, write.delivery.as_ref().map(tries).unzip())).collect();
         writes.sort_unstable_by_key(|(write, _)| write.key);
-        let rows = writes.iter().map(|(w, record)| params![w.key, w.claim.0, w.state.as_str(), w.due, record.as_ref()]);
-        let rows = Rows::new("id, claim, state, due_at, record", rows);
+        let rows = writes.iter().map(|(write, (failures, attempts))| {
+            params![write.key, write.claim.0, write.state.as_str(), write.due, *failures, attempts.as_ref()]
+        });
+        let rows = Rows::new("id, claim, state, due_at, failures, attempts", rows);
         let sql = "UPDATE deliveries SET state = v.state, wake_at = v.due_at, due_at = v.due_at, node = NULL, claim = NULL, \
-                   record = coalesce(v.record, deliveries.record) FROM v WHERE deliveries.id = v.id AND deliveries.claim = v.claim";
+                   failures = coalesce(v.failures, deliveries.failures), attempts = coalesce(v.attempts, deliveries.attempts) \
+                   FROM v WHERE deliveries.id = v.id AND deliveries.claim = v.claim";
         let mut tx = store.db.write().await?;
         tx.execute_batch(&rows, sql).await?;
         tx.commit().await?;

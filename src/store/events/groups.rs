@@ -4,16 +4,19 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::append::NewEvent;
-use super::deliveries::{self, Topic};
-use super::outbox::{NewDelivery, Recipient};
+use super::append::{self, NewEvent};
+use super::deliveries::{self, Of, RECORD};
+use super::outbox::NewDelivery;
 use crate::base::time::Time;
+use crate::domain::events::delivery::{Delivery, DeliveryRecord};
 use crate::domain::events::group::{Group, GroupView};
+use crate::domain::events::message::{Target, lane_name, webhook_body};
 use crate::domain::job::Refusal;
 use crate::domain::keywords::{EventType, State};
 use crate::domain::spec::Webhook;
+use crate::domain::upstream::Lane;
 use crate::store::db::row::{FromRow, Row};
-use crate::store::db::sql::{Access, Param, Rows, Tx, params};
+use crate::store::db::sql::{Param, Rows, Tx, params};
 use crate::store::{Result, Store, from_json, to_json, to_raw_json};
 
 const EXPIRED_PER_BATCH: i64 = 500;
@@ -23,28 +26,37 @@ struct StoredGroup {
     tenant: String,
     name: String,
     group: Group,
-    recipient: Option<Recipient>,
+    /// Its lane, and its sealed `Target`.
+    webhook: Option<(Lane, Vec<u8>)>,
 }
 
 impl FromRow for StoredGroup {
     fn from_row(row: &mut Row) -> Result<StoredGroup> {
-        let (key, tenant, name, record) = row.read::<(_, _, _, String)>()?;
-        Ok(StoredGroup { key, tenant, name, group: from_json(&record)?, recipient: Recipient::read(row)? })
+        let (key, tenant, name, record, lane, receiver) =
+            row.read::<(_, _, _, String, Option<Lane>, Option<Vec<u8>>)>()?;
+        Ok(StoredGroup { key, tenant, name, group: from_json(&record)?, webhook: lane.zip(receiver) })
     }
 }
 
 impl StoredGroup {
     fn end_if_complete(&mut self, now: Time) -> Option<NewEvent> {
-        self.group.end_if_complete(now).then(|| NewEvent {
-            tenant: self.tenant.clone(),
-            id: format!("msg_group_{:x}_{}", self.key, self.group.times_ended),
-            kind: EventType::GroupEnded,
-            at: now,
+        if !self.group.end_if_complete(now) {
+            return None;
+        }
+        let id = format!("msg_group_{:x}_{}", self.key, self.group.times_ended);
+        let (kind, view) = (EventType::GroupEnded, self.group.view(&self.name));
+        let deliveries = Vec::from_iter(self.webhook.clone().map(|(lane, receiver)| NewDelivery {
             job: None,
-            group: Some(self.name.clone()),
-            data: to_raw_json(&self.group.view(&self.name)),
-            webhook: self.recipient.clone().map(|recipient| NewDelivery::new(Topic::Group(self.key), recipient)),
-        })
+            group: Some(self.key),
+            at: now,
+            delivery: Delivery::new(id.clone(), kind),
+            lane,
+            receiver: Some(receiver),
+            body: webhook_body(kind, now, &view),
+            sender: None,
+        }));
+        let (tenant, group) = (self.tenant.clone(), Some(self.name.clone()));
+        Some(NewEvent { tenant, id, kind, at: now, job: None, group, data: to_raw_json(&view), deliveries })
     }
 }
 
@@ -52,7 +64,7 @@ impl StoredGroup {
 #[derive(Default)]
 pub struct GroupChanges {
     pub endings: Vec<NewEvent>,
-    pub reopened: Vec<Topic>,
+    pub reopened: Vec<i64>,
 }
 
 /// Why a job cannot join the group that it names.
@@ -71,9 +83,10 @@ impl Store {
         size: u32,
         webhook: Option<&Webhook>,
     ) -> Result<Result<GroupView, Refusal>> {
-        let recipient = webhook.map(|webhook| self.recipient(tenant, webhook, None));
-        let (lane, receiver) = recipient.as_ref().map(Recipient::columns).unzip();
-        let key = rand::random_range(Topic::GROUP_KEYS);
+        let lane = webhook.map(|webhook| Lane::new(tenant, &lane_name(&webhook.receiver.url)));
+        let receiver = webhook.map(|webhook| self.sealer.seal(&Target::new(webhook.fields.clone(), None)));
+        let (lane, receiver) = (lane.as_ref().map(|lane| &*lane.0), receiver.as_ref());
+        let key = rand::random_range(1..i64::MAX);
         let mut tx = self.db.write().await?;
         let upsert = "INSERT INTO job_groups (id, tenant, name, record, lane, receiver) VALUES ($1, $2, $3, '{}', $4, $5) \
                       ON CONFLICT (tenant, name) DO UPDATE SET lane = excluded.lane, receiver = excluded.receiver \
@@ -85,16 +98,24 @@ impl Store {
         let ending = stored.end_if_complete(self.clock.now());
         write_counts(&mut tx, std::slice::from_ref(&stored)).await?;
         let mut notices = Vec::new();
-        self.publish(&mut tx, &Vec::from_iter(&ending), &mut notices).await?;
+        append::publish(&mut tx, &Vec::from_iter(&ending), &mut notices).await?;
         tx.commit().await?;
         self.announce(notices);
         Ok(Ok(stored.group.view(name)))
     }
 
+    /// With the delivery of its webhook.
     pub async fn group(&self, tenant: &str, name: &str) -> Result<Option<GroupView>> {
-        let sql = "SELECT record FROM job_groups WHERE tenant = $1 AND name = $2";
-        let record = self.db.query_as::<String>(Access::CallerRead, sql, &params![tenant, name]).await?.pop();
-        record.map(|record| Ok(from_json::<Group>(&record)?.view(name))).transpose()
+        let mut tx = self.db.read_for_caller().await?;
+        let sql = "SELECT id, record FROM job_groups WHERE tenant = $1 AND name = $2";
+        let found: Option<(i64, String)> = tx.query_optional(sql, &params![tenant, name]).await?;
+        let Some((key, record)) = found else { return tx.commit().await.map(|()| None) };
+        let mut view = from_json::<Group>(&record)?.view(name);
+        if view.finished_at.is_some() {
+            let sql = format!("SELECT {RECORD} FROM deliveries d WHERE d.group_id = $1");
+            view.delivery = tx.query_optional::<DeliveryRecord>(&sql, &params![key]).await?.map(Into::into);
+        }
+        tx.commit().await.map(|()| Some(view))
     }
 
     /// False if there is no such group.
@@ -107,7 +128,7 @@ impl Store {
     /// Deletes one batch of the groups that ended before `until` and owe no webhook. True if there were any.
     pub async fn expire_groups(&self, until: Time) -> Result<bool> {
         let expired = "SELECT id FROM job_groups g WHERE finished_at < $1 \
-                       AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.id = g.id AND d.due_at IS NOT NULL) LIMIT $2";
+                       AND NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.group_id = g.id AND d.due_at IS NOT NULL) LIMIT $2";
         if self.db.query::<i64>(expired, &params![until, 1i64]).await?.is_empty() {
             return Ok(false);
         }
@@ -120,7 +141,7 @@ impl Store {
     async fn delete_groups(&self, mut tx: Tx<'_>, delete: &str, params: &[Param<'_>]) -> Result<bool> {
         let keys: Vec<i64> = tx.query(delete, params).await?;
         let mut notices = Vec::new();
-        deliveries::remove(&mut tx, keys.iter().map(|key| Topic::Group(*key)).collect(), &mut notices).await?;
+        deliveries::remove(&mut tx, Of::Groups, &keys, &mut notices).await?;
         tx.commit().await?;
         self.announce(notices);
         Ok(!keys.is_empty())
@@ -146,7 +167,7 @@ impl Store {
                 stored.group.count_change(*from, *to, self.clock.now());
             }
             if had_ended && stored.group.finished_at.is_none() {
-                changed.reopened.push(Topic::Group(stored.key));
+                changed.reopened.push(stored.key);
             }
             changed.endings.extend(stored.end_if_complete(self.clock.now()));
         }

@@ -1,4 +1,4 @@
-//! The feed of events, their webhooks, and groups of jobs.
+//! The feed of events, their deliveries, and groups of jobs.
 
 pub mod append;
 pub mod deliveries;
@@ -6,4 +6,3 @@ pub mod feed;
 pub mod groups;
 pub mod job_events;
 pub mod outbox;
-pub mod progress_events;

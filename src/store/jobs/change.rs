@@ -16,7 +16,7 @@ use crate::domain::upstream::Lane;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::search::filter::Selection;
 use crate::store::{Claim, JobWrite, Loaded, Notice, Queue, Result, Store};
-use crate::threads::run_job_code;
+use crate::threads::{heavy, run_job_code};
 
 /// How much of specs and replies is read at once.
 const GROUP_BYTES: i64 = 8 << 20;
@@ -131,11 +131,16 @@ impl Store {
                 let mut loaded = self.decode(id, &progress, &spec);
                 // A reply that cannot be read must not keep its job from being ended.
                 loaded.job.give_replies(ReplySet::ALL, self.open_replies(&replies).unwrap_or_default());
-                let Some(effects) = change(&mut loaded, claim)? else { return Ok(None) };
-                Ok(Some(self.job_write(&mut loaded.job, effects, &lane, Fence::Locked, loaded.ask, None)))
+                change(&mut loaded, claim).map(|effects| effects.map(|effects| (loaded, effects)))
             };
             match run_job_code(&lane.0, bytes, plan).await {
-                Ok(write) => planned.extend(write.map(|write| Planned { write, claim, progress: progress.sealed })),
+                Ok(Some((Loaded { mut job, ask, .. }, effects))) => {
+                    let messages = self.read_and_render(&job, &effects).await?;
+                    let write =
+                        heavy(bytes, || self.job_write(&mut job, effects, messages, &lane, Fence::Locked, ask, None));
+                    planned.push(Planned { write, claim, progress: progress.sealed });
+                }
+                Ok(None) => {}
                 Err(refusal) => refusals.push(refusal),
             }
             tokio::task::coop::consume_budget().await;

@@ -3,7 +3,7 @@
 use super::{replies, specs};
 use crate::base::time::Time;
 use crate::store::db::sql::{Rows, Tx, params};
-use crate::store::events::deliveries::{self, Topic};
+use crate::store::events::deliveries::{self, Of};
 use crate::store::events::{append, groups};
 use crate::store::{Notice, Result, Selection, Store};
 
@@ -13,7 +13,7 @@ const BATCH_BYTES: i64 = 32 << 20;
 
 /// The size of the parts of the job `j`.
 const PART_BYTES: &str = "(SELECT coalesce(sum(size), 0) FROM parts WHERE job_id = j.id)";
-const OWES_NO_WEBHOOK: &str = "NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.id = j.id AND d.due_at IS NOT NULL)";
+const OWES_NO_WEBHOOK: &str = "NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.job_id = j.id AND d.due_at IS NOT NULL)";
 
 impl Store {
     /// Gives how many were erased. A job stays if it is active, owes its upstream a cancel, or has left the selection.
@@ -114,9 +114,9 @@ async fn erase_settled(tx: &mut Tx<'_>, keys: &[i64], notices: &mut Vec<Notice>)
     let keys = Rows::ids(erased.iter().copied());
     specs::remove(tx, &keys).await?;
     tx.execute_batch(&keys, "DELETE FROM jobs WHERE id IN (SELECT id FROM v)").await?;
-    for table in ["labels", "replies", "history", "parts", "chunks", "past_deliveries", "job_files"] {
+    for table in ["labels", "replies", "history", "parts", "chunks", "job_files"] {
         tx.execute_batch(&keys, &format!("DELETE FROM {table} WHERE job_id IN (SELECT id FROM v)")).await?;
     }
-    deliveries::remove(tx, erased.iter().map(|job| Topic::Ending(*job)).collect(), notices).await?;
+    deliveries::remove(tx, Of::Jobs, &erased, notices).await?;
     Ok(Erased { jobs: erased.len(), events: append::remove_of_jobs(tx, &keys).await? })
 }

@@ -10,4 +10,5 @@ pub mod read;
 pub mod record;
 pub mod register;
 pub mod replies;
+pub mod result;
 pub mod specs;

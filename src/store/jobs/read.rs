@@ -99,7 +99,7 @@ impl Store {
             view.set_body(replies::body(&mut tx, &self.sealer, id.key, response.kind).await?);
         }
         if view.part_count.is_some() {
-            view.set_parts(parts::describe(&mut tx, id.key, i64::MAX).await?, "");
+            view.set_parts(parts::describe(&mut tx, id.key).await?, "");
         }
         tx.commit().await.map(|()| Some(view))
     }

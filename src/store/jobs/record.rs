@@ -9,6 +9,7 @@ use super::specs::{self, NewSpec};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::base::trace::JobTrace;
+use crate::domain::events::message::Message;
 use crate::domain::job::effects::{Listing, PartsMove};
 use crate::domain::job::history::STEPS_KEPT;
 use crate::domain::job::progress::Progress;
@@ -20,9 +21,9 @@ use crate::domain::view::JobView;
 use crate::store::blobs::files;
 use crate::store::blobs::parts::{self, PartRow, PartWriter};
 use crate::store::db::sql::{Rows, Tx, params};
-use crate::store::events::job_events::JobEvent;
-use crate::store::queue::claims;
-use crate::store::{Batched, Claim, Notice, Queue, Result, Store, to_json};
+use crate::store::events::job_events::{self, JobEvent};
+use crate::store::events::outbox;
+use crate::store::{Batched, Claim, Notice, Result, Store, to_json};
 
 /// What gives a write the right to its job's row, and what becomes of the row's claim.
 #[derive(Clone, Copy)]
@@ -158,22 +159,16 @@ impl JobWrite {
         self.other_lane.as_ref().map(|_| &*self.lane.0)
     }
 
-    /// If the job ends with a webhook, that is stored as claimed by `node`, and announced as such.
-    pub fn claim_webhook(&mut self, node: i64, epoch: u64) {
-        if let Some(delivery) =
-            self.event.as_mut().filter(|_| self.ending.is_some()).and_then(|new| new.event.webhook.as_mut())
-        {
-            delivery.claim_for(node, epoch);
+    /// If the job ends with deliveries, they are stored as claimed by `node`, and announced as such.
+    pub fn claim_deliveries(&mut self, node: i64, epoch: u64) {
+        if let Some(event) = self.event.as_mut().filter(|_| self.ending.is_some()) {
+            event.claim_deliveries(node, epoch);
         }
     }
 
     /// Its commit has seemed to fail, and may have landed all the same.
     pub(in crate::store) fn note_doubt(&mut self) {
         self.event.iter_mut().for_each(|event| event.is_in_doubt = true);
-    }
-
-    fn webhook_claim(&self) -> Option<(i64, Claim)> {
-        self.event.as_ref()?.event.webhook.as_ref()?.claim()
     }
 }
 
@@ -184,10 +179,12 @@ impl Store {
     }
 
     /// `ask` is the one that the job was loaded with. `upload` has the bytes of the part among the effects, if any.
+    #[allow(clippy::too_many_arguments, reason = "each is a part of the write")]
     pub fn job_write(
         &self,
         job: &mut Job,
         effects: Effects,
+        messages: Vec<Message>,
         lane: &Lane,
         fence: Fence,
         ask: Option<Ask>,
@@ -200,7 +197,7 @@ impl Store {
         let fetched = effects.part.zip(upload).map(|(part, upload)| self.part_row(part, upload));
         // Any earlier event is a change of progress, which the latest one includes.
         let latest = effects.events.into_iter().next_back();
-        let event = latest.as_ref().map(|event| Box::new(self.job_event(tenant, job, event)));
+        let event = latest.as_ref().map(|event| Box::new(JobEvent::new(&self.sealer, tenant, job, event, messages)));
         let ending = latest.filter(|event| event.job.state.has_ended()).map(|event| Ending {
             job: Arc::new(EndedJob {
                 id: job.id,
@@ -268,7 +265,7 @@ impl Store {
         let events = writes.iter().filter_map(|write| write.event.as_deref()).collect();
         let resumed: Vec<i64> =
             writes.iter().filter(|write| write.resumed.is_some()).map(|write| write.id.key).collect();
-        self.publish_job_events(tx, events, &resumed, groups, &mut notices).await?;
+        job_events::publish(tx, events, &resumed, groups, &mut notices).await?;
         notices.extend(endings.iter().map(|(_, ending)| Notice::Ended(ending.job.clone())));
         Ok(Some(notices))
     }
@@ -280,7 +277,9 @@ impl Batched for JobWrite {
 
     fn bytes(&self) -> usize {
         let replies: usize = self.replies.iter().map(StoredReply::bytes).sum();
-        self.progress.len() + replies + self.parts.iter().map(|part| part.tail.len()).sum::<usize>()
+        let deliveries = self.event.iter().flat_map(|event| &event.event.deliveries);
+        let messages: usize = deliveries.map(|new| new.body.len() + new.receiver.as_ref().map_or(0, Vec::len)).sum();
+        self.progress.len() + replies + messages + self.parts.iter().map(|part| part.tail.len()).sum::<usize>()
     }
 
     async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<bool>> {
@@ -290,10 +289,11 @@ impl Batched for JobWrite {
             let mut tx = store.db.write().await?;
             if !is_first_try {
                 holds = claims_that_hold(&mut tx, batch).await?;
-                // An ending whose commit seemed to fail may have landed, with a webhook that nobody was told to send.
+                // An ending whose commit seemed to fail may have landed, with deliveries that nobody was told to send.
                 let lost = batch.iter().zip(&holds).filter(|(_, holds)| !**holds);
-                let unheard: Vec<_> = lost.filter_map(|(write, _)| write.webhook_claim()).collect();
-                claims::release(&mut tx, Queue::Webhooks, &unheard).await?;
+                let events = lost.filter_map(|(write, _)| write.event.as_deref());
+                let unsent: Vec<_> = events.flat_map(|event| &event.event.deliveries).collect();
+                outbox::release(&mut tx, &unsent).await?;
             }
             let mut writes: Vec<_> =
                 batch.iter().zip(&holds).filter_map(|(write, holds)| holds.then_some(write)).collect();

@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::page::{Page, Table};
-use super::{plans, progress, step_replies};
+use super::{deliveries, plans, progress, step_replies};
 use crate::store::Result;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::Tx;
@@ -42,6 +42,20 @@ pub const STEPS: &[Step] = &[
     sql!(3, "0003_plans"),
     rows!(3, "plans", Table::by_number("jobs", "id", "length(inputs)"), plans::convert),
     rows!(3, "step_replies", Table::by_number("replies", "job_id", step_replies::BYTES), step_replies::convert),
+    sql!(3, "0003_deliveries"),
+    rows!(
+        3,
+        "deliveries",
+        Table::by_number("old_deliveries", "id", "length(record) + length(body)"),
+        deliveries::convert_latest
+    ),
+    rows!(
+        3,
+        "past_deliveries",
+        Table::by_number("past_deliveries", "job_id", "length(record)"),
+        deliveries::convert_past
+    ),
+    sql!(3, "0003_held_progress"),
 ];
 
 pub struct Step {

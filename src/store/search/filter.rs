@@ -15,10 +15,7 @@ use crate::store::{Result, Store};
 /// The index of finishing times is not in the order of a list, so it leads only while this few jobs need sorting.
 const MOST_TO_SORT: i64 = 10_000;
 
-/// A pending webhook has failed if its record counts failures. It has no column for them.
-const HAS_FAILED_A_TRY: &str = r#"d.record NOT LIKE '%"failures":0,%'"#;
-
-/// The webhook `d` tells how the job `j` stands now. One from before a resume tells of an ending that is past.
+/// The delivery `d` tells how the job `j` stands now. One from before a resume tells of an ending that is past.
 pub const IS_OF_PRESENT_ENDING: &str = "d.created_at >= j.finished_at + 0";
 
 /// A job must match every part that is given.
@@ -37,7 +34,7 @@ pub struct Filter {
     /// Leaves out the jobs that ended at this time or later.
     pub not_finished_since: Option<Time>,
     pub only_retrying: bool,
-    /// Of the webhook of the job's present ending.
+    /// Of any delivery of the job's present ending.
     pub delivery: Option<DeliveryFilter>,
 }
 
@@ -186,17 +183,24 @@ impl Search<'_> {
             }
             Lead::Retrying => vec![of_tenant("j.retrying", true.into())],
             Lead::Delivery => {
-                let range = |(state, condition): (&'static str, _)| IndexRange {
+                let Some(wanted) = filter.delivery else { return Vec::new() };
+                // A job with several such deliveries is found by the first of them.
+                let is_first = format!(
+                    "NOT EXISTS (SELECT 1 FROM deliveries earlier WHERE earlier.job_id = d.job_id \
+                     AND earlier.id + 0 < d.id AND earlier.created_at = d.created_at AND {})",
+                    is_selected_delivery("earlier", wanted)
+                );
+                let range = |&(state, least_failures): &(&str, u32)| IndexRange {
                     tables: "deliveries d CROSS JOIN jobs j",
                     column: "d.tenant",
                     value: self.tenant.into(),
-                    key: "d.id",
+                    key: "d.job_id",
                     condition: format!(
-                        "d.state <> 'delivered' AND d.state = '{state}' AND {condition} AND j.id = d.id \
-                         AND {IS_OF_PRESENT_ENDING}"
+                        "d.state <> 'delivered' AND d.state = '{state}' AND d.failures >= {least_failures} \
+                         AND j.id = d.job_id AND {IS_OF_PRESENT_ENDING} AND {is_first}"
                     ),
                 };
-                delivery_states(filter.delivery).iter().copied().map(range).collect()
+                delivery_states(wanted).iter().map(range).collect()
             }
             Lead::Label => vec![IndexRange {
                 tables: "labels l CROSS JOIN jobs j",
@@ -256,22 +260,24 @@ struct Source {
     order: String,
 }
 
-/// The condition that the webhook of the job `j` is one that the filter selects.
+/// The condition that the present ending of the job `j` has a delivery that the filter selects.
 pub fn has_delivery(filter: DeliveryFilter) -> String {
-    let states = delivery_states(Some(filter)).iter();
-    let states: Vec<_> =
-        states.map(|(state, condition)| format!("d.state || '' = '{state}' AND {condition}")).collect();
-    let states = states.join(" OR ");
-    format!("EXISTS (SELECT 1 FROM deliveries d WHERE d.id = j.id AND {IS_OF_PRESENT_ENDING} AND ({states}))")
+    let is_selected = is_selected_delivery("d", filter);
+    format!("EXISTS (SELECT 1 FROM deliveries d WHERE d.job_id = j.id AND {IS_OF_PRESENT_ENDING} AND {is_selected})")
 }
 
-/// The states of the delivery `d` that the filter selects, each with a further condition.
-fn delivery_states(filter: Option<DeliveryFilter>) -> &'static [(&'static str, &'static str)] {
+/// The condition that the filter selects the delivery of this name.
+pub fn is_selected_delivery(name: &str, filter: DeliveryFilter) -> String {
+    let is_in = |(state, least): &(&str, u32)| format!("{name}.state || '' = '{state}' AND {name}.failures >= {least}");
+    format!("({})", delivery_states(filter).iter().map(is_in).collect::<Vec<_>>().join(" OR "))
+}
+
+/// The states that the filter selects, each with the least number of failed tries.
+fn delivery_states(filter: DeliveryFilter) -> &'static [(&'static str, u32)] {
     match filter {
-        None => &[],
-        Some(DeliveryFilter::Pending) => &[("pending", "true")],
-        Some(DeliveryFilter::Failed) => &[("failed", "true")],
-        Some(DeliveryFilter::Failing) => &[("pending", HAS_FAILED_A_TRY), ("failed", "true")],
+        DeliveryFilter::Pending => &[("pending", 0)],
+        DeliveryFilter::Failed => &[("failed", 0)],
+        DeliveryFilter::Failing => &[("pending", 1), ("failed", 0)],
     }
 }
 

@@ -1,0 +1,121 @@
+//! The messages that a job sends for an event. They are rendered before the write that stores the event.
+//!
+//! Those of an ending show the job's response and its first parts as they will be after that write. What the job does
+//! not have in memory is read first: [`Job::lacking_result`] says what.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::Job;
+use super::effects::{Effects, PartsMove};
+use super::progress::{Part, ReplyKind};
+use super::stage::PartKey;
+use crate::domain::events::message::Message;
+use crate::domain::view::{Event, JobView};
+
+pub const PARTS_IN_MESSAGE: usize = 100;
+
+/// What is to be read for the messages of an ending.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct LackingResult {
+    pub body: Option<ReplyKind>,
+    pub shown_parts: bool,
+    /// Those that wait or are set aside, which the ending may bring to light.
+    pub hidden_parts: bool,
+}
+
+/// The answer to a [`LackingResult`].
+#[derive(Default)]
+pub struct StoredResult {
+    pub body: Option<Bytes>,
+    pub parts: FirstParts,
+}
+
+/// The first [`PARTS_IN_MESSAGE`] of each kind of part. Kept replies go by their page.
+#[derive(Clone, Default)]
+pub struct FirstParts {
+    pub kept: BTreeMap<u32, Part>,
+    pub waiting: BTreeMap<u32, Part>,
+    pub downloads: BTreeMap<PartKey, Part>,
+    pub set_aside: BTreeMap<PartKey, Part>,
+}
+
+impl FirstParts {
+    /// The first that callers will see once the effects are stored.
+    fn shown_after(mut self, effects: &Effects) -> Vec<Part> {
+        if let Some(reply) = &effects.kept_reply {
+            let replies = if reply.waits { &mut self.waiting } else { &mut self.kept };
+            replies.insert(reply.part.page, reply.part.clone());
+        }
+        self.downloads.extend(effects.part.as_ref().map(|new| (new.key, new.part.clone())));
+        let mut moves = effects.parts_moves.clone();
+        moves.sort_unstable();
+        moves.dedup();
+        for parts_move in moves {
+            match parts_move {
+                PartsMove::DropWaitingReplies => self.waiting.clear(),
+                PartsMove::ReplaceWithWaitingReplies => {
+                    self.downloads.clear();
+                    self.kept = std::mem::take(&mut self.waiting);
+                }
+                PartsMove::SetDownloadsAside => self.set_aside.append(&mut self.downloads),
+                PartsMove::DropSetAside => self.set_aside.clear(),
+                PartsMove::RestoreSetAside => self.downloads = std::mem::take(&mut self.set_aside),
+            }
+        }
+        self.kept.into_values().chain(self.downloads.into_values()).take(PARTS_IN_MESSAGE).collect()
+    }
+}
+
+impl Job {
+    /// The event among the effects that is stored, if it has any message. An earlier one is a change of progress, which
+    /// the latest includes.
+    fn event_to_send<'e>(&self, effects: &'e Effects) -> Option<&'e Event> {
+        effects
+            .events
+            .last()
+            .filter(|event| self.spec.webhook.as_ref().is_some_and(|webhook| webhook.wants(event.kind)))
+    }
+
+    /// `None` if [`Job::messages`] needs nothing from the store.
+    pub fn lacking_result(&self, effects: &Effects) -> Option<LackingResult> {
+        let view = &self.event_to_send(effects).filter(|event| event.job.state.has_ended())?.job;
+        let new_parts =
+            u32::from(effects.part.is_some()) + u32::from(effects.kept_reply.as_ref().is_some_and(|kept| !kept.waits));
+        let hidden_parts = view.part_count.is_some() && !effects.parts_moves.is_empty();
+        let lacking = LackingResult {
+            body: self.inlined_reply(view).filter(|kind| self.body_in_memory(*kind, effects).is_none()),
+            shown_parts: hidden_parts || view.part_count.is_some_and(|count| count > new_parts),
+            hidden_parts,
+        };
+        Some(lacking).filter(|lacking| *lacking != LackingResult::default())
+    }
+
+    /// Links start with `public_url`.
+    pub fn messages(&self, effects: &Effects, stored: &StoredResult, public_url: &str) -> Vec<Message> {
+        let Some(event) = self.event_to_send(effects) else { return Vec::new() };
+        let mut view = event.job.clone();
+        if view.state.has_ended() {
+            let body =
+                self.inlined_reply(&view).and_then(|kind| self.body_in_memory(kind, effects).or(stored.body.as_ref()));
+            if let Some(body) = body {
+                view.set_body(body.clone());
+            }
+            if view.part_count.is_some() {
+                view.set_parts(stored.parts.clone().shown_after(effects), public_url);
+            }
+        }
+        let trace = self.progress.trace(self.id);
+        self.spec.webhook.iter().map(|webhook| Message::webhook(webhook, trace, event.kind, event.at, &view)).collect()
+    }
+
+    fn inlined_reply(&self, view: &JobView) -> Option<ReplyKind> {
+        Some(self.progress.response.as_ref().filter(|_| view.inlines_body())?.kind)
+    }
+
+    fn body_in_memory<'a>(&'a self, kind: ReplyKind, effects: &'a Effects) -> Option<&'a Bytes> {
+        let unsaved = effects.replies.iter().rfind(|(unsaved, _)| *unsaved == kind).map(|(_, reply)| reply);
+        Some(&unsaved.or(self.reply(kind))?.body)
+    }
+}

@@ -1,0 +1,71 @@
+//! Reading what the messages of a job's ending show of its result, before that ending is written.
+//!
+//! No lock is needed: if the job changes meanwhile, the write of the ending is refused.
+
+use super::replies;
+use crate::domain::events::message::Message;
+use crate::domain::job::messages::{LackingResult, StoredResult};
+use crate::domain::job::{Effects, Job};
+use crate::domain::view::MAX_INLINE_BYTES;
+use crate::store::blobs::parts;
+use crate::store::{Batched, Result, Store};
+
+pub struct ResultRead {
+    job: i64,
+    lacking: LackingResult,
+}
+
+impl ResultRead {
+    /// `None` if nothing need be read.
+    pub fn of(job: &Job, effects: &Effects) -> Option<ResultRead> {
+        Some(ResultRead { job: job.id.key, lacking: job.lacking_result(effects)? })
+    }
+}
+
+impl Batched for ResultRead {
+    type Output = StoredResult;
+
+    fn bytes(&self) -> usize {
+        MAX_INLINE_BYTES as usize
+    }
+
+    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<StoredResult>> {
+        let mut tx = store.db.read().await?;
+        let mut results = Vec::new();
+        for ResultRead { job, lacking } in &*batch {
+            let mut result = StoredResult::default();
+            if let Some(kind) = lacking.body {
+                result.body = Some(replies::body(&mut tx, &store.sealer, *job, kind).await?);
+            }
+            if lacking.shown_parts {
+                result.parts = parts::describe_first(&mut tx, *job, lacking.hidden_parts).await?;
+            }
+            results.push(result);
+        }
+        tx.commit().await.map(|()| results)
+    }
+}
+
+impl Store {
+    /// Has the job render the messages of the event among the effects. `read` is the answer to their `ResultRead`.
+    pub async fn messages(&self, job: &Job, effects: &Effects, read: Option<Result<StoredResult>>) -> Vec<Message> {
+        // A damaged reply or part must not keep its job from ending, or its ending from being told.
+        let stored = read.transpose().unwrap_or_else(|error| {
+            tracing::error!(job_id = %job.id, %error, "a job's result cannot be read, so its messages lack it");
+            None
+        });
+        job.messages(effects, &stored.unwrap_or_default(), &self.public_url)
+    }
+
+    /// The same, with a read of its own.
+    pub async fn read_and_render(&self, job: &Job, effects: &Effects) -> Result<Vec<Message>> {
+        let read = match ResultRead::of(job, effects) {
+            Some(read) => match ResultRead::run(self, &mut [read]).await {
+                Err(error) if error.is_passing() => return Err(error),
+                read => Some(read.map(|mut results| results.remove(0))),
+            },
+            None => None,
+        };
+        Ok(self.messages(job, effects, read).await)
+    }
+}
