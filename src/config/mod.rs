@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use url::Url;
 
@@ -77,13 +78,13 @@ pub struct ServeFlags {
     #[arg(long, env = "POLLD_MAX_CONCURRENT", default_value = "1024", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     pub max_concurrent: u32,
     /// The limit on one submit or poll reply, after decompression
-    #[arg(long, env = "POLLD_MAX_REPLY_BYTES", default_value = "16777216", value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..=512 << 20))]
+    #[arg(long, env = "POLLD_MAX_REPLY_BYTES", default_value = "16MiB", value_name = "SIZE", value_parser = size_up_to(ByteSize::mib(512)))]
     pub max_reply_bytes: u64,
     /// The limit on all the parts of a job, after decompression
-    #[arg(long, env = "POLLD_MAX_FETCH_BYTES", default_value = "268435456", value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..=1 << 50))]
+    #[arg(long, env = "POLLD_MAX_FETCH_BYTES", default_value = "10GiB", value_name = "SIZE", value_parser = size_up_to(ByteSize::pib(1)))]
     pub max_fetch_bytes: u64,
     /// The limit on one uploaded file
-    #[arg(long, env = "POLLD_MAX_FILE_BYTES", default_value = "536870912", value_name = "BYTES", value_parser = clap::value_parser!(u64).range(1..=1 << 50))]
+    #[arg(long, env = "POLLD_MAX_FILE_BYTES", default_value = "512MiB", value_name = "SIZE", value_parser = size_up_to(ByteSize::pib(1)))]
     pub max_file_bytes: u64,
     /// Send all requests through this HTTP proxy. Proxy variables in the environment are ignored
     #[arg(long, env = "POLLD_PROXY", hide_env_values = true, value_name = "URL")]
@@ -153,6 +154,13 @@ fn seconds_from(least: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
 
 fn duration_from(least: f64) -> impl Fn(&str) -> Result<Duration, String> + Clone {
     move |text| seconds_from(least)(text).map(Duration::from_secs_f64)
+}
+
+fn size_up_to(most: ByteSize) -> impl Fn(&str) -> Result<u64, String> + Clone {
+    move |text| {
+        let size = text.trim().parse::<ByteSize>().ok().filter(|size| (ByteSize(1)..=most).contains(size));
+        size.map(|size| size.0).ok_or_else(|| format!("must be a size such as 4096, 64M or 500MiB, up to {most}"))
+    }
 }
 
 fn given(text: &Option<String>) -> Option<&str> {
@@ -243,5 +251,21 @@ impl ServeFlags {
             keys.add(Key { digest, tenant, name, role: Role::Write }).map_err(|why| refuse(&why))?;
         }
         Ok(keys)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_has_a_decimal_unit_a_binary_one_or_none() {
+        let parse = size_up_to(ByteSize::gib(4));
+        for (text, bytes) in [("4096", 4096), ("500MiB", 500 << 20), ("4G", 4_000_000_000), (" 1.5 kib ", 1536)] {
+            assert_eq!(parse(text), Ok(bytes), "{text}");
+        }
+        for text in ["", "0", "-1", "5GiB", "1,5G", "MiB", "4 gigs", "99999999999999999999999"] {
+            assert!(parse(text).is_err_and(|why| why.ends_with("up to 4.0 GiB")), "{text}");
+        }
     }
 }
