@@ -147,8 +147,9 @@ impl Outbound {
 
     /// A redirect is not followed.
     pub async fn ask_for_token(&self, tenant: &str, request: &TokenRequest, timeout: Duration) -> Result<Reply, Fault> {
-        let TokenRequest { url, headers, form } = request;
-        let wire = Wire::new(Method::POST, url.clone(), headers.clone(), Some(form.clone().into()));
+        let TokenRequest { method, url, headers, body } = request;
+        let body = (!body.is_empty()).then(|| body.clone().into());
+        let wire = Wire::new(method.clone(), url.clone(), headers.clone(), body);
         let time_limit = TimeLimit::Deadline(Instant::now() + timeout);
         let mut head = self.send(tenant, wire, Connection::New, time_limit, timeout).await?;
         let mut body = Vec::new();
@@ -158,7 +159,7 @@ impl Outbound {
         {
             body.extend_from_slice(&piece);
         }
-        Ok(Reply::new(Method::POST, head.code, head.headers, body.into(), url.clone()))
+        Ok(Reply::new(method.clone(), head.code, head.headers, body.into(), url.clone()))
     }
 
     async fn send(

@@ -1,5 +1,7 @@
 //! Named credentials, and OAuth2 client credentials.
 
+mod login;
+
 use base64::Engine;
 
 use crate::harness::*;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method};
 use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
@@ -20,7 +20,7 @@ use crate::formats::reply::Reply;
 
 /// For a token whose `expires_in` is absent or useless. A 401 renews it sooner.
 const ASSUMED_LIFE: Duration = Duration::from_secs(3600);
-const LONGEST_LIFE: Duration = Duration::from_secs(30 * 86_400);
+pub(super) const LONGEST_LIFE: Duration = Duration::from_secs(30 * 86_400);
 /// The refusals that RFC 6749 defines for a token endpoint.
 const REFUSALS: [&str; 6] = [
     "invalid_request",
@@ -56,15 +56,20 @@ impl Token {
         })
     }
 
+    pub(super) fn value(&self) -> &str {
+        &self.value
+    }
+
     pub(super) fn header_value(&self, prefix: &str) -> HeaderValue {
         HeaderValue::try_from([prefix, &self.value].concat()).expect("the value was checked when the token was made")
     }
 }
 
 pub struct TokenRequest {
+    pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
-    pub form: String,
+    pub body: String,
 }
 
 impl TokenRequest {
@@ -103,18 +108,21 @@ impl TokenRequest {
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.extend(basic.or(basic_in_url).map(|basic| (AUTHORIZATION, basic)));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        TokenRequest { url, headers, form }
+        TokenRequest { method: Method::POST, url, headers, body: form }
     }
 
     /// Some endpoints quote the request in their errors, which are shown on the job.
     fn without_secrets(&self, text: &str) -> String {
         let is_secret = |name: &str| !matches!(name, "grant_type" | "scope");
-        let secrets = form_urlencoded::parse(self.form.as_bytes()).filter(|(name, _)| is_secret(name));
-        // Hiding a very short value would only garble the words that happen to contain it.
-        secrets
-            .filter(|(_, value)| value.len() >= 6)
-            .fold(text.to_owned(), |text, (_, value)| text.replace(&*value, "***"))
+        let secrets = form_urlencoded::parse(self.body.as_bytes()).filter(|(name, _)| is_secret(name));
+        without(text, &secrets.map(|(_, value)| value.into_owned()).collect::<Vec<_>>())
     }
+}
+
+/// The text with `***` for each of these secrets.
+pub(super) fn without(text: &str, secrets: &[String]) -> String {
+    // Hiding a very short value would only garble the words that happen to contain it.
+    secrets.iter().filter(|secret| secret.len() >= 6).fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
 }
 
 #[derive(Clone)]
@@ -133,6 +141,10 @@ impl TokenFailure {
 
     pub fn lasting(why: &str) -> TokenFailure {
         TokenFailure::of(Fault::Fatal(ErrorCode::CredentialError.because(why)))
+    }
+
+    pub(super) fn refusal(why: &str) -> TokenFailure {
+        TokenFailure { is_refusal: true, ..TokenFailure::lasting(why) }
     }
 
     pub fn of(fault: Fault) -> TokenFailure {
@@ -182,7 +194,7 @@ fn failure_in(reply: &Reply, request: &TokenRequest, now: Time) -> TokenFailure 
     }
     if !is_throttled && is_refusal(reply, error.as_deref()) {
         let why = format!("the token endpoint refused the credential ({said})");
-        return TokenFailure { is_refusal: true, ..TokenFailure::lasting(&why) };
+        return TokenFailure::refusal(&why);
     }
     let wait = wait_hint(&reply.headers, is_throttled, now).map(Duration::from_secs_f64);
     if is_throttled || wait.is_some() {
@@ -219,7 +231,7 @@ mod tests {
 
     fn read(code: u16, body: &str) -> Result<Token, TokenFailure> {
         let request = request(json!({"token_url": "", "client_id": "me", "client_secret": "open-sesame"}), None);
-        let reply = Reply::new(http::Method::POST, code, HeaderMap::new(), body.to_owned().into(), request.url.clone());
+        let reply = Reply::new(Method::POST, code, HeaderMap::new(), body.to_owned().into(), request.url.clone());
         TokenReply::read(&request, Ok(reply), Time(0)).token
     }
 
@@ -227,7 +239,7 @@ mod tests {
     fn params_join_the_form_and_replace_their_namesakes() {
         let client =
             json!({"token_url": "", "client_id": "me", "scope": "a", "params": [["scope", "b c"], ["x", "&"]]});
-        let form = request(client, Some("r+1")).form;
+        let form = request(client, Some("r+1")).body;
         assert_eq!(form, "grant_type=refresh_token&refresh_token=r%2B1&client_id=me&scope=b+c&x=%26");
     }
 

@@ -23,6 +23,8 @@ pub enum JwtAlgorithm {
     Rs256,
     #[serde(rename = "ES256", alias = "es256")]
     Es256,
+    #[serde(rename = "HS256", alias = "hs256")]
+    Hs256,
 }
 
 pub struct JwtSigner {
@@ -46,6 +48,9 @@ impl JwtSigner {
             JwtAlgorithm::Es256 => {
                 (Algorithm::ES256, der.and_then(p256_key), "must be a P-256 private key, as PEM with no passphrase")
             }
+            JwtAlgorithm::Hs256 => {
+                (Algorithm::HS256, EncodingKey::from_secret(jwt.private_key.as_bytes()).ok(), "cannot sign")
+            }
         };
         let bad_key = || Invalid::new("jwt.private_key", mend);
         let signer = JwtSigner {
@@ -56,13 +61,15 @@ impl JwtSigner {
             lifetime: Duration::from_secs(jwt.lifetime.into()),
         };
         // Some keys parse, and fail only when they sign.
-        signer.sign(Time(0)).ok_or_else(bad_key)?;
+        signer.sign(Time(0), 0).ok_or_else(bad_key)?;
         Ok(signer)
     }
 
-    pub fn sign(&self, now: Time) -> Option<Token> {
+    /// `id` is a random number, for servers that take each `jti` only once.
+    pub fn sign(&self, now: Time, id: u128) -> Option<Token> {
         let issued_at = now.unix_seconds();
         let mut claims = self.claims.clone();
+        claims.entry("jti".into()).or_insert_with(|| format!("{id:032x}").into());
         claims.insert("iat".into(), issued_at.into());
         claims.insert("exp".into(), (issued_at + self.lifetime.as_secs() as i64).into());
         let jwt = jsonwebtoken::encode(&self.header, &claims, &self.key).ok()?;

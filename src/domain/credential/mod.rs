@@ -3,6 +3,9 @@
 mod aws;
 mod grant;
 mod jwt;
+mod login;
+mod login_fields;
+mod session;
 mod stored;
 mod view;
 mod wire;
@@ -14,15 +17,17 @@ use url::{Origin, Url};
 pub use self::aws::refuses_key as aws_refuses_key;
 pub use self::grant::{Token, TokenFailure, TokenReply, TokenRequest};
 use self::jwt::JwtSigner;
+pub use self::login::Login;
 use self::stored::AwsKey;
-pub use self::stored::{OAuth2Client, RefreshStep, StoredCredential};
+pub use self::stored::{OAuth2Client, RenewalStep, StoredCredential};
 pub use self::view::CredentialView;
 pub use self::wire::CredentialFields;
 use super::http::exchange::HopRequest;
-use super::input::Invalid;
+use super::input::{Invalid, require, scalar_text};
 use super::keywords::{ErrorCode, Failure};
 use super::spec::headers::literal_headers;
 use super::spec::link;
+use super::spec::wire::Values;
 use crate::base::time::Time;
 
 /// A credential that is ready for use.
@@ -48,6 +53,7 @@ pub enum Scheme {
         signer: JwtSigner,
     },
     Aws(AwsKey),
+    Login(Box<Login>),
 }
 
 /// A credential, with what it needs to authorize a request at this moment.
@@ -83,6 +89,7 @@ impl Credential {
         match &self.scheme {
             Scheme::OAuth2 { token_url, .. } => Some(("oauth2.token_url", token_url)),
             Scheme::Jwt { token_url, .. } => Some(("jwt.token_url", token_url.as_ref()?)),
+            Scheme::Login(login) => Some(("login.request.url", &login.url)),
             Scheme::Fixed | Scheme::Aws(_) => None,
         }
     }
@@ -91,9 +98,14 @@ impl Credential {
 impl Scheme {
     fn open(stored: &StoredCredential) -> Result<Scheme, Invalid> {
         let url = |text: &str, field: &str| link::absolute(text).map_err(|why| Invalid::new(field, why));
+        if let Some(call) = &stored.login {
+            let signer = stored.jwt.as_ref().map(JwtSigner::new).transpose()?;
+            return Ok(Scheme::Login(Box::new(Login::open(call, signer)?)));
+        }
         if let Some(client) = &stored.oauth2 {
             let token_url = url(&client.token_url, "oauth2.token_url")?;
-            let token_header = client.token_header.as_deref().map(token_header).transpose()?;
+            let token_header =
+                client.token_header.as_deref().map(|name| header_name(name, "oauth2.token_header")).transpose()?;
             return Ok(Scheme::OAuth2 { token_url, token_header, client: client.clone() });
         }
         if let Some(jwt) = &stored.jwt {
@@ -104,10 +116,20 @@ impl Scheme {
     }
 }
 
-fn token_header(name: &str) -> Result<HeaderName, Invalid> {
+fn header_name(name: &str, field: &str) -> Result<HeaderName, Invalid> {
     // The check of headers leaves out those that frame a request, which are polld's own business.
     let headers = literal_headers(&Some([(name.to_owned(), Some(String::new()))].into()), "").unwrap_or_default();
-    headers.keys().next().cloned().ok_or_else(|| Invalid::new("oauth2.token_header", "is not a header that can be set"))
+    headers.keys().next().cloned().ok_or_else(|| Invalid::new(field, "is not a header that can be set"))
+}
+
+fn form_pairs(values: &Option<Values>, field: &str) -> Result<Vec<(String, String)>, Invalid> {
+    let mut pairs = Vec::new();
+    for (name, value) in values.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+        let no_scalar = || Invalid::new(format!("{field}.{name}"), "must be a string, a number or a boolean");
+        pairs.push((name.clone(), scalar_text(value).ok_or_else(no_scalar)?));
+    }
+    require(pairs.len() <= 100, field, "may hold at most 100 fields")?;
+    Ok(pairs)
 }
 
 impl Authority<'_> {
@@ -120,6 +142,9 @@ impl Authority<'_> {
         match (&self.credential.scheme, self.token) {
             (Scheme::OAuth2 { token_header: Some(name), .. }, Some(token)) => {
                 request.headers.insert(name, token.header_value(""));
+            }
+            (Scheme::Login(login), Some(token)) => {
+                request.headers.insert(&login.header, token.header_value(""));
             }
             (_, Some(token)) => {
                 request.headers.insert(AUTHORIZATION, token.header_value("Bearer "));

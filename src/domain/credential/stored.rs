@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::jwt::JwtAlgorithm;
+use super::session::SessionState;
 use super::{Token, TokenReply};
 use crate::base::time::Time;
 use crate::domain::keywords::ClientAuth;
@@ -18,7 +19,9 @@ pub struct StoredCredential {
     pub(super) oauth2: Option<OAuth2Client>,
     pub(super) jwt: Option<JwtKey>,
     pub(super) aws: Option<AwsKey>,
+    pub(super) login: Option<LoginCall>,
     pub(super) refresh: Option<RefreshState>,
+    pub(super) session: Option<SessionState>,
 }
 
 #[serde_with::skip_serializing_none]
@@ -39,6 +42,7 @@ pub struct OAuth2Client {
 #[serde_with::skip_serializing_none]
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct JwtKey {
+    /// For HS256, the shared secret.
     pub(super) private_key: String,
     pub(super) algorithm: JwtAlgorithm,
     pub(super) key_id: Option<String>,
@@ -58,6 +62,30 @@ pub struct AwsKey {
     pub(super) service: String,
 }
 
+#[serde_with::skip_serializing_none]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct LoginCall {
+    pub(super) method: String,
+    pub(super) url: String,
+    pub(super) headers: Option<Strings>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) query: Vec<(String, String)>,
+    pub(super) body: Option<LoginBody>,
+    pub(super) token: String,
+    pub(super) header: String,
+    pub(super) value: String,
+    /// In seconds.
+    pub(super) lifetime: Option<u32>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LoginBody {
+    Json(String),
+    Form(Vec<(String, String)>),
+    Text(String),
+}
+
 /// What the nodes share about a refresh grant. An endpoint that rotates refresh tokens revokes them all when it sees
 /// one twice, so only the node that holds the lock may send one.
 #[serde_with::skip_serializing_none]
@@ -74,15 +102,19 @@ struct RefreshLock {
     holder: u64,
 }
 
-/// What a node that needs an access token is to do.
+/// What a node that needs a token is to do, where only one node at a time may ask for one.
 #[cfg_attr(test, derive(Debug, PartialEq))]
-pub enum RefreshStep {
+pub enum RenewalStep<T> {
     /// Another node has just fetched this one.
     Use(Token),
     /// This other holder is fetching one.
     Wait(u64),
-    /// The lock is taken: send this refresh token, then call [`StoredCredential::finish_refresh`].
-    Send(String),
+    /// The sign-in was refused a moment ago, and is soon tried again.
+    Pause,
+    /// The sign-in is not tried for now, for this reason.
+    Refused(String),
+    /// The lock is taken: ask, with this refresh token if there is one, and then store what came of it.
+    Send(T),
     /// The credential has been replaced by one with other settings.
     Replaced,
 }
@@ -95,13 +127,16 @@ impl OAuth2Client {
 
 impl StoredCredential {
     /// Only what the caller gave, which tells whether a credential has been replaced.
-    pub fn without_refresh_state(self) -> StoredCredential {
-        StoredCredential { refresh: None, ..self }
+    pub fn without_shared_state(self) -> StoredCredential {
+        StoredCredential { refresh: None, session: None, ..self }
     }
 
     /// Callers store the same settings again and again, long after the refresh token in them has been used up.
     pub fn replace_with(&mut self, new: StoredCredential) {
         let old = std::mem::replace(self, new);
+        if self.signs_in_as(&old) {
+            self.session = old.session.clone();
+        }
         if self.given_refresh_token() == old.given_refresh_token() {
             let is_same_client = self.oauth2 == old.oauth2;
             let keep = |state: RefreshState| RefreshState { token: state.token.filter(|_| is_same_client), ..state };
@@ -119,20 +154,20 @@ impl StoredCredential {
         holder: u64,
         now: Time,
         dead_holder: Option<u64>,
-    ) -> RefreshStep {
+    ) -> RenewalStep<String> {
         let Some(refresh_token) = self.current_refresh_token().filter(|_| self.oauth2.as_ref() == Some(client)) else {
-            return RefreshStep::Replaced;
+            return RenewalStep::Replaced;
         };
         let refresh_token = refresh_token.to_owned();
         let state = self.refresh.get_or_insert_default();
         if let Some(token) = state.token.as_ref().filter(|token| Some(*token) != old && now < token.renew_at) {
-            return RefreshStep::Use(token.clone());
+            return RenewalStep::Use(token.clone());
         }
         if let Some(lock) = state.lock.filter(|lock| lock.holder != holder && Some(lock.holder) != dead_holder) {
-            return RefreshStep::Wait(lock.holder);
+            return RenewalStep::Wait(lock.holder);
         }
         state.lock = Some(RefreshLock { holder });
-        RefreshStep::Send(refresh_token)
+        RenewalStep::Send(refresh_token)
     }
 
     /// Keeps what the endpoint answered to the refresh token `sent`, and frees the lock.
@@ -189,29 +224,35 @@ mod tests {
         TokenReply { token: Ok(token(access)), refresh_token: Some(refresh.into()) }
     }
 
-    fn begin(stored: &mut StoredCredential, client: &OAuth2Client, old: &str, holder: u64, at: f64) -> RefreshStep {
+    fn begin(
+        stored: &mut StoredCredential,
+        client: &OAuth2Client,
+        old: &str,
+        holder: u64,
+        at: f64,
+    ) -> RenewalStep<String> {
         stored.begin_refresh(client, Some(&token(old)), holder, START.plus(at), None)
     }
 
     #[test]
     fn one_node_refreshes_and_the_others_take_its_token() {
         let (mut stored, client) = credential("r0", "read");
-        assert_eq!(begin(&mut stored, &client, "a0", 1, 0.0), RefreshStep::Send("r0".into()));
-        assert_eq!(begin(&mut stored, &client, "a0", 2, 1.0), RefreshStep::Wait(1));
+        assert_eq!(begin(&mut stored, &client, "a0", 1, 0.0), RenewalStep::Send("r0".into()));
+        assert_eq!(begin(&mut stored, &client, "a0", 2, 1.0), RenewalStep::Wait(1));
         stored.finish_refresh(&client, 1, "r0", &granted("a1", "r1"));
-        assert_eq!(begin(&mut stored, &client, "a0", 2, 2.0), RefreshStep::Use(token("a1")));
-        assert_eq!(begin(&mut stored, &client, "a1", 2, 3.0), RefreshStep::Send("r1".into()));
-        assert_eq!(begin(&mut stored, &client, "a1", 3, 1e6), RefreshStep::Wait(2), "time alone frees no lock");
+        assert_eq!(begin(&mut stored, &client, "a0", 2, 2.0), RenewalStep::Use(token("a1")));
+        assert_eq!(begin(&mut stored, &client, "a1", 2, 3.0), RenewalStep::Send("r1".into()));
+        assert_eq!(begin(&mut stored, &client, "a1", 3, 1e6), RenewalStep::Wait(2), "time alone frees no lock");
         let mut take_from = |dead| stored.begin_refresh(&client, Some(&token("a1")), 3, START, Some(dead));
-        assert_eq!([take_from(1), take_from(2)], [RefreshStep::Wait(2), RefreshStep::Send("r1".into())]);
+        assert_eq!([take_from(1), take_from(2)], [RenewalStep::Wait(2), RenewalStep::Send("r1".into())]);
     }
 
     #[test]
     fn a_rotation_outlives_a_replacement_only_if_the_given_refresh_token_is_the_same() {
         for (given, scope, expected) in [
-            ("r0", "read", RefreshStep::Use(token("a1"))),
-            ("r0", "write", RefreshStep::Send("r1".into())),
-            ("other", "read", RefreshStep::Send("other".into())),
+            ("r0", "read", RenewalStep::Use(token("a1"))),
+            ("r0", "write", RenewalStep::Send("r1".into())),
+            ("other", "read", RenewalStep::Send("other".into())),
         ] {
             let (mut stored, client) = credential("r0", "read");
             let (new, new_client) = credential(given, scope);

@@ -1,10 +1,10 @@
 //! A credential as the API shows it.
 
 use serde::Serialize;
-use url::Origin;
+use url::{Origin, Url};
 use utoipa::ToSchema;
 
-use super::jwt::JwtAlgorithm;
+use super::jwt::{JwtAlgorithm, JwtSigner};
 use super::{Credential, Scheme};
 use crate::base::text::shown_url;
 
@@ -20,6 +20,7 @@ pub struct CredentialView {
     oauth2: Option<OAuth2View>,
     jwt: Option<JwtView>,
     aws: Option<AwsView>,
+    login: Option<LoginView>,
 }
 
 #[serde_with::skip_serializing_none]
@@ -53,6 +54,28 @@ struct AwsView {
     service: String,
 }
 
+#[serde_with::skip_serializing_none]
+#[derive(Serialize, ToSchema)]
+#[schema(as = LoginSummary)]
+struct LoginView {
+    method: String,
+    /// Without query values.
+    url: String,
+    header: String,
+    lifetime: Option<u32>,
+}
+
+impl JwtView {
+    fn new(signer: &JwtSigner, token_url: Option<&Url>) -> JwtView {
+        JwtView {
+            algorithm: signer.algorithm,
+            key_id: signer.key_id().map(str::to_owned),
+            lifetime: signer.lifetime.as_secs(),
+            token_url: token_url.map(shown_url),
+        }
+    }
+}
+
 impl CredentialView {
     pub fn new(name: String, credential: &Credential) -> CredentialView {
         let mut view = CredentialView {
@@ -73,12 +96,14 @@ impl CredentialView {
                     token_header: token_header.as_ref().map(ToString::to_string),
                 });
             }
-            Scheme::Jwt { token_url, signer } => {
-                view.jwt = Some(JwtView {
-                    algorithm: signer.algorithm,
-                    key_id: signer.key_id().map(str::to_owned),
-                    lifetime: signer.lifetime.as_secs(),
-                    token_url: token_url.as_ref().map(shown_url),
+            Scheme::Jwt { token_url, signer } => view.jwt = Some(JwtView::new(signer, token_url.as_ref())),
+            Scheme::Login(login) => {
+                view.jwt = login.signer.as_ref().map(|signer| JwtView::new(signer, None));
+                view.login = Some(LoginView {
+                    method: login.method.to_string(),
+                    url: shown_url(&login.url),
+                    header: login.header.to_string(),
+                    lifetime: login.lifetime,
                 });
             }
             Scheme::Aws(key) => view.aws = Some(AwsView { region: key.region.clone(), service: key.service.clone() }),

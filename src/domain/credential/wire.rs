@@ -4,17 +4,21 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Credential;
 use super::jwt::JwtAlgorithm;
+use super::login_fields::LoginFields;
 use super::stored::{AwsKey, JwtKey, OAuth2Client, StoredCredential};
-use crate::domain::input::{Invalid, objects, require, scalar_text, whole};
+use super::{Credential, Scheme, form_pairs};
+use crate::domain::input::{Invalid, objects, require, whole};
 use crate::domain::keywords::ClientAuth;
 use crate::domain::spec::headers::header_value;
 use crate::domain::spec::wire::{Strings, Values};
 
 const DEFAULT_JWT_LIFETIME: u32 = 3600;
+/// A JWT that signs in is used once, and GitHub takes none that lasts over ten minutes.
+const DEFAULT_SIGN_IN_JWT_LIFETIME: u32 = 300;
 
-/// Secrets to send with the requests of every job that names them. It takes at most one of `oauth2`, `jwt` and `aws`.
+/// Secrets to send with the requests of every job that names them. It takes at most one of `oauth2`, `jwt`, `aws` and
+/// `login`, but a `login` may have a `jwt` beside it, which its request then bears.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
@@ -30,6 +34,7 @@ pub struct CredentialFields {
     oauth2: Option<OAuth2Fields>,
     jwt: Option<JwtFields>,
     aws: Option<AwsFields>,
+    login: Option<LoginFields>,
 }
 
 /// The OAuth2 client credentials grant, or the refresh grant. polld fetches a token, shares it between jobs, and
@@ -62,16 +67,18 @@ struct OAuth2Fields {
 #[serde(remote = "Self", deny_unknown_fields)]
 #[schema(as = JwtKey)]
 struct JwtFields {
-    /// PEM with no passphrase: PKCS#8, PKCS#1 or SEC1.
-    private_key: String,
-    /// Default `RS256`.
+    /// PEM with no passphrase: PKCS#8, PKCS#1 or SEC1. Required, but for `HS256`.
+    private_key: Option<String>,
+    /// The shared secret of `HS256`.
+    secret: Option<String>,
+    /// Default `RS256`, or `HS256` where there is a `secret`.
     algorithm: Option<JwtAlgorithm>,
     /// The header's `kid`.
     key_id: Option<String>,
-    /// polld sets `iat` and `exp`.
+    /// polld sets `iat` and `exp`, and a fresh `jti` unless one is given.
     #[schema(value_type = Option<HashMap<String, Value>>)]
     claims: Option<IndexMap<String, serde_json::Value>>,
-    /// Seconds from `iat` to `exp`. Default 3600; at least 5.
+    /// Seconds from `iat` to `exp`. Default 3600, or 300 beside `login`; at least 5.
     #[serde(default, deserialize_with = "whole")]
     lifetime: Option<u32>,
     /// Where the JWT is exchanged for a token, by RFC 7523's grant. Without it, the JWT is the bearer token.
@@ -103,16 +110,24 @@ impl CredentialFields {
         let only_one = "give only one of oauth2, jwt and aws";
         require(self.jwt.is_none() || self.oauth2.is_none(), "jwt", only_one)?;
         require(self.aws.is_none() || (self.oauth2.is_none() && self.jwt.is_none()), "aws", only_one)?;
+        let signs_in = self.login.is_some();
+        let is_alone = self.oauth2.is_none() && self.aws.is_none();
+        require(!signs_in || is_alone, "login", "goes with neither oauth2 nor aws")?;
         let stored = StoredCredential {
             origins: self.origins,
             headers: self.headers,
             query: self.query,
             oauth2: self.oauth2.map(OAuth2Fields::check).transpose()?,
-            jwt: self.jwt.map(JwtFields::check).transpose()?,
+            jwt: self.jwt.map(|jwt| jwt.check(signs_in)).transpose()?,
             aws: self.aws.map(AwsFields::check).transpose()?,
+            login: self.login.map(LoginFields::check).transpose()?,
             refresh: None,
+            session: None,
         };
         let credential = Credential::open(&stored)?;
+        if let Scheme::Login(login) = &credential.scheme {
+            login.check()?;
+        }
         Ok((stored, credential))
     }
 }
@@ -123,14 +138,12 @@ impl OAuth2Fields {
         require(refresh_token.as_deref() != Some(""), "oauth2.refresh_token", "must not be empty")?;
         let has_secret = self.client_secret.is_some() || refresh_token.is_some();
         require(has_secret, "oauth2.client_secret", "is required, unless refresh_token is given")?;
-        let mut params = Vec::new();
-        for (name, value) in self.params.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
-            let field = format!("oauth2.params.{name}");
-            require(name != "refresh_token", &field, "belongs in oauth2.refresh_token, where its rotation is kept")?;
-            let text = scalar_text(value).ok_or_else(|| Invalid::new(field, "must be a string, a number or a boolean"));
-            params.push((name.clone(), text?));
-        }
-        require(params.len() <= 100, "oauth2.params", "may hold at most 100 fields")?;
+        let params = form_pairs(&self.params, "oauth2.params")?;
+        require(
+            params.iter().all(|(name, _)| name != "refresh_token"),
+            "oauth2.params.refresh_token",
+            "belongs in oauth2.refresh_token, where its rotation is kept",
+        )?;
         Ok(OAuth2Client {
             token_url: self.token_url,
             client_id: self.client_id,
@@ -145,22 +158,27 @@ impl OAuth2Fields {
 }
 
 impl JwtFields {
-    fn check(self) -> Result<JwtKey, Invalid> {
-        let lifetime = self.lifetime.unwrap_or(DEFAULT_JWT_LIFETIME);
+    fn check(self, signs_in: bool) -> Result<JwtKey, Invalid> {
+        require(!signs_in || self.token_url.is_none(), "jwt.token_url", "goes without login, which gets the token")?;
+        let default_algorithm = if self.secret.is_some() { JwtAlgorithm::Hs256 } else { JwtAlgorithm::Rs256 };
+        let algorithm = self.algorithm.unwrap_or(default_algorithm);
+        let (key, field) = if algorithm == JwtAlgorithm::Hs256 {
+            require(self.private_key.is_none(), "jwt.private_key", "is for RS256 and ES256; HS256 takes secret")?;
+            (self.secret, "jwt.secret")
+        } else {
+            require(self.secret.is_none(), "jwt.secret", "is for HS256; RS256 and ES256 take private_key")?;
+            (self.private_key, "jwt.private_key")
+        };
+        let key = key.filter(|key| !key.trim().is_empty()).ok_or_else(|| Invalid::new(field, "is required"))?;
+        let default_lifetime = if signs_in { DEFAULT_SIGN_IN_JWT_LIFETIME } else { DEFAULT_JWT_LIFETIME };
+        let lifetime = self.lifetime.unwrap_or(default_lifetime);
         require(lifetime >= 5, "jwt.lifetime", "must be at least 5 (seconds)")?;
         let claims = self.claims.unwrap_or_default();
         let claim_bytes = serde_json::to_vec(&claims).map_or(usize::MAX, |text| text.len());
         require(claim_bytes <= 16 * 1024, "jwt.claims", "may be at most 16 KiB")?;
-        require(self.private_key.len() <= 32 * 1024, "jwt.private_key", "is too long to be one key")?;
+        require(key.len() <= 32 * 1024, field, "is too long to be one key")?;
         require(self.key_id.as_ref().is_none_or(|id| id.len() <= 1024), "jwt.key_id", "may be at most 1 KiB")?;
-        Ok(JwtKey {
-            private_key: self.private_key,
-            algorithm: self.algorithm.unwrap_or(JwtAlgorithm::Rs256),
-            key_id: self.key_id,
-            claims,
-            lifetime,
-            token_url: self.token_url,
-        })
+        Ok(JwtKey { private_key: key, algorithm, key_id: self.key_id, claims, lifetime, token_url: self.token_url })
     }
 }
 

@@ -77,7 +77,7 @@ impl Secrets {
     async fn credential(&self, tenant: &str, name: &str, max_age: Duration) -> Result<Option<Arc<HeldCredential>>> {
         let load = |old: Option<Option<Arc<HeldCredential>>>| async move {
             let stored = retry_while_unavailable(|| self.store.credential(tenant, name)).await?;
-            let Some(stored) = stored.map(StoredCredential::without_refresh_state) else { return Ok(None) };
+            let Some(stored) = stored.map(StoredCredential::without_shared_state) else { return Ok(None) };
             if let Some(unchanged) = old.flatten().filter(|old| old.stored == stored) {
                 return Ok(Some(unchanged));
             }

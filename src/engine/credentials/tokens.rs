@@ -11,16 +11,21 @@ use tokio_util::task::TaskTracker;
 use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::credential::{
-    Credential, OAuth2Client, RefreshStep, Scheme, StoredCredential, Token, TokenFailure, TokenReply, TokenRequest,
+    Credential, Login, OAuth2Client, RenewalStep, Scheme, StoredCredential, Token, TokenFailure, TokenReply,
+    TokenRequest,
 };
 use crate::domain::http::answer::Fault;
+use crate::domain::verdict::quote::without_quotes;
 use crate::engine::{RETRY_STORE_AFTER, retry_while_unavailable};
 use crate::outbound::Outbound;
 use crate::store::{Store, StoreError};
+use crate::threads::run_job_code;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// A holder of the refresh lock is taken for dead after this. It is long enough to ask, and to store the reply.
 const HOLDER_TIME: Duration = Duration::from_secs(40);
+/// The same for a sign-in. It is shorter, since a second sign-in costs only a session, and never the credential.
+const SIGN_IN_HOLDER_TIME: Duration = Duration::from_secs(10);
 const LOOK_AT_LOCK_EVERY: Duration = Duration::from_millis(100);
 /// A longer time between two looks at the lock may have been an outage, so it counts only as this much.
 const LONGEST_COUNTED_GAP: Duration = Duration::from_secs(1);
@@ -89,7 +94,7 @@ fn backoff(fault: &Fault, earlier_failures: u32) -> f64 {
     (first * f64::from(earlier_failures).exp2()).min(longest)
 }
 
-/// For how long one holder has kept the refresh lock while the database was there to take its rotated token.
+/// For how long one holder has kept the lock while the database was there to take its token.
 struct LockWatch {
     holder: u64,
     held_for: Duration,
@@ -106,9 +111,24 @@ impl LockWatch {
         LockWatch { holder, held_for, last_look: now }
     }
 
-    fn dead_holder(&self) -> Option<u64> {
-        (self.held_for >= HOLDER_TIME).then_some(self.holder)
+    fn dead_holder(&self, holder_time: Duration) -> Option<u64> {
+        (self.held_for >= holder_time).then_some(self.holder)
     }
+}
+
+/// How a wait for the lock that all nodes share has ended.
+enum Turn<T> {
+    /// Another node has got this token meanwhile.
+    NotNeeded(Token),
+    Taken(T),
+}
+
+fn unreadable(_: StoreError) -> TokenFailure {
+    TokenFailure::lasting("the credential cannot be read")
+}
+
+fn unsigned() -> TokenFailure {
+    TokenFailure::lasting("the JWT cannot be signed")
 }
 
 pub struct TokenFetcher {
@@ -153,7 +173,8 @@ impl TokenFetcher {
             let outcome = fetcher.new_token_despite_refusals(&held, old.as_ref()).await;
             if let Err(failure) = &outcome {
                 let (tenant, credential) = (&held.tenant, &held.name);
-                tracing::warn!(tenant, credential, reason = failure.fault.message(), "a token was not renewed");
+                let reason = without_quotes(failure.fault.message());
+                tracing::warn!(tenant, credential, reason, "a token was not renewed");
             }
             crate::lock(&held.tokens).note_renewal(&outcome, fetcher.clock.now());
             outcome.map_err(|failure| failure.fault)
@@ -185,13 +206,13 @@ impl TokenFetcher {
                 self.ask(held, TokenRequest::for_client(token_url, client, None)).await.token
             }
             Scheme::Jwt { token_url, signer } => {
-                let jwt =
-                    signer.sign(self.clock.now()).ok_or_else(|| TokenFailure::lasting("the JWT cannot be signed"))?;
+                let jwt = signer.sign(self.clock.now(), rand::random()).ok_or_else(unsigned)?;
                 match token_url {
                     Some(url) => self.ask(held, TokenRequest::for_jwt(url, &jwt)).await.token,
                     None => Ok(jwt),
                 }
             }
+            Scheme::Login(login) => self.sign_in(held, login, old).await,
             Scheme::Fixed | Scheme::Aws(_) => unreachable!("these have no tokens to renew"),
         }
     }
@@ -204,35 +225,13 @@ impl TokenFetcher {
         client: &OAuth2Client,
         old: Option<&Token>,
     ) -> Result<Token, TokenFailure> {
-        let unreadable = |_| TokenFailure::lasting("the credential cannot be read");
         let holder = rand::random();
-        let give_up_at = Instant::now() + HOLDER_TIME + REQUEST_TIMEOUT;
-        let mut watch: Option<LockWatch> = None;
-        let sent = loop {
-            let dead_holder = watch.as_ref().and_then(LockWatch::dead_holder);
-            let step = self.store.change_credential(&held.tenant, &held.name, move |stored| {
-                stored.begin_refresh(client, old, holder, self.clock.now(), dead_holder)
-            });
-            match step.await {
-                Ok(Some(RefreshStep::Send(refresh_token))) => break refresh_token,
-                Ok(Some(RefreshStep::Use(token))) => return Ok(token),
-                Ok(Some(RefreshStep::Wait(other))) => {
-                    // A watch on one holder is never given up, since only its end can free a dead node's lock.
-                    if watch.as_ref().is_some_and(|watch| watch.holder != other) && Instant::now() > give_up_at {
-                        return Err(TokenFailure::passing("other nodes are still asking for one"));
-                    }
-                    watch = Some(LockWatch::after_look(watch, other, Instant::now()));
-                    sleep(LOOK_AT_LOCK_EVERY).await;
-                }
-                Ok(Some(RefreshStep::Replaced) | None) => {
-                    return Err(TokenFailure::passing("the credential has changed"));
-                }
-                Err(StoreError::Unavailable(_)) => {
-                    watch = None;
-                    sleep(RETRY_STORE_AFTER).await;
-                }
-                Err(error) => return Err(unreadable(error)),
-            }
+        let begin = |stored: &mut StoredCredential, dead_holder| {
+            stored.begin_refresh(client, old, holder, self.clock.now(), dead_holder)
+        };
+        let sent = match self.wait_for_turn(held, HOLDER_TIME, begin).await? {
+            Turn::NotNeeded(token) => return Ok(token),
+            Turn::Taken(refresh_token) => refresh_token,
         };
         let reply = self.ask(held, TokenRequest::for_client(token_url, client, Some(&sent))).await;
         let finish = || {
@@ -242,6 +241,76 @@ impl TokenFetcher {
         };
         retry_while_unavailable(finish).await.map_err(unreadable)?;
         reply.token
+    }
+
+    /// Signs in under the same lock. The stored credential counts the refusals of all nodes, and says when to give up.
+    async fn sign_in(&self, held: &HeldCredential, login: &Login, old: Option<&Token>) -> Result<Token, TokenFailure> {
+        loop {
+            let holder = rand::random();
+            let begin = |stored: &mut StoredCredential, dead_holder| {
+                stored.begin_sign_in(&held.stored, old, holder, self.clock.now(), dead_holder)
+            };
+            if let Turn::NotNeeded(token) = self.wait_for_turn(held, SIGN_IN_HOLDER_TIME, begin).await? {
+                return Ok(token);
+            }
+            let outcome = self.ask_for_session(held, login).await;
+            let finish = || {
+                self.store.change_credential(&held.tenant, &held.name, |stored| {
+                    stored.finish_sign_in(&held.stored, holder, &outcome, self.clock.now());
+                })
+            };
+            retry_while_unavailable(finish).await.map_err(unreadable)?;
+            if !outcome.as_ref().is_err_and(|failure| failure.is_refusal) {
+                return outcome;
+            }
+        }
+    }
+
+    async fn ask_for_session(&self, held: &HeldCredential, login: &Login) -> Result<Token, TokenFailure> {
+        let asked_at = self.clock.now();
+        let request = login.request(asked_at, rand::random()).ok_or_else(unsigned)?;
+        let result = self.outbound.ask_for_token(&held.tenant, &request, REQUEST_TIMEOUT).await.map(Arc::new);
+        let bytes = result.as_ref().map_or(0, |reply| reply.body.len());
+        run_job_code(&held.tenant, bytes, || login.read(&request, &result, asked_at)).await
+    }
+
+    /// `begin` tries to take the lock. It is told of a holder that has kept it for `holder_time`, and so is dead.
+    async fn wait_for_turn<T>(
+        &self,
+        held: &HeldCredential,
+        holder_time: Duration,
+        begin: impl Fn(&mut StoredCredential, Option<u64>) -> RenewalStep<T>,
+    ) -> Result<Turn<T>, TokenFailure> {
+        let give_up_at = Instant::now() + holder_time + REQUEST_TIMEOUT;
+        let mut watch: Option<LockWatch> = None;
+        loop {
+            let dead_holder = watch.as_ref().and_then(|watch| watch.dead_holder(holder_time));
+            let step =
+                self.store.change_credential(&held.tenant, &held.name, |stored| begin(stored, dead_holder)).await;
+            let pause = match step {
+                Ok(Some(RenewalStep::Send(taken))) => return Ok(Turn::Taken(taken)),
+                Ok(Some(RenewalStep::Use(token))) => return Ok(Turn::NotNeeded(token)),
+                Ok(Some(RenewalStep::Wait(other))) => {
+                    // A watch on one holder is never given up, since only its end can free a dead node's lock.
+                    if watch.as_ref().is_some_and(|watch| watch.holder != other) && Instant::now() > give_up_at {
+                        return Err(TokenFailure::passing("other nodes are still asking for one"));
+                    }
+                    watch = Some(LockWatch::after_look(watch, other, Instant::now()));
+                    LOOK_AT_LOCK_EVERY
+                }
+                Ok(Some(RenewalStep::Pause)) => LOOK_AT_LOCK_EVERY,
+                Ok(Some(RenewalStep::Refused(why))) => return Err(TokenFailure::lasting(&why)),
+                Ok(Some(RenewalStep::Replaced) | None) => {
+                    return Err(TokenFailure::passing("the credential has changed"));
+                }
+                Err(StoreError::Unavailable(_)) => {
+                    watch = None;
+                    RETRY_STORE_AFTER
+                }
+                Err(error) => return Err(unreadable(error)),
+            };
+            sleep(pause).await;
+        }
     }
 
     async fn ask(&self, held: &HeldCredential, request: TokenRequest) -> TokenReply {
@@ -308,7 +377,7 @@ mod tests {
             let look = |watch, (second, holder)| {
                 Some(LockWatch::after_look(watch, holder, start + Duration::from_secs(second)))
             };
-            looks.into_iter().fold(None, look).unwrap().dead_holder()
+            looks.into_iter().fold(None, look).unwrap().dead_holder(HOLDER_TIME)
         };
         assert_eq!(dead_after((0..=40).map(|second| (second, 7)).collect()), Some(7));
         assert_eq!(dead_after((0..=39).map(|second| (second, 7)).collect()), None);

@@ -16,6 +16,8 @@ const PAGES: usize = 2;
 const STEPS: [&str; 2] = ["create", "upload"];
 /// More than one chunk, so that a fault can come between two of them.
 const UPLOAD_BYTES: usize = 600_000;
+/// In seconds. So short that faults meet sign-ins. A session is renewed after three quarters of it.
+const SESSION_LIFETIME: f64 = 2.0;
 
 /// A submit is under way from when its intent is stored until its reply is, which the upstream sees only in part.
 const UNSEEN_PART_OF_A_SUBMIT: Duration = Duration::from_secs(2);
@@ -26,6 +28,8 @@ struct Plan {
     /// Its submit follows the `prepare` steps, of which the last sends a file.
     prepares: bool,
     fetches: bool,
+    /// It names the `login` credential.
+    signs_in: bool,
     polls: usize,
     /// The word of the last poll, and the ending that it must lead to.
     last_word: &'static str,
@@ -46,6 +50,7 @@ impl Plan {
             submits,
             prepares: submits && rng.random_bool(0.2),
             fetches,
+            signs_in: rng.random_bool(0.3),
             polls: rng.random_range(1..=5),
             last_word,
             ending,
@@ -58,6 +63,7 @@ impl Plan {
 pub struct Findings {
     endings: BTreeMap<String, usize>,
     steps: usize,
+    sign_ins: usize,
     submits: usize,
     polls: usize,
     pub repeated_polls: usize,
@@ -70,6 +76,8 @@ pub struct Workload {
     plans: Arc<[Plan]>,
     upstream: Mock,
     receiver: Mock,
+    /// It numbers its sessions from 0.
+    sign_in: Mock,
     /// The id of the one file that all uploads send.
     file: OnceLock<String>,
     /// Each acknowledged job's id, and when registering it began.
@@ -107,7 +115,9 @@ impl Workload {
         });
         // Refused, a webhook that is badly signed is never delivered, which the audit notices.
         receiver.answer("*", |hook, _| code(if hook.is_signed_by(SECRET) { 204 } else { 401 }).after(0.02));
-        Self { plans, upstream, receiver, file: OnceLock::new(), acknowledged: Mutex::default() }
+        let sign_in = Mock::start();
+        sign_in.answer("*", |_, earlier| Reply::json(json!({"session": earlier})).after(0.1));
+        Self { plans, upstream, receiver, sign_in, file: OnceLock::new(), acknowledged: Mutex::default() }
     }
 
     fn job(&self, n: usize) -> Value {
@@ -119,6 +129,7 @@ impl Workload {
         job(json!({
             "files": plan.prepares.then(|| json!({"input": self.file.get()})), "prepare": plan.prepares.then_some(prepare),
             "idempotency_key": format!("job-{n}"), "base_url": self.upstream.url,
+            "credential": plan.signs_in.then_some("login"),
             "submit": plan.submits.then(|| json!({"url": format!("submit/{n}")})),
             "remote_id": if plan.submits { "{{ submit.body.id }}".to_owned() } else { n.to_string() },
             "poll": {"url": "poll/{{ remote_id }}"}, "fetch": plan.fetches.then_some(fetch),
@@ -133,21 +144,29 @@ impl Workload {
     /// Registers these jobs in small batches, as a careful caller would: on any node, again until acknowledged.
     pub fn register(&self, numbers: Range<usize>, clients: &Mutex<Vec<Api>>) {
         let mut turn = 0;
-        let mut post = |path: &str, body: Vec<u8>| {
+        let mut send = |method: &str, path: &str, body: Vec<u8>| {
             eventually(PATIENCE, || {
                 turn += 1;
                 let clients = clients.lock().unwrap().clone();
-                let sent = clients[turn % clients.len()].try_send("POST", path, body.clone());
+                let sent = clients[turn % clients.len()].try_send(method, path, body.clone());
                 let reply = sent.map_err(|error| error.to_string())?;
                 if reply.status == 503 { Err(reply.text()) } else { Ok(reply) }
             })
         };
-        self.file.get_or_init(|| post("/v1/files", upload()).expect(201).id());
+        self.file.get_or_init(|| send("POST", "/v1/files", upload()).expect(201).id());
+        let request = json!({"url": self.sign_in.url});
+        let login =
+            json!({"request": request, "token": "body.session", "header": "X-Session", "lifetime": SESSION_LIFETIME});
+        let credential = json!({"origins": [self.upstream.url], "login": login});
+        send("PUT", "/v1/credentials/login", credential.to_string().into()).ok();
         for batch in numbers.collect::<Vec<_>>().chunks(10) {
             let body = json!({"jobs": batch.iter().map(|&n| self.job(n)).collect::<Value>()}).to_string();
             let began = Instant::now();
-            let ids: Vec<_> =
-                post("/v1/jobs/batch", body.into()).ok()["items"].list().iter().map(|item| item["job"].id()).collect();
+            let ids: Vec<_> = send("POST", "/v1/jobs/batch", body.into()).ok()["items"]
+                .list()
+                .iter()
+                .map(|item| item["job"].id())
+                .collect();
             self.acknowledged.lock().unwrap().extend(batch.iter().zip(ids).map(|(&n, id)| (n, (id, began))));
             sleep(0.02);
         }
@@ -173,6 +192,7 @@ impl Workload {
         assert!(steps[1].iter().flatten().all(|request| request.body == upload), "an upload was damaged");
         let hooks = by_job(&self.receiver, "*", count);
         let mut findings = Findings::default();
+        findings.sign_ins += self.check_sessions(troubled.len());
         for (&n, (id, registered)) in acknowledged.iter() {
             let (plan, job) = (self.plans[n], &jobs[id]);
             assert!(submits[n].len() <= usize::from(plan.submits), "submitted twice: {job}");
@@ -210,6 +230,21 @@ impl Workload {
             findings.repeated_webhooks += hooks[n].len() - 1;
         }
         findings
+    }
+
+    /// Only the credential's jobs bear a session, and all nodes share each one. Gives the number of sign-ins.
+    fn check_sessions(&self, faults: usize) -> usize {
+        let sign_ins = self.sign_in.seen("*");
+        for request in self.upstream.seen("*") {
+            let session = request.header("x-session").map(|number| number.parse::<usize>().unwrap());
+            let expected = self.plans[job_number(&request)].signs_in.then_some(true);
+            assert_eq!(session.map(|number| number < sign_ins.len()), expected, "{}", request.path);
+        }
+        let span = sign_ins[sign_ins.len() - 1].at - sign_ins[0].at;
+        // A fault may lose the sign-in that is under way.
+        let most = (span.as_secs_f64() / (0.75 * SESSION_LIFETIME)) as usize + 2 + faults;
+        assert!(sign_ins.len() <= most, "{} sign-ins in {span:?}", sign_ins.len());
+        sign_ins.len()
     }
 }
 
