@@ -4,6 +4,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::HeaderMap;
+use http::header::PROXY_AUTHORIZATION;
 use hyper_util::client::proxy::matcher::Matcher;
 use ipnet::IpNet;
 use reqwest::{Client, ClientBuilder, Proxy};
@@ -11,12 +13,13 @@ use rustls::ClientConfig;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls_platform_verifier::Verifier;
-use url::{Host, Origin};
+use url::{Host, Origin, Url};
 
 use super::resolver::{Lookups, Resolver};
 use crate::domain::http::address::AddressRule;
 use crate::domain::spec::link;
 
+pub const AGENT: &str = concat!("polld/", env!("CARGO_PKG_VERSION"));
 /// Under the 60 s after which many load balancers drop an idle connection without a word.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 
@@ -34,14 +37,17 @@ pub struct Connector {
     tls: ClientConfig,
     /// With the origins that it is for.
     proxy: Option<(Proxy, Matcher)>,
+    proxy_headers: HeaderMap,
     lookups: Arc<Lookups>,
 }
 
 impl Connector {
     pub fn new(egress: Egress) -> Result<Connector, String> {
         let no_proxy = egress.no_proxy.iter().map(|entry| no_proxy_entry(entry)).collect::<Result<Vec<_>, _>>()?;
+        let mut proxy_headers = HeaderMap::new();
         let proxy = egress.proxy.map(|text| {
             let url = link::absolute(&text).map_err(|why| format!("--proxy {why}"))?;
+            proxy_headers.extend(link::take_basic(&mut url.clone()).map(|basic| (PROXY_AUTHORIZATION, basic)));
             let matcher = Matcher::builder().all(url.origin().ascii_serialization()).no(no_proxy.join(",")).build();
             Proxy::all(url).map(|proxy| (proxy, matcher)).map_err(|_| "--proxy is not a proxy's URL".to_owned())
         });
@@ -53,6 +59,7 @@ impl Connector {
         Ok(Connector {
             tls: tls.map_err(|error| format!("cannot load the root certificates: {error}"))?,
             proxy: proxy.transpose()?,
+            proxy_headers,
             lookups: Lookups::of_the_system(),
         })
     }
@@ -63,7 +70,7 @@ impl Connector {
             .no_proxy()
             .referer(false)
             .redirect(reqwest::redirect::Policy::none())
-            .user_agent(concat!("polld/", env!("CARGO_PKG_VERSION")))
+            .user_agent(AGENT)
             .tls_backend_preconfigured(self.tls.clone())
             .pool_idle_timeout(IDLE_TIMEOUT)
             // One odd header, of the kind that browsers put up with, must not make a whole reply unreadable.
@@ -78,6 +85,11 @@ impl Connector {
             Some(proxy) => builder.proxy(proxy.clone()).dns_resolver(Resolver { lookups, rule: None }),
             None => builder.dns_resolver(Resolver { lookups, rule: Some(rule.clone()) }),
         }
+    }
+
+    /// The headers for the proxy, if that reads a request to this URL. HTTPS passes it in a tunnel.
+    pub fn proxy_headers(&self, url: &Url) -> Option<HeaderMap> {
+        (url.scheme() == "http" && self.proxy_for(&url.origin()).is_some()).then(|| self.proxy_headers.clone())
     }
 
     fn proxy_for(&self, origin: &Origin) -> Option<&Proxy> {

@@ -14,13 +14,16 @@ pub fn blocked(host: &str) -> Fault {
     Fault::Fatal(ErrorCode::BlockedAddress.because(format!("{host} {BLOCKED}")))
 }
 
-fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
+fn causes(error: &dyn Error) -> impl Iterator<Item = &(dyn Error + 'static)> {
     std::iter::successors(error.source(), |&cause| cause.source())
 }
 
 /// The client's own message holds the URL, and with it perhaps a secret.
 pub fn root_cause(error: &reqwest::Error) -> String {
-    let cause = causes(error).last().map_or_else(|| "no reason is known".into(), ToString::to_string);
+    in_plain_words(causes(error).last().map_or_else(|| "no reason is known".into(), ToString::to_string))
+}
+
+fn in_plain_words(cause: String) -> String {
     if cause.contains("without sending TLS close_notify") { NO_CLOSE_NOTIFY.into() } else { cause }
 }
 
@@ -28,19 +31,36 @@ pub fn fault_of(error: reqwest::Error) -> Fault {
     let cause = root_cause(&error);
     match causes(&error).find_map(|cause| cause.downcast_ref::<Blocked>()) {
         Some(Blocked(host)) => blocked(host),
-        // In TLS 1.3 this comes after the handshake, but still before the server has read any of the request.
-        None if wants_client_certificate(&cause) => Fault::NotConnected(format!(
-            "could not connect: the server needs a client certificate ({cause}), which polld does not send; {USE_A_PROXY}"
-        )),
-        None if error.is_connect() => {
+        None if error.is_connect() && !wants_client_certificate(&cause) => {
             let advice = handshake_advice(&cause).map(|advice| format!("; {advice}"));
             Fault::NotConnected(format!("could not connect: {cause}{}", advice.unwrap_or_default()))
         }
-        None if error.is_builder() => Fault::Fatal(ErrorCode::HttpError.because("the URL cannot be sent as it is")),
-        None if is_not_http1(&cause) => Fault::Broken(format!(
+        None if error.is_builder() => unsendable(),
+        None => fault_after_connecting(&cause),
+    }
+}
+
+pub fn broken(error: &hyper::Error) -> Fault {
+    let cause = causes(error).last().map_or_else(|| error.to_string(), ToString::to_string);
+    fault_after_connecting(&in_plain_words(cause))
+}
+
+pub fn unsendable() -> Fault {
+    Fault::Fatal(ErrorCode::HttpError.because("the URL cannot be sent as it is"))
+}
+
+fn fault_after_connecting(cause: &str) -> Fault {
+    // In TLS 1.3 this comes after the handshake, but still before the server has read any of the request.
+    if wants_client_certificate(cause) {
+        Fault::NotConnected(format!(
+            "could not connect: the server needs a client certificate ({cause}), which polld does not send; {USE_A_PROXY}"
+        ))
+    } else if is_not_http1(cause) {
+        Fault::Broken(format!(
             "the reply is not HTTP/1.1 ({cause}); if the server needs HTTP/2, which polld does not speak, {USE_A_PROXY}"
-        )),
-        None => Fault::Broken(format!("the connection broke: {cause}")),
+        ))
+    } else {
+        Fault::Broken(format!("the connection broke: {cause}"))
     }
 }
 

@@ -7,6 +7,7 @@ mod faults;
 mod pool;
 mod resolver;
 mod upload;
+mod upload_connection;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -24,9 +25,10 @@ use self::connector::Connector;
 pub use self::connector::Egress;
 pub use self::ending::BodyEnding;
 use self::faults::{blocked, fault_of};
-use self::pool::Pools;
+use self::pool::{InFlight, Pools};
 pub use self::upload::FileSource;
-use self::upload::Upload;
+use self::upload::{MAX_UNWATCHED_BYTES, Upload};
+use self::upload_connection::UploadConnection;
 use crate::clock::Clock;
 use crate::domain::credential::{Authority, TokenRequest};
 use crate::domain::http::address::AddressRule;
@@ -116,7 +118,9 @@ impl Outbound {
             let HopRequest { method, url, headers, body, auth } = hop.build_request(authority, clock.now())?;
             let wire = match body {
                 None => Wire::new(method, url, headers, None),
-                Some(Payload::Bytes(bytes)) => Wire::new(method, url, headers, Some(bytes)),
+                Some(Payload::Bytes(bytes)) if bytes.len() <= MAX_UNWATCHED_BYTES => {
+                    Wire::new(method, url, headers, Some(bytes))
+                }
                 Some(upload) => Wire { upload: Some((upload, files)), ..Wire::new(method, url, headers, None) },
             };
             let head = self.send(tenant, wire, connection, time_limit, timeout).await?;
@@ -175,35 +179,57 @@ impl Outbound {
         if !route.rule.allows_url(request.url()) {
             return Err(blocked(request.url().host_str().unwrap_or_default()));
         }
-        let mut has_connected = None;
-        let (client, in_flight) = if connection == Connection::New {
-            (self.client_for_one_request(&route, has_connected.insert(Arc::default()))?, None)
-        } else {
-            let new_client = || self.connector.client_for(&route.origin, &route.rule).build().map_err(fault_of);
-            let (client, in_flight) = self.pools.take(&route, std::time::Instant::now(), new_client)?;
-            (client, Some(in_flight))
-        };
-        let timed_out = || {
-            let seconds = timeout.as_secs_f64();
-            match has_connected.as_ref().map(|flag| flag.load(Relaxed)) {
-                Some(false) => Fault::NotConnected(format!("no connection within the timeout of {seconds} s")),
-                _ => Fault::Broken(format!("no reply within the timeout of {seconds} s")),
-            }
-        };
-        let outcome_of = |sent: Option<reqwest::Result<Response>>| sent.ok_or_else(timed_out)?.map_err(fault_of);
-        let mut response = match upload {
-            None => outcome_of(timeout_at(time_limit.next_deadline(timeout), client.execute(request)).await.ok())?,
+        let (mut response, in_flight) = match upload {
+            None => self.execute(&route, request, time_limit.next_deadline(timeout), timeout).await?,
             Some((payload, files)) => {
-                let (upload, began) = (Upload::of(&payload), Instant::now());
-                let sent = Box::pin(upload.send(&client, request, payload, files, timeout)).await;
+                let began = Instant::now();
+                let response = Box::pin(self.upload(&route, request, payload, files, timeout)).await?;
                 time_limit.extend(began.elapsed());
-                upload.settle(outcome_of(sent))?
+                (response, None)
             }
         };
         let code = response.status().as_u16();
         let mut headers = std::mem::take(response.headers_mut());
         let body = ReplyBody::new(response, &mut headers, time_limit, timeout, in_flight);
         Ok(ReplyHead { code, ending: BodyEnding::of(code, &headers), headers, body })
+    }
+
+    async fn execute(
+        &self,
+        route: &Route,
+        request: Request,
+        deadline: Instant,
+        timeout: Duration,
+    ) -> Result<(Response, Option<InFlight>), Fault> {
+        let mut has_connected = None;
+        let (client, in_flight) = if route.connection == Connection::New {
+            (self.client_for_one_request(route, has_connected.insert(Arc::default()))?, None)
+        } else {
+            let new_client = || self.connector.client_for(&route.origin, &route.rule).build().map_err(fault_of);
+            let (client, in_flight) = self.pools.take(route, std::time::Instant::now(), new_client)?;
+            (client, Some(in_flight))
+        };
+        match timeout_at(deadline, client.execute(request)).await {
+            Ok(sent) => Ok((sent.map_err(fault_of)?, in_flight)),
+            Err(_) if has_connected.is_some_and(|flag| !flag.load(Relaxed)) => Err(no_connection(timeout)),
+            Err(_) => Err(no_reply(timeout)),
+        }
+    }
+
+    async fn upload(
+        &self,
+        route: &Route,
+        request: Request,
+        payload: Payload,
+        files: &dyn FileSource,
+        timeout: Duration,
+    ) -> Result<Response, Fault> {
+        let builder = self.connector.client_for(&route.origin, &route.rule);
+        let opening = UploadConnection::open(builder, self.connector.proxy_headers(request.url()), request.url());
+        let connection = tokio::time::timeout(timeout, opening).await.map_err(|_| no_connection(timeout))??;
+        let upload = Upload::of(&payload);
+        let sent = upload.send(connection, request, payload, files, timeout).await;
+        upload.settle(sent.unwrap_or_else(|| Err(no_reply(timeout))))
     }
 
     /// `has_connected` is set once the connection is there. Until then, the request surely has not been sent.
@@ -216,6 +242,14 @@ impl Outbound {
         let builder = self.connector.client_for(&route.origin, &route.rule);
         builder.pool_max_idle_per_host(0).connector_layer(note_connection).build().map_err(fault_of)
     }
+}
+
+fn no_connection(timeout: Duration) -> Fault {
+    Fault::NotConnected(format!("no connection within the timeout of {} s", timeout.as_secs_f64()))
+}
+
+fn no_reply(timeout: Duration) -> Fault {
+    Fault::Broken(format!("no reply within the timeout of {} s", timeout.as_secs_f64()))
 }
 
 /// A request for the HTTP client.

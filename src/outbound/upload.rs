@@ -1,4 +1,4 @@
-//! Request bodies that are streamed: a stored file, or a multipart form.
+//! Request bodies that are streamed: a stored file, a multipart form, or any that is large.
 
 use std::io;
 use std::sync::{Arc, Mutex};
@@ -14,9 +14,13 @@ use reqwest::multipart::{Form, Part};
 use reqwest::{Client, Request, RequestBuilder, Response};
 use tokio::time::{Instant, sleep_until};
 
+use super::faults::fault_of;
+use super::upload_connection::UploadConnection;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::file::{FileInfo, FormField, FormValue, Payload};
 
+/// A larger body may still be on its way when the server answers, so it is sent as a file would be.
+pub const MAX_UNWATCHED_BYTES: usize = 256 * 1024;
 /// Small, so that even a slow link is seen to take one within the timeout.
 const PIECE_BYTES: usize = 32 * 1024;
 /// No server gives up on a body that has paused for less.
@@ -32,7 +36,7 @@ pub trait FileSource: Sync {
 pub struct Upload(Arc<Mutex<UploadState>>);
 
 struct UploadState {
-    /// The bytes of files that the connection has not been given.
+    /// The bytes of files, or of a large body, that the connection has not been given.
     unsent: u64,
     waiting_since: Instant,
     /// Otherwise it waits for the upstream.
@@ -62,8 +66,12 @@ impl UploadState {
 
 impl Upload {
     pub fn of(payload: &Payload) -> Upload {
+        let unsent = match payload {
+            Payload::Bytes(bytes) => bytes.len() as u64,
+            _ => payload.files().iter().map(|file| file.size).sum(),
+        };
         Upload(Arc::new(Mutex::new(UploadState {
-            unsent: payload.files().iter().map(|file| file.size).sum(),
+            unsent,
             waiting_since: Instant::now(),
             waits_for_storage: false,
             longest_wait_for_storage: Duration::ZERO,
@@ -74,13 +82,16 @@ impl Upload {
     /// `None` if the upstream has neither taken any of the body, nor answered, for as long as `timeout`.
     pub async fn send(
         &self,
-        client: &Client,
+        connection: UploadConnection,
         request: Request,
         payload: Payload,
         files: &dyn FileSource,
         timeout: Duration,
-    ) -> Option<reqwest::Result<Response>> {
-        let sending = async { client.execute(attach(client, request, payload, files, self)?).await };
+    ) -> Option<Result<Response, Fault>> {
+        let sending = async {
+            let request = attach(&connection.client, request, payload, files, self).map_err(fault_of)?;
+            connection.send(request).await
+        };
         tokio::select! {
             biased;
             response = sending => Some(response),
@@ -171,7 +182,10 @@ fn attach(
 ) -> reqwest::Result<Request> {
     let body_of = |file: &FileInfo| reqwest::Body::wrap_stream(upload.watch(files.read(file)));
     match payload {
-        Payload::Bytes(bytes) => *request.body_mut() = Some(bytes.into()),
+        Payload::Bytes(bytes) => {
+            request.headers_mut().insert(CONTENT_LENGTH, bytes.len().into());
+            *request.body_mut() = Some(reqwest::Body::wrap_stream(upload.watch(stream::iter([Ok(bytes)]).boxed())));
+        }
         Payload::File(file) => {
             request.headers_mut().insert(CONTENT_LENGTH, file.size.into());
             *request.body_mut() = Some(body_of(&file));

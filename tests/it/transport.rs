@@ -75,7 +75,36 @@ fn an_upload_that_went_out_whole_and_got_no_answer_is_in_doubt() {
 fn an_early_refusal_of_an_upload_is_that_refusal() {
     let (polld, upstream) = (polld(), Mock::start());
     let address = listen(|connection, _| read_request(&connection, 2 << 20).and_then(|()| answer(&connection, 413)));
-    polld.assert_all_end(&polld.add_all(vec![uploading(&polld, &upstream, &address); 20]), "http_error");
+    let job = uploading(&polld, &upstream, &address).with(json!({"retry": {"max_retries": 0}}));
+    polld.assert_all_end(&polld.add_all(vec![job; 20]), "http_error");
+}
+
+#[test]
+fn an_early_refusal_of_a_large_body_is_that_refusal_in_its_words() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let address = listen(|mut connection, _| {
+        read_request(&connection, 1 << 20)?;
+        connection.write_all(b"HTTP/1.1 413 X\r\ncontent-length: 12\r\nconnection: close\r\n\r\nfar too long")
+    });
+    let submit = json!({"url": format!("http://{address}/"), "text": "x".repeat(8 << 20)});
+    let job = polling(upstream.at("/job")).with(json!({"submit": submit, "retry": {"max_retries": 0}}));
+    for _ in 0..4 {
+        let ended = polld.run_to("http_error", &job);
+        assert!(ended["error"]["message"].text().contains("far too long"), "{ended}");
+    }
+}
+
+#[test]
+fn an_upload_goes_through_the_proxy_with_its_password() {
+    let (proxy, upstream) = (Mock::start(), Mock::refusing());
+    proxy.on("*", [done()]);
+    let polld = Site::sqlite().start_with(&["--proxy", &proxy.url.replace("//", "//me:pw@")]);
+    let submit = json!({"url": upstream.at("/start"), "text": "x".repeat(1 << 20)});
+    polld.run_to("succeeded", &polling(upstream.at("/job")).with(json!({"submit": submit})));
+    let sent = proxy.first("/start");
+    assert_eq!((sent.header("proxy-authorization"), sent.body.len()), (Some("Basic bWU6cHc="), 1 << 20));
+    assert_eq!(sent.header("host"), upstream.url.strip_prefix("http://"));
+    assert!(sent.header("user-agent").unwrap().starts_with("polld/"));
 }
 
 #[test]
