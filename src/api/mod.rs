@@ -9,6 +9,7 @@ mod files;
 mod groups;
 mod health;
 mod jobs;
+mod links;
 mod openapi;
 mod presets;
 mod reference;
@@ -29,6 +30,7 @@ use utoipa_axum::routes;
 use self::callbacks::call_back;
 pub use self::openapi::document;
 use crate::domain::job::callback::CALLBACKS_PATH;
+use crate::domain::links::LINKS_PATH;
 use crate::web::{Shared, Web};
 
 fn routes() -> OpenApiRouter<Arc<Web>> {
@@ -40,6 +42,7 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
         .routes(routes!(jobs::get_spec))
         .routes(routes!(jobs::get_result))
         .routes(routes!(jobs::get_part))
+        .routes(routes!(links::create_links))
         .routes(routes!(jobs::get_history))
         .routes(routes!(jobs::get_deliveries))
         .routes(routes!(actions::cancel_job))
@@ -79,6 +82,7 @@ pub fn router() -> Router<Arc<Web>> {
     Router::from(routes())
         .route("/metrics", get(health::metrics))
         .route(&format!("{CALLBACKS_PATH}{{token}}"), get(call_back).post(call_back).put(call_back))
+        .route(&format!("{LINKS_PATH}{{token}}"), get(links::open_link))
         .route("/openapi.json", get(describe))
         .merge(reference::router())
 }

@@ -102,7 +102,7 @@ fn complete(path: &str, operation: &mut Value) {
         let bytes = json!({"schema": {"type": "string", "format": "binary"}});
         operation["requestBody"]["content"] = json!({"application/octet-stream": bytes});
     }
-    if path.ends_with("/resume") {
+    if path.ends_with("/resume") || path.ends_with("/links") {
         operation["requestBody"]["required"] = false.into();
     }
     let segments = [

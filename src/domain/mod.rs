@@ -8,6 +8,7 @@ pub mod input;
 pub mod job;
 pub mod keywords;
 pub mod label;
+pub mod links;
 pub mod pacing;
 pub mod preview;
 pub mod spec;

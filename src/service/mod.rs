@@ -11,6 +11,7 @@ mod files;
 mod groups;
 mod health;
 mod jobs;
+mod links;
 mod register;
 mod secrets;
 mod sessions;

@@ -11,8 +11,11 @@ use url::Url;
 use super::{Problem, Web};
 use crate::base::text::authority;
 use crate::domain::job::callback::CALLBACKS_PATH;
+use crate::domain::links::LINKS_PATH;
 use crate::tenants::{AccessMode, DEFAULT_TENANT, KeyDigest, Permission, Principal};
 
+/// What follows one of these in a path is a secret, and is all the key that the request needs.
+pub(super) const SECRET_PATHS: [&str; 2] = [CALLBACKS_PATH, LINKS_PATH];
 pub const SESSION_COOKIE: &str = "polld_session";
 
 /// Marks a request whose caller is known by the session cookie.
@@ -59,8 +62,8 @@ impl Web {
     /// Without keys, whatever can reach the port is trusted, and a page in the operator's browser can reach it.
     pub(super) fn refuse_other_sites(&self, request: &Request) -> Result<(), Problem> {
         let mode = self.service.tenants.mode;
-        // A callback's URL is its own key, and vendors call it from anywhere.
-        if mode == AccessMode::Keys || request.uri().path().starts_with(CALLBACKS_PATH) {
+        // A callback's URL or a link is its own key, and is used from anywhere.
+        if mode == AccessMode::Keys || SECRET_PATHS.iter().any(|path| request.uri().path().starts_with(path)) {
             return Ok(());
         }
         if mode == AccessMode::Local && !host(request.headers()).is_some_and(is_loopback_name) {

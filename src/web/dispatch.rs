@@ -12,10 +12,10 @@ use tower::ServiceExt;
 use tower_http::catch_panic::CatchPanicLayer;
 use tracing::Instrument;
 
+use super::access::SECRET_PATHS;
 use super::{Problem, Web, prefix};
 use crate::base::id::JobId;
 use crate::base::text::clean;
-use crate::domain::job::callback::CALLBACKS_PATH;
 use crate::service::Readiness;
 use crate::tenants::Principal;
 
@@ -110,10 +110,10 @@ impl Dispatcher {
     }
 }
 
-/// The query is left out because it holds tenants' labels, and the end of a callback's path because it is a secret.
+/// The query is left out because it holds tenants' labels, and the end of a callback or a link because it is a secret.
 fn loggable_path(path: &str) -> String {
-    match path.split_once(CALLBACKS_PATH) {
-        Some((before, _)) => clean(&format!("{before}{CALLBACKS_PATH}…")),
+    match SECRET_PATHS.iter().find_map(|start| Some(path.find(start)? + start.len())) {
+        Some(secret_at) => clean(&format!("{}…", &path[..secret_at])),
         None => clean(path),
     }
 }

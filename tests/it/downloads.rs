@@ -1,5 +1,7 @@
 //! Results and parts as downloads: names, tags and ranges.
 
+mod links;
+
 use crate::harness::*;
 
 on_both_databases!(any_range_of_a_large_part_is_exact);
