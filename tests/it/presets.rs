@@ -153,7 +153,10 @@ fn no_vendor_is_named_in_the_source() {
     vendors.retain(|vendor| !["http", "aws", "kubernetes"].contains(&vendor.as_str()));
     let vendor = regex::Regex::new(&format!(r"(?:^|[^a-z])({})(?:$|[^a-z])", vendors.join("|"))).unwrap();
     let header_name = regex::Regex::new("azure.async.?operation").unwrap();
-    for file in files_under(&project_path("src")) {
+    // polld itself speaks to object stores, and signs for AWS.
+    let exempt = ["src/storage", "src/domain/credential/aws.rs"].map(project_path);
+    let is_exempt = |file: &std::path::PathBuf| exempt.iter().any(|path| file.starts_with(path));
+    for file in files_under(&project_path("src")).into_iter().filter(|file| !is_exempt(file)) {
         let source = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).to_lowercase();
         if let Some(found) = vendor.captures(&header_name.replace_all(&source, "")) {
             panic!("{} names {}: what is special to a vendor belongs in its preset", file.display(), &found[1]);
