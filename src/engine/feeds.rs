@@ -104,7 +104,7 @@ impl Feeds {
             return Ok(());
         }
         let tenants: Vec<_> = followed.keys().cloned().collect();
-        for (tenant, newest) in store.feed_ends(&tenants).await? {
+        for (tenant, newest) in store.events().feed_ends(&tenants).await? {
             let tail = &followed[&*tenant];
             let end = tail.borrow().end;
             if newest <= end {
@@ -112,7 +112,7 @@ impl Feeds {
             }
             // Half of what is kept, so that readers have the time of one more page to catch up.
             let size = PageSize { events: KEPT.events / 2, bytes: KEPT.bytes / 2 };
-            match store.all_events(&tenant, Start::After(end), size).await? {
+            match store.events().all_events(&tenant, Start::After(end), size).await? {
                 Ok(page) => tail.send_modify(|tail| tail.extend(page)),
                 // Its readers then go to the database, which tells them that their cursors have expired.
                 Err(_) => tail.send_modify(|tail| *tail = Tail::empty_at(newest)),

@@ -48,7 +48,9 @@ impl Kinds {
         let loaded = self.with(kind, |in_use| in_use.loaded.clone());
         let mut loaded = loaded.lock().await;
         if loaded.checked_at.is_none_or(|at| at.elapsed() > FRESH_FOR) {
-            if let Ok(Some((sample, changed_at))) = self.store.sample_if_changed(kind, loaded.changed_at).await {
+            if let Ok(Some((sample, changed_at))) =
+                self.store.upstreams().sample_if_changed(kind, loaded.changed_at).await
+            {
                 loaded.forecast = Forecast::of_sample(&sample).map(Arc::new);
                 loaded.changed_at = changed_at;
             }
@@ -77,7 +79,7 @@ impl Kinds {
                 in_use.unsaved_since = None;
                 std::mem::take(&mut in_use.unsaved)
             });
-            if let Err(error) = self.store.add_to_sample(&kind, &seen, self.clock.now()).await {
+            if let Err(error) = self.store.upstreams().add_to_sample(&kind, &seen, self.clock.now()).await {
                 self.with(&kind, |in_use| {
                     in_use.unsaved.merge(&seen);
                     in_use.unsaved_since = Some(since);

@@ -53,7 +53,7 @@ impl Lease {
         let lease = Lease { node: rand::random_range(1..i64::MAX), length, state: Mutex::new(state) };
         lease.renew(store).await?;
         if !lease.status().has_peers {
-            store.release_claims_of_dead_nodes(lease.node).await?;
+            store.queue().release_claims_of_dead_nodes(lease.node).await?;
         }
         Ok(lease)
     }
@@ -71,7 +71,7 @@ impl Lease {
         // Others look once a period, so the row expires that much early for them to take over within the lease.
         let life = self.length - self.heartbeat_period();
         let began = Instant::now();
-        let heartbeat = store.heartbeat(self.node, life).await;
+        let heartbeat = store.queue().heartbeat(self.node, life).await;
         let now = Instant::now();
         let mut state = crate::lock(&self.state);
         if heartbeat.is_err() || now > state.valid_until {
@@ -121,7 +121,7 @@ impl BackgroundService for TakeOverFromDeadNodes {
     const PURPOSE: &str = "take over the work of dead nodes";
 
     async fn run_once(&mut self) -> Result<()> {
-        if self.lease.may_take_over() && self.store.release_claims_of_dead_nodes(self.lease.node).await? {
+        if self.lease.may_take_over() && self.store.queue().release_claims_of_dead_nodes(self.lease.node).await? {
             self.discovery_is_needed.notify_one();
         }
         Ok(())

@@ -100,7 +100,7 @@ impl Engine {
             has_several_tenants: settings.has_several_tenants,
         };
 
-        let recorder = Batcher::start(store.clone());
+        let recorder = Batcher::start(store.events().clone());
         let deliverer = Deliverer {
             store: store.clone(),
             timeout: settings.webhook_timeout,
@@ -125,10 +125,10 @@ impl Engine {
                 metrics: metrics.clone(),
                 limits: settings.limits,
             },
-            recorder: Batcher::start(store.clone()),
-            reply_reader: Batcher::start(store.clone()),
-            spec_reader: Batcher::start(store.clone()),
-            result_reader: Batcher::start(store.clone()),
+            recorder: Batcher::start(store.jobs().clone()),
+            reply_reader: Batcher::start(store.jobs().clone()),
+            spec_reader: Batcher::start(store.jobs().clone()),
+            result_reader: Batcher::start(store.jobs().clone()),
             lease: lease.clone(),
             webhooks: webhooks.clone(),
             memory: memory.clone(),
@@ -228,7 +228,7 @@ impl Engine {
             tracing::warn!("some requests did not finish in time; their jobs go on from their last stored step");
         }
         self.stopped.cancel();
-        timeout(HAND_OVER, join(self.store.leave(self.lease.node), self.kinds.save())).await.ok();
+        timeout(HAND_OVER, join(self.store.queue().leave(self.lease.node), self.kinds.save())).await.ok();
     }
 }
 

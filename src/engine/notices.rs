@@ -39,6 +39,7 @@ impl NoticeRouter {
                 let ClaimedDelivery { lane, due, sender, stored } = *webhook;
                 self.webhooks.send_claimed_row(lane, stored.key, due, stored, sender.claim, sender.epoch);
             }
+            Notice::Registered(count) => _ = self.metrics.registered.inc_by(count as u64),
             Notice::EventsStored => self.feeds.wake(),
             Notice::Upstreams(upstreams) => self.jobs.send(Event::UpstreamsChanged(upstreams)),
             Notice::Queued(lane) => self.queues.note_queued(lane),

@@ -51,7 +51,7 @@ pub struct Remedies {
 impl Service {
     pub async fn act(&self, caller: &Principal, id: JobId, action: &Action) -> Result<(), Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
-        let state = self.store.find(tenant, id).await?.ok_or(NO_SUCH_JOB)?.progress.state();
+        let state = self.store.jobs().find(tenant, id).await?.ok_or(NO_SUCH_JOB)?.progress.state();
         self.check(tenant, action).await?;
         if matches!(action, Action::PollNow) && state.has_ended() {
             return Err(Error::Conflict(format!("the job is {state} already")));
@@ -77,7 +77,7 @@ impl Service {
         let mut over_quota = 0;
         let mut invalid = None;
         loop {
-            let keys = self.store.list_keys(selection, before, JOBS_PER_PAGE).await?;
+            let keys = self.store.search().list_keys(selection, before, JOBS_PER_PAGE).await?;
             let Some(&last) = keys.last() else { break };
             let changed = self.apply(tenant, &keys, Some(selection), action).await?;
             before = last;
@@ -103,7 +103,7 @@ impl Service {
     /// The answers depend on the sealed spec, so each action is tried on a copy of the job that is not stored.
     pub async fn remedies(&self, caller: &Principal, id: JobId) -> Result<Remedies, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        let loaded = self.store.load(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
+        let loaded = self.store.jobs().load(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
         if !loaded.job.progress.state().can_resume() || loaded.job.progress.upstream_cancel().is_some() {
             return Ok(Remedies::default());
         }
@@ -143,17 +143,20 @@ impl Service {
                     }
                     loaded.job.cancel(self.clock.now())
                 };
-                self.store.change(keys, selection, cancel).await?
+                self.store.jobs().change(keys, selection, cancel).await?
             }
             Action::Resume(resume) => {
                 let mut resume = resume.clone();
                 self.attach_files(tenant, &mut resume.overlay).await?;
-                self.store.change(keys, selection, |loaded, _| self.resume(tenant, loaded, &resume).map(Some)).await?
+                self.store
+                    .jobs()
+                    .change(keys, selection, |loaded, _| self.resume(tenant, loaded, &resume).map(Some))
+                    .await?
             }
-            Action::Redeliver => counted(self.store.redeliver(keys, selection).await?),
-            Action::Delete => counted(self.store.erase(keys, selection).await?),
+            Action::Redeliver => counted(self.store.events().redeliver(keys, selection).await?),
+            Action::Delete => counted(self.store.jobs().erase(keys, selection).await?),
             Action::PollNow => {
-                self.store.ask_for_polls(keys, Asker::Caller).await?;
+                self.store.jobs().ask_for_polls(keys, Asker::Caller).await?;
                 counted(keys.len())
             }
         })

@@ -1,7 +1,7 @@
 //! An upstream's own webhook, which brings a job's next poll forward.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::{Error, Service};
@@ -21,8 +21,8 @@ pub(super) struct Callbacks {
 }
 
 impl Callbacks {
-    pub fn start(store: Arc<Store>) -> Callbacks {
-        Callbacks { batcher: Batcher::start(store), pace: Mutex::default() }
+    pub fn start(store: &Store) -> Callbacks {
+        Callbacks { batcher: Batcher::start(store.jobs().clone()), pace: Mutex::default() }
     }
 }
 

@@ -52,7 +52,7 @@ impl Service {
     /// The body of an ended job's last reply.
     pub async fn result(&self, caller: &Principal, id: JobId) -> Result<Download, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        let (progress, body) = self.store.result(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
+        let (progress, body) = self.store.jobs().result(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
         let state = progress.state();
         if !state.has_ended() {
             return Err(Error::Conflict(format!(

@@ -45,7 +45,7 @@ impl Reader {
         };
         let page = match from_memory {
             Some(page) => page,
-            None => service.store.events(&self.tenant, self.position, &self.filter, self.size).await??,
+            None => service.store.events().events(&self.tenant, self.position, &self.filter, self.size).await??,
         };
         self.position = Start::After(page.next);
         Ok(page)

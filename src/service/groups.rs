@@ -17,7 +17,7 @@ impl Service {
         let tenant = caller.tenant_for(Permission::Write)?;
         let size = request.size()?;
         let webhook = request.webhook(&self.tenants.addresses(tenant))?;
-        Ok(self.store.put_group(tenant, name, size, webhook.as_ref()).await??)
+        Ok(self.store.events().put_group(tenant, name, size, webhook.as_ref()).await??)
     }
 
     /// The group, once it has ended or `patience` has passed, or at once if the node is stopping.
@@ -36,7 +36,7 @@ impl Service {
             } else {
                 None
             };
-            let group = self.store.group(tenant, name).await?.ok_or(NO_SUCH_GROUP)?;
+            let group = self.store.events().group(tenant, name).await?.ok_or(NO_SUCH_GROUP)?;
             let Some(cursor) = cursor.filter(|_| group.finished_at.is_none()) else {
                 // Whoever has waited for the ending gets what its event has, however far the webhook has come.
                 return Ok(if has_waited { GroupView { delivery: None, ..group } } else { group });
@@ -54,8 +54,8 @@ impl Service {
 
     pub async fn redeliver_group(&self, caller: &Principal, name: &str) -> Result<GroupView, Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
-        let had_webhook = self.store.redeliver_group(tenant, name).await?;
-        let group = self.store.group(tenant, name).await?.ok_or(NO_SUCH_GROUP)?;
+        let had_webhook = self.store.events().redeliver_group(tenant, name).await?;
+        let group = self.store.events().group(tenant, name).await?.ok_or(NO_SUCH_GROUP)?;
         match group.finished_at {
             _ if had_webhook => Ok(group),
             Some(_) => Err(Error::Conflict("the group had no webhook when it ended".into())),
@@ -65,6 +65,6 @@ impl Service {
 
     pub async fn delete_group(&self, caller: &Principal, name: &str) -> Result<(), Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
-        if self.store.delete_group(tenant, name).await? { Ok(()) } else { Err(NO_SUCH_GROUP) }
+        if self.store.events().delete_group(tenant, name).await? { Ok(()) } else { Err(NO_SUCH_GROUP) }
     }
 }

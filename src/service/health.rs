@@ -55,10 +55,10 @@ impl Service {
     }
 
     async fn count_in_database(&self) -> Result<(), StoreError> {
-        let (backlog, oldest) = self.store.webhook_backlog().await?;
+        let (backlog, oldest) = self.store.events().webhook_backlog().await?;
         self.metrics.webhook_backlog.set(backlog);
         self.metrics.webhook_backlog_age.set(oldest.map_or(0, |ended| self.clock.now().since(ended) as i64));
-        for (state, count) in self.store.count_by_state(None).await? {
+        for (state, count) in self.store.search().count_by_state(None).await? {
             self.metrics.jobs.get_or_create(&[("state", state.as_str())]).set(count);
         }
         match &self.metrics.breakdown {
@@ -70,7 +70,7 @@ impl Service {
     async fn count_quotas(&self, breakdown: &Breakdown) -> Result<(), StoreError> {
         let mut counts = Vec::new();
         for (tenant, quota) in self.tenants.quotas() {
-            counts.push((tenant_label(&tenant), self.store.count_active(&tenant).await?, quota));
+            counts.push((tenant_label(&tenant), self.store.jobs().count_active(&tenant).await?, quota));
         }
         // A reload may have taken quotas away.
         breakdown.active_jobs.clear();

@@ -45,7 +45,7 @@ impl Service {
     }
 
     pub(super) async fn view(&self, tenant: &str, id: JobId) -> Result<Option<JobView>, StoreError> {
-        let mut view = self.store.view(tenant, id).await?;
+        let mut view = self.store.jobs().view(tenant, id).await?;
         for part in view.iter_mut().flat_map(|view| &mut view.parts).flatten() {
             part.url.insert_str(0, &self.path_prefix);
         }
@@ -54,19 +54,22 @@ impl Service {
 
     /// The job as it runs, with its secrets masked.
     pub async fn spec(&self, caller: &Principal, id: JobId) -> Result<Json, Error> {
-        let request = self.store.request(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)?;
+        let request = self.store.jobs().request(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)?;
         Ok(tokio::task::block_in_place(|| request.masked()))
     }
 
     pub async fn progress(&self, caller: &Principal, id: JobId) -> Result<Progress, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        Ok(self.store.find(tenant, id).await?.ok_or(NO_SUCH_JOB)?.progress)
+        Ok(self.store.jobs().find(tenant, id).await?.ok_or(NO_SUCH_JOB)?.progress)
     }
 
     pub async fn list(&self, caller: &Principal, listing: &Listing) -> Result<JobPage, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        let mut found =
-            self.store.list(Selection { tenant, filter: &listing.filter }, listing.before, listing.limit + 1).await?;
+        let mut found = self
+            .store
+            .search()
+            .list(Selection { tenant, filter: &listing.filter }, listing.before, listing.limit + 1)
+            .await?;
         let has_more = found.len() > listing.limit;
         found.truncate(listing.limit);
         let next = found.last().filter(|_| has_more).map(|last| last.id.key);
@@ -77,29 +80,29 @@ impl Service {
 
     pub async fn job_by_short_id(&self, caller: &Principal, short: &str) -> Result<JobId, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        self.store.job_by_short_id(tenant, ShortId::parse(short).ok_or(NO_SUCH_JOB)?).await?.ok_or(NO_SUCH_JOB)
+        self.store.search().job_by_short_id(tenant, ShortId::parse(short).ok_or(NO_SUCH_JOB)?).await?.ok_or(NO_SUCH_JOB)
     }
 
     /// Those of the jobs that the filter `delivery=failing` would select.
     pub async fn with_failing_webhooks(&self, caller: &Principal, jobs: &[JobId]) -> Result<Vec<JobId>, Error> {
-        let failing = self.store.with_failing_webhooks(caller.tenant_for(Permission::Read)?, jobs).await?;
+        let failing = self.store.search().with_failing_webhooks(caller.tenant_for(Permission::Read)?, jobs).await?;
         Ok(jobs.iter().copied().filter(|id| failing.contains(&id.key)).collect())
     }
 
     /// How many of the selected jobs are in each state, in the order of `State::ALL`.
     pub async fn summary(&self, caller: &Principal, filter: &Filter) -> Result<Vec<(State, i64)>, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        Ok(self.store.count_by_state(Some(Selection { tenant, filter })).await?)
+        Ok(self.store.search().count_by_state(Some(Selection { tenant, filter })).await?)
     }
 
     /// Oldest first.
     pub async fn history(&self, caller: &Principal, id: JobId) -> Result<Vec<Step>, Error> {
-        self.store.history(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)
+        self.store.jobs().history(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)
     }
 
     /// Oldest first.
     pub async fn deliveries(&self, caller: &Principal, id: JobId) -> Result<Vec<DeliveryRecord>, Error> {
-        self.store.find(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)?;
-        Ok(self.store.deliveries(id.key).await?)
+        self.store.jobs().find(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)?;
+        Ok(self.store.events().deliveries(id.key).await?)
     }
 }

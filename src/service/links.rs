@@ -13,7 +13,7 @@ impl Service {
     pub async fn links(&self, caller: &Principal, id: JobId, request: &LinksRequest) -> Result<Links, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
         let lifetime = request.lifetime()?;
-        let found = self.store.find(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
+        let found = self.store.jobs().find(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
         let job = JobView::new(id, found.spec, &found.progress, self.clock.now());
         if !job.state.has_ended() {
             let state = job.state;
@@ -21,12 +21,13 @@ impl Service {
                 "the job is still {state}; wait for it with GET /v1/jobs/{id}?wait=60"
             )));
         }
-        Ok(self.store.links(tenant, &job, lifetime))
+        Ok(self.store.secrets().links(tenant, &job, lifetime))
     }
 
     /// `token` is the last segment of the link.
     pub async fn open_link(&self, token: &str) -> Result<Download, Error> {
-        let target = self.store.link_target(token).filter(|target| self.serves(&target.tenant)).ok_or(NO_SUCH_LINK)?;
+        let target =
+            self.store.secrets().link_target(token).filter(|target| self.serves(&target.tenant)).ok_or(NO_SUCH_LINK)?;
         let bearer = Principal::trusted(&target.tenant);
         let opening = async {
             let download = match target.part {

@@ -173,8 +173,8 @@ impl Service {
             limits: settings.engine.limits,
             max_file_bytes: settings.max_file_bytes,
             previews: Semaphore::new(PREVIEWS_AT_ONCE),
-            registrar: Batcher::start(store.clone()),
-            callbacks: Callbacks::start(store.clone()),
+            registrar: Batcher::start(store.jobs().clone()),
+            callbacks: Callbacks::start(&store),
             latest_key: Mutex::default(),
             store,
         }))

@@ -109,7 +109,7 @@ impl Service {
             results.push(match check.map(|_| stored.next().expect("each valid job has an outcome")) {
                 Err((invalid, None)) => Err(invalid.into()),
                 // It may have been valid when it first came, before its credential or its network was taken away.
-                Err((invalid, Some(idempotency))) => match self.store.registered_as(&idempotency).await? {
+                Err((invalid, Some(idempotency))) => match self.store.jobs().registered_as(&idempotency).await? {
                     Some(id) => self.repeat(tenant, id).await?,
                     None => Err(invalid.into()),
                 },
@@ -149,7 +149,7 @@ impl Service {
         require(key_fits, "idempotency_key", "takes 1 to 1,024 bytes")?;
         let fingerprint =
             || [&input::fingerprint(json)[..], defaults.map_or(&[], |defaults| &defaults.fingerprint)].concat();
-        let idempotency = key.map(|key| self.store.idempotency(tenant, &key, &fingerprint()));
+        let idempotency = key.map(|key| self.store.jobs().idempotency(tenant, &key, &fingerprint()));
         Ok((
             if let Some(defaults) = defaults { request.over_defaults(defaults.job.clone()) } else { request },
             idempotency,
@@ -173,7 +173,7 @@ impl Service {
             id
         };
         let warnings = warnings(&request);
-        Ok((self.store.new_job(tenant, Job::new(id, spec, callback, now), request, idempotency), warnings))
+        Ok((self.store.jobs().new_job(tenant, Job::new(id, spec, callback, now), request, idempotency), warnings))
     }
 
     pub(super) fn admission<'a>(&'a self, addresses: &'a AddressRule) -> Admission<'a> {
@@ -194,7 +194,7 @@ impl Service {
             Ok(name) => name,
             Err(invalid) => return Ok(Err(invalid)),
         };
-        let is_known = self.store.credential(tenant, &name).await?.is_some();
+        let is_known = self.store.secrets().credential(tenant, &name).await?.is_some();
         Ok(require(is_known, "credential", "is not known; store it first, with PUT /v1/credentials/{name}"))
     }
 

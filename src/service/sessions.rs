@@ -23,11 +23,11 @@ impl Service {
     /// Gives the token that a browser keeps in place of the key.
     pub fn open_session(&self, key: &Key, lifetime: Duration) -> String {
         let session = Session { key_digest: key.digest, expires_at: self.clock.now().plus(lifetime.as_secs_f64()) };
-        BASE64_URL_SAFE_NO_PAD.encode(self.store.seal_token(&session))
+        BASE64_URL_SAFE_NO_PAD.encode(self.store.secrets().seal_token(&session))
     }
 
     pub fn session_holder(&self, token: &str) -> Option<Principal> {
-        let session: Session = self.store.open_token(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?)?;
+        let session: Session = self.store.secrets().open_token(BASE64_URL_SAFE_NO_PAD.decode(token).ok()?)?;
         self.tenants.principal(&session.key_digest).filter(|_| session.expires_at > self.clock.now())
     }
 }

@@ -99,19 +99,28 @@ impl Service {
     /// `None` if it has no limits, no jobs and no learned durations.
     pub async fn upstream(&self, caller: &Principal, name: &str) -> Result<Option<UpstreamView>, Error> {
         let lane = Lane::new(caller.tenant_for(Permission::Read)?, name);
-        let kinds: Vec<_> = self.store.kinds(&lane).await?.into_iter().map(KindView::new).collect();
-        let load = self.store.upstream(lane.clone()).await?.or_else(|| (!kinds.is_empty()).then(|| unused(lane)));
+        let kinds: Vec<_> = self.store.upstreams().kinds(&lane).await?.into_iter().map(KindView::new).collect();
+        let load = self
+            .store
+            .upstreams()
+            .find_upstream(lane.clone())
+            .await?
+            .or_else(|| (!kinds.is_empty()).then(|| unused(lane)));
         Ok(load.map(|load| UpstreamView { kinds: Some(kinds), ..UpstreamView::new(load, self.clock.now()) }))
     }
 
     /// Learns as if earlier jobs of this job's kind had taken that many seconds.
     pub async fn learn_durations(&self, caller: &Principal, job: &PublicSpec, durations: &[f64]) -> Result<(), Error> {
         let kind = Kind::of(job, &Lane::new(caller.tenant_for(Permission::Write)?, &job.upstream));
-        Ok(self.store.add_to_sample(&kind, &Sample::of_durations(durations), self.clock.now()).await?)
+        Ok(self.store.upstreams().add_to_sample(&kind, &Sample::of_durations(durations), self.clock.now()).await?)
     }
 
     pub async fn upstreams(&self, caller: &Principal, listing: &UpstreamListing) -> Result<UpstreamPage, Error> {
-        let page = self.store.upstreams(caller.tenant_for(Permission::Read)?, &listing.after, listing.limit).await?;
+        let page = self
+            .store
+            .upstreams()
+            .list_upstreams(caller.tenant_for(Permission::Read)?, &listing.after, listing.limit)
+            .await?;
         let now = self.clock.now();
         let upstreams = page.loads.into_iter().map(|load| UpstreamView::new(load, now)).collect();
         Ok(UpstreamPage { upstreams, continues_after: page.continues_after })
@@ -125,8 +134,8 @@ impl Service {
     ) -> Result<UpstreamView, Error> {
         let lane = Lane::new(caller.tenant_for(Permission::Write)?, name);
         change.check()?;
-        self.store.change_limits(&lane, &change).await?;
-        let load = self.store.upstream(lane.clone()).await?.unwrap_or_else(|| unused(lane));
+        self.store.queue().change_limits(&lane, &change).await?;
+        let load = self.store.upstreams().find_upstream(lane.clone()).await?.unwrap_or_else(|| unused(lane));
         Ok(UpstreamView::new(load, self.clock.now()))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Result, Store, StoreError};
+use super::{Result, StoreError};
 
 const MAX_BATCH_ITEMS: usize = 512;
 const MAX_BATCH_BYTES: usize = 4 << 20;
@@ -18,12 +18,14 @@ const LINGER: Duration = Duration::from_millis(2);
 
 /// A write or a read that can share a transaction with others of its kind.
 pub trait Batched: Sized + Send + Sync + 'static {
+    /// The handle of the folder that it belongs to.
+    type Handle: Send + Sync + 'static;
     type Output: Send;
 
     fn bytes(&self) -> usize;
 
     /// Gives one output for each item, in order.
-    fn run(store: &Store, batch: &mut [Self]) -> impl Future<Output = Result<Vec<Self::Output>>> + Send;
+    fn run(store: &Self::Handle, batch: &mut [Self]) -> impl Future<Output = Result<Vec<Self::Output>>> + Send;
 }
 
 type Reply<T> = oneshot::Sender<(T, Result<<T as Batched>::Output>)>;
@@ -35,7 +37,7 @@ pub struct Batcher<T: Batched> {
 }
 
 impl<T: Batched> Batcher<T> {
-    pub fn start(store: Arc<Store>) -> Batcher<T> {
+    pub fn start(store: T::Handle) -> Batcher<T> {
         let (sender, mut queue) = mpsc::unbounded_channel::<(T, Reply<T>)>();
         let batcher = Batcher { queue: sender, pending: Arc::default() };
         let pending = batcher.pending.clone();
@@ -93,7 +95,7 @@ impl<T: Batched> Batcher<T> {
     }
 }
 
-pub(super) async fn run_all<T: Batched>(store: &Store, batch: &mut [T]) -> Vec<Result<T::Output>> {
+pub(super) async fn run_all<T: Batched>(store: &T::Handle, batch: &mut [T]) -> Vec<Result<T::Output>> {
     match try_run(store, batch).await {
         Ok(outputs) => outputs.into_iter().map(Ok).collect(),
         Err(error) if error.is_passing() || batch.len() == 1 => batch.iter().map(|_| Err(error.clone())).collect(),
@@ -108,7 +110,7 @@ pub(super) async fn run_all<T: Batched>(store: &Store, batch: &mut [T]) -> Vec<R
     }
 }
 
-async fn try_run<T: Batched>(store: &Store, batch: &mut [T]) -> Result<Vec<T::Output>> {
+async fn try_run<T: Batched>(store: &T::Handle, batch: &mut [T]) -> Result<Vec<T::Output>> {
     let outcome = AssertUnwindSafe(T::run(store, batch)).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(StoreError::Rejected("a bug in polld stopped the transaction".into())))
 }

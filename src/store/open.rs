@@ -4,25 +4,22 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
-
+use super::crypto::SecretStore;
 use super::crypto::keyring::{Keyring, SecretKeys};
+use super::db::access::Purpose;
 use super::db::transactions::Db;
 use super::db::{postgres, sqlite};
+use super::events::EventStore;
+use super::jobs::JobStore;
 use super::migrations::Migration;
+use super::notices::Announcer;
+use super::queue::QueueStore;
+use super::search::SearchStore;
+use super::upstreams::UpstreamStore;
 use super::{Notices, OpenError, Result, Store, Timeouts};
 use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::tenants::Tenants;
-
-/// Why a process opens the database.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Purpose {
-    /// It makes a SQLite file if there is none, and is the only one to run that file's jobs.
-    RunJobs,
-    /// It works on an existing database, beside whoever runs the jobs.
-    Maintain,
-}
 
 pub(super) struct Database {
     pub db: Db,
@@ -36,6 +33,7 @@ pub(super) async fn connect(
     keys: &SecretKeys,
     purpose: Purpose,
     timeouts: Timeouts,
+    clock: Clock,
     metrics: Arc<Metrics>,
 ) -> Result<Database, OpenError> {
     let (pools, key_file, file_lock) = match url.split_once(':').unwrap_or_default().0 {
@@ -52,7 +50,7 @@ pub(super) async fn connect(
         }
         _ => return Err(OpenError("--database-url must start with sqlite:// or postgres://".into())),
     };
-    Ok(Database { db: Db::new(pools, timeouts, metrics), key_file, file_lock })
+    Ok(Database { db: Db::new(pools, timeouts, clock, metrics), key_file, file_lock })
 }
 
 pub struct Settings {
@@ -69,31 +67,43 @@ impl Store {
     pub async fn open(settings: Settings, clock: Clock, metrics: Arc<Metrics>) -> Result<(Store, Notices), OpenError> {
         let Settings { url, keys, timeouts, public_url, tenants } = settings;
         let Database { db, key_file, file_lock } =
-            connect(&url, &keys, Purpose::RunJobs, timeouts, metrics.clone()).await?;
+            connect(&url, &keys, Purpose::RunJobs, timeouts, clock, metrics).await?;
         let mut tx = Migration { db: &db, keys: &keys, key_file: key_file.as_deref(), is_alone: file_lock.is_some() }
             .run()
             .await?;
         let keyring = Keyring::unlock(&mut tx, &keys, key_file.as_deref()).await?;
         keyring.record_use(&mut tx).await?;
-        if !tx.is_postgres() {
+        if !tx.is_shared() {
             // The lock shows that the last process is gone, so its claims need not run out.
             tx.script("DELETE FROM nodes").await?;
         }
         tx.commit().await?;
-        let (notices, receiver) = mpsc::unbounded_channel();
-        Ok((
-            Store {
-                db,
-                sealer: keyring.sealer,
-                plans: Default::default(),
-                tenants,
-                clock,
-                metrics,
-                notices,
-                public_url,
-                _file_lock: file_lock,
-            },
-            receiver,
-        ))
+        let (db, sealer) = (Arc::new(db), Arc::new(keyring.sealer));
+        let public_url: Arc<str> = public_url.into();
+        let (announcer, notices) = Announcer::new();
+        let search = SearchStore { db: db.clone(), sealer: sealer.clone() };
+        let upstreams = UpstreamStore { db: db.clone(), announcer: announcer.clone() };
+        let events =
+            EventStore { db: db.clone(), sealer: sealer.clone(), announcer: announcer.clone(), search: search.clone() };
+        let jobs = JobStore {
+            db: db.clone(),
+            sealer: sealer.clone(),
+            announcer: announcer.clone(),
+            tenants,
+            plans: Arc::default(),
+            public_url: public_url.clone(),
+            search: search.clone(),
+            events: events.clone(),
+        };
+        let queue = QueueStore {
+            db: db.clone(),
+            sealer: sealer.clone(),
+            announcer: announcer.clone(),
+            search: search.clone(),
+            jobs: jobs.clone(),
+            upstreams: upstreams.clone(),
+        };
+        let secrets = SecretStore { db: db.clone(), sealer: sealer.clone(), public_url };
+        Ok((Store { db, sealer, jobs, queue, search, events, upstreams, secrets, _file_lock: file_lock }, notices))
     }
 }

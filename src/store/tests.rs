@@ -10,12 +10,15 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::base::id::JobId;
+use crate::base::time::Time;
+use crate::clock::Clock;
 use crate::domain::events::feed::{EventFilter, PageSize, Start};
 use crate::domain::http::address::AddressRule;
 use crate::domain::job::Job;
 use crate::domain::keywords::{DeliveryState, State};
 use crate::domain::spec::{JobRequest, JobSpec};
-use crate::tenants::{self, AccessMode};
+use crate::domain::upstream::{Lane, Priority};
+use crate::tenants::{self, AccessMode, Tenants};
 
 const TENANT: &str = "shop";
 const NODE: i64 = 1;
@@ -81,18 +84,23 @@ fn lane() -> Lane {
 }
 
 fn new_job(store: &Store, mut fields: Value, key: Option<&str>) -> NewJob {
-    let idempotency = key.map(|key| store.idempotency(TENANT, key, fields.to_string().as_bytes()));
+    let idempotency = key.map(|key| store.jobs().idempotency(TENANT, key, fields.to_string().as_bytes()));
     fields["poll"] = json!({"url": "https://vendor.test/job"});
     fields["upstream"] = lane().name().into();
     let mut request: JobRequest = serde_json::from_str(&fields.to_string()).unwrap();
     let spec = JobSpec::compile(&mut request).unwrap();
-    let now = store.clock.now();
-    store.new_job(TENANT, Job::new(JobId::after(0, now, &mut rand::rng()), spec, None, now), request, idempotency)
+    let now = store.db.now();
+    store.jobs().new_job(
+        TENANT,
+        Job::new(JobId::after(0, now, &mut rand::rng()), spec, None, now),
+        request,
+        idempotency,
+    )
 }
 
 async fn register(store: &Store, jobs: Vec<NewJob>) -> Vec<(JobId, Registered)> {
     let mut batch = [Registration(jobs)];
-    let results = Registration::run(store, &mut batch).await.unwrap().remove(0);
+    let results = Registration::run(store.jobs(), &mut batch).await.unwrap().remove(0);
     batch[0].0.iter().map(|new| new.job.id).zip(results).collect()
 }
 
@@ -107,30 +115,30 @@ fn with_webhook() -> Value {
 async fn claim_all<T: Claimable>(store: &Store, lane: Lane, claim: Claim) -> Vec<T> {
     let order =
         |priority| ClaimOrder { lane: lane.clone(), priority, count: 100, bytes: usize::MAX, due_by: Time(i64::MAX) };
-    let answers = store.claim(&Priority::ALL.map(order), NODE, claim).await.unwrap();
+    let answers = store.queue().claim(&Priority::ALL.map(order), NODE, claim).await.unwrap();
     answers.into_iter().flat_map(|answer| answer.rows).map(|(.., row)| row).collect()
 }
 
 /// A worker's write that ends the job.
 async fn ending(store: &Store, id: JobId, fence: Fence) -> JobWrite {
-    let mut job = store.load(TENANT, id).await.unwrap().unwrap().job;
-    let effects = job.cancel(store.clock.now()).ok().flatten().unwrap();
-    let messages = store.read_and_render(&job, &effects).await.unwrap();
-    store.job_write(&mut job, effects, messages, &lane(), fence, None, None)
+    let mut job = store.jobs().load(TENANT, id).await.unwrap().unwrap().job;
+    let effects = job.cancel(store.db.now()).ok().flatten().unwrap();
+    let messages = store.jobs().read_and_render(&job, &effects).await.unwrap();
+    store.jobs().job_write(&mut job, effects, messages, &lane(), fence, None, None)
 }
 
 async fn cancel(store: &Store, ids: &[JobId]) -> usize {
     let keys: Vec<i64> = ids.iter().map(|id| id.key).collect();
-    store.change(&keys, None, |loaded, _| loaded.job.cancel(store.clock.now())).await.unwrap().count
+    store.jobs().change(&keys, None, |loaded, _| loaded.job.cancel(store.db.now())).await.unwrap().count
 }
 
 async fn state(store: &Store, id: JobId) -> Option<State> {
-    store.find(TENANT, id).await.unwrap().map(|found| found.progress.state())
+    store.jobs().find(TENANT, id).await.unwrap().map(|found| found.progress.state())
 }
 
 async fn event_ids(store: &Store) -> Vec<String> {
     let size = PageSize { events: 100, bytes: usize::MAX };
-    let page = store.events(TENANT, Start::Oldest, &EventFilter::default(), size).await.unwrap().unwrap();
+    let page = store.events().events(TENANT, Start::Oldest, &EventFilter::default(), size).await.unwrap().unwrap();
     page.events.iter().map(|event| event.id.clone()).collect()
 }
 
@@ -149,31 +157,31 @@ async fn a_key_registers_one_job(store: Arc<Store>) {
     };
     assert_eq!(repeated, first);
     assert_eq!(claim_all::<StoredJob>(&store, lane(), Claim(1)).await.len(), 1);
-    assert!(store.find("another", first).await.unwrap().is_none());
+    assert!(store.jobs().find("another", first).await.unwrap().is_none());
 }
 
 async fn a_row_has_one_claim_and_only_its_holder_writes(store: Arc<Store>) {
     let id = add(&store, json!({})).await;
     assert_eq!(claim_all::<StoredJob>(&store, lane(), Claim(1)).await.len(), 1);
     assert!(claim_all::<StoredJob>(&store, lane(), Claim(2)).await.is_empty());
-    store.release(Queue::Jobs, &[(id.key, Claim(1))]).await.unwrap();
+    store.queue().release(Queue::Jobs, &[(id.key, Claim(1))]).await.unwrap();
     assert_eq!(claim_all::<StoredJob>(&store, lane(), Claim(3)).await.len(), 1);
     for (claim, holds, state_after) in [(1, false, State::Polling), (3, true, State::Canceled)] {
         let write = ending(&store, id, Fence::ReleaseClaim(Claim(claim))).await;
-        assert_eq!(JobWrite::run(&store, &mut [write]).await.unwrap(), [holds]);
+        assert_eq!(JobWrite::run(store.jobs(), &mut [write]).await.unwrap(), [holds]);
         assert_eq!((state(&store, id).await, event_ids(&store).await.len()), (Some(state_after), usize::from(holds)));
     }
 }
 
 async fn an_ending_is_stored_with_its_event_and_its_webhook_and_erased_with_them(store: Arc<Store>) {
     let id = add(&store, with_webhook()).await;
-    assert_eq!(store.erase(&[id.key], None).await.unwrap(), 0);
+    assert_eq!(store.jobs().erase(&[id.key], None).await.unwrap(), 0);
     assert_eq!(cancel(&store, &[id]).await, 1);
-    let deliveries = store.deliveries(id.key).await.unwrap();
+    let deliveries = store.events().deliveries(id.key).await.unwrap();
     assert_eq!(event_ids(&store).await, [deliveries[0].delivery.id()]);
     assert_eq!(deliveries[0].state, DeliveryState::Pending);
 
-    assert_eq!(store.erase(&[id.key], None).await.unwrap(), 1);
+    assert_eq!(store.jobs().erase(&[id.key], None).await.unwrap(), 1);
     for table in ["jobs", "schedule", "labels", "deliveries", "events"] {
         assert_eq!(store.db.query::<i64>(&format!("SELECT count(*) FROM {table}"), &[]).await.unwrap(), [0], "{table}");
     }
@@ -184,9 +192,9 @@ async fn an_event_is_stored_once_though_its_write_is_repeated(store: Arc<Store>)
     claim_all::<StoredJob>(&store, lane(), Claim(1)).await;
     let mut batch = [ending(&store, id, Fence::KeepClaim(Claim(1))).await];
     batch[0].claim_deliveries(NODE, 0);
-    JobWrite::run(&store, &mut batch).await.unwrap();
+    JobWrite::run(store.jobs(), &mut batch).await.unwrap();
     batch[0].note_doubt();
-    JobWrite::run(&store, &mut batch).await.unwrap();
+    JobWrite::run(store.jobs(), &mut batch).await.unwrap();
     assert_eq!(event_ids(&store).await.len(), 1);
     // The node never heard that it had the webhook, so its claim has been given back.
     assert_eq!(claim_all::<StoredDelivery>(&store, Lane::new(TENANT, "receiver.test"), Claim(2)).await.len(), 1);
@@ -194,10 +202,10 @@ async fn an_event_is_stored_once_though_its_write_is_repeated(store: Arc<Store>)
 
 async fn pruning_spares_what_is_active_or_owed(store: Arc<Store>) {
     let ids = [add(&store, json!({})).await, add(&store, with_webhook()).await, add(&store, json!({})).await];
-    let before = store.clock.now();
+    let before = store.db.now();
     cancel(&store, &ids[..2]).await;
-    assert_eq!(store.prune(Time(0), before).await.unwrap(), None);
-    store.prune(Time(0), Time(i64::MAX)).await.unwrap();
+    assert_eq!(store.jobs().prune(Time(0), before).await.unwrap(), None);
+    store.jobs().prune(Time(0), Time(i64::MAX)).await.unwrap();
     let states = [state(&store, ids[0]).await, state(&store, ids[1]).await, state(&store, ids[2]).await];
     assert_eq!(states, [None, Some(State::Canceled), Some(State::Polling)]);
 }
@@ -218,7 +226,7 @@ async fn a_refused_write_harms_no_other_of_its_batch(store: Arc<Store>) {
     for id in ids {
         batch.push(ending(&store, id, Fence::ReleaseClaim(Claim(1))).await);
     }
-    let results = batcher::run_all(&store, &mut batch).await;
+    let results = batcher::run_all(store.jobs(), &mut batch).await;
     assert!(matches!(results[..], [Ok(true), Err(StoreError::Rejected(_)), Ok(true)]), "{results:?}");
     assert_eq!((state(&store, ids[1]).await, event_ids(&store).await.len()), (Some(State::Polling), 2));
     assert!(store.is_healthy());
@@ -228,13 +236,14 @@ async fn a_refused_write_harms_no_other_of_its_batch(store: Arc<Store>) {
 struct AddNode(i64);
 
 impl Batched for AddNode {
+    type Handle = Arc<Store>;
     type Output = ();
 
     fn bytes(&self) -> usize {
         0
     }
 
-    async fn run(store: &Store, batch: &mut [AddNode]) -> Result<Vec<()>> {
+    async fn run(store: &Arc<Store>, batch: &mut [AddNode]) -> Result<Vec<()>> {
         let mut tx = store.db.write().await?;
         for AddNode(id) in &*batch {
             tx.execute("INSERT INTO nodes (id, expires_at) VALUES ($1, 0)", &[(*id).into()]).await?;
@@ -258,7 +267,7 @@ async fn a_plan_goes_with_the_last_job_that_uses_it(store: Arc<Store>) {
     assert_eq!(counts().await, [1, 2]);
     cancel(&store, &[first, second, other]).await;
     for (job, left) in [(first, &[1, 1][..]), (other, &[1]), (second, &[])] {
-        store.erase(&[job.key], None).await.unwrap();
+        store.jobs().erase(&[job.key], None).await.unwrap();
         assert_eq!(counts().await, left);
     }
     assert!(store.db.query::<i64>("SELECT job_id FROM starts", &[]).await.unwrap().is_empty());

@@ -131,7 +131,7 @@ impl Plan {
         let unreadable = |_| Invalid::new("trusted_origins", "cannot be read");
         let origin = |text: &String| link::origin(text).map_err(unreadable);
         let basic = self.basic.as_ref().map(|(home, header)| {
-            let mut header = HeaderValue::try_from(header).map_err(|error| unreadable(error.to_string().into()))?;
+            let mut header = HeaderValue::try_from(header).map_err(|error| unreadable(error.to_string()))?;
             header.set_sensitive(true);
             Ok::<_, Invalid>((origin(home)?, header))
         });

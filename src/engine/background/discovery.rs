@@ -30,8 +30,8 @@ impl BackgroundService for DiscoverDueLanes {
 
     async fn run_once(&mut self) -> Result<()> {
         let due_by = self.clock.now() + HORIZON;
-        self.jobs.send(Event::Discovered(self.store.due_lanes(Queue::Jobs, due_by).await?));
-        self.webhooks.send(Event::Discovered(self.store.due_lanes(Queue::Webhooks, due_by).await?));
+        self.jobs.send(Event::Discovered(self.store.queue().due_lanes(Queue::Jobs, due_by).await?));
+        self.webhooks.send(Event::Discovered(self.store.queue().due_lanes(Queue::Webhooks, due_by).await?));
         Ok(())
     }
 
@@ -55,7 +55,7 @@ impl BackgroundService for WakeWaiters {
     async fn run_once(&mut self) -> Result<()> {
         let keys = self.waiters.keys();
         if !keys.is_empty() {
-            self.store.no_longer_active(&keys).await?.into_iter().for_each(|key| self.waiters.wake(key));
+            self.store.jobs().no_longer_active(&keys).await?.into_iter().for_each(|key| self.waiters.wake(key));
         }
         Ok(())
     }

@@ -71,7 +71,7 @@ impl BackgroundService for StartQueuedJobs {
     async fn run_once(&mut self) -> Result<()> {
         let lanes = self.watch.take_lanes_to_try();
         if !lanes.is_empty() {
-            self.store.start_queued_jobs(&lanes).await?.into_iter().for_each(|lane| self.watch.try_soon(lane));
+            self.store.queue().start_queued_jobs(&lanes).await?.into_iter().for_each(|lane| self.watch.try_soon(lane));
         }
         Ok(())
     }
@@ -95,7 +95,7 @@ impl BackgroundService for FindQueues {
 
     async fn run_once(&mut self) -> Result<()> {
         let known_before = crate::lock(&self.watch.lanes).with_queue.clone();
-        let queues = self.store.queues().await?;
+        let queues = self.store.queue().queues().await?;
         {
             // A queue that was made during the read may be missing from it.
             let with_queue = &mut crate::lock(&self.watch.lanes).with_queue;

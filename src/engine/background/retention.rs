@@ -21,10 +21,10 @@ impl BackgroundService for PruneJobs {
 
     async fn run_once(&mut self) -> Result<()> {
         let until = self.clock.now() - self.retention;
-        while self.store.expire_events(until).await? {}
-        while self.store.expire_groups(until).await? {}
+        while self.store.events().expire_events(until).await? {}
+        while self.store.events().expire_groups(until).await? {}
         let mut from = Time(0);
-        while let Some(next) = self.store.prune(from, until).await? {
+        while let Some(next) = self.store.jobs().prune(from, until).await? {
             from = next;
         }
         self.store.prune_files(until).await
@@ -44,7 +44,7 @@ impl BackgroundService for ForgetIdleUpstreams {
     const PURPOSE: &str = "delete the rows of idle upstreams";
 
     async fn run_once(&mut self) -> Result<()> {
-        self.store.forget_idle_upstreams().await
+        self.store.upstreams().forget_idle_upstreams().await
     }
 
     async fn wait(&mut self, _: Duration) {

@@ -40,7 +40,8 @@ impl BackgroundService for RefreshUpstreams {
         let until = self.clock.now() - COMMIT_LAG;
         // After a long gap, rows may have been reset and then deleted, which only reading all of them shows.
         let reads_all = until > self.read_until + 2 * COMMIT_LAG;
-        let upstreams = self.store.upstreams_changed_since(if reads_all { Time(-1) } else { self.read_until }).await?;
+        let upstreams =
+            self.store.upstreams().upstreams_changed_since(if reads_all { Time(-1) } else { self.read_until }).await?;
         let queueing =
             upstreams.iter().filter_map(|upstream| Some((upstream.lane.clone(), upstream.limits.queueing_since?)));
         crate::lock(&self.new_caps).extend(queueing);
@@ -74,7 +75,7 @@ impl BackgroundService for FinishNewCaps {
         let new_caps = crate::lock(&self.new_caps).clone();
         for (lane, since) in new_caps {
             if since + FINISH_CAP_AFTER <= self.clock.now() {
-                self.store.queue_jobs_under_new_cap(&lane).await?;
+                self.store.queue().queue_jobs_under_new_cap(&lane).await?;
                 crate::lock(&self.new_caps).retain(|other, other_since| (other, *other_since) != (&lane, since));
             }
         }

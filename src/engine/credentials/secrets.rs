@@ -76,7 +76,7 @@ impl Secrets {
     /// The same `Arc` as before, and so the same token, unless the credential was replaced.
     async fn credential(&self, tenant: &str, name: &str, max_age: Duration) -> Result<Option<Arc<HeldCredential>>> {
         let load = |old: Option<Option<Arc<HeldCredential>>>| async move {
-            let stored = retry_while_unavailable(|| self.store.credential(tenant, name)).await?;
+            let stored = retry_while_unavailable(|| self.store.secrets().credential(tenant, name)).await?;
             let Some(stored) = stored.map(StoredCredential::without_shared_state) else { return Ok(None) };
             if let Some(unchanged) = old.flatten().filter(|old| old.stored == stored) {
                 return Ok(Some(unchanged));
@@ -99,7 +99,8 @@ impl Secrets {
     }
 
     pub async fn signing(&self, tenant: &str) -> Result<Arc<[SigningSecret]>> {
-        let load = |_| async { retry_while_unavailable(|| self.store.signing_secrets(tenant)).await.map(Arc::from) };
+        let load =
+            |_| async { retry_while_unavailable(|| self.store.secrets().signing_secrets(tenant)).await.map(Arc::from) };
         self.signing.get(tenant, FRESH_FOR, load).await
     }
 

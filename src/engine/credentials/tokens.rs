@@ -235,7 +235,7 @@ impl TokenFetcher {
         };
         let reply = self.ask(held, TokenRequest::for_client(token_url, client, Some(&sent))).await;
         let finish = || {
-            self.store.change_credential(&held.tenant, &held.name, |stored| {
+            self.store.secrets().change_credential(&held.tenant, &held.name, |stored| {
                 stored.finish_refresh(client, holder, &sent, &reply);
             })
         };
@@ -255,7 +255,7 @@ impl TokenFetcher {
             }
             let outcome = self.ask_for_session(held, login).await;
             let finish = || {
-                self.store.change_credential(&held.tenant, &held.name, |stored| {
+                self.store.secrets().change_credential(&held.tenant, &held.name, |stored| {
                     stored.finish_sign_in(&held.stored, holder, &outcome, self.clock.now());
                 })
             };
@@ -285,8 +285,11 @@ impl TokenFetcher {
         let mut watch: Option<LockWatch> = None;
         loop {
             let dead_holder = watch.as_ref().and_then(|watch| watch.dead_holder(holder_time));
-            let step =
-                self.store.change_credential(&held.tenant, &held.name, |stored| begin(stored, dead_holder)).await;
+            let step = self
+                .store
+                .secrets()
+                .change_credential(&held.tenant, &held.name, |stored| begin(stored, dead_holder))
+                .await;
             let pause = match step {
                 Ok(Some(RenewalStep::Send(taken))) => return Ok(Turn::Taken(taken)),
                 Ok(Some(RenewalStep::Use(token))) => return Ok(Turn::NotNeeded(token)),

@@ -140,7 +140,7 @@ impl<'a> JobRun<'a> {
         let Some(set) = self.compiled.job.lacking_replies() else { return Ok(()) };
         let total = self.held_bytes() + self.compiled.job.progress.stored_reply_bytes() as usize;
         wait_for_memory(&mut self.memory, total, &mut self.slot).await;
-        Box::pin(self.runner.store.load_replies(&self.runner.reply_reader, &mut self.compiled.job, set)).await
+        Box::pin(self.runner.store.jobs().load_replies(&self.runner.reply_reader, &mut self.compiled.job, set)).await
     }
 
     fn due_task(&self) -> Option<Task> {
@@ -311,7 +311,8 @@ impl<'a> JobRun<'a> {
                 return Ok(decision);
             };
             // The reply in hand may be the only word of the ending, so an outage of the database is waited out.
-            while let Err(error) = Box::pin(store.load_replies(reply_reader, &mut self.compiled.job, set)).await {
+            while let Err(error) = Box::pin(store.jobs().load_replies(reply_reader, &mut self.compiled.job, set)).await
+            {
                 if !error.is_passing() {
                     return Err(error);
                 }
@@ -389,7 +390,7 @@ impl<'a> JobRun<'a> {
             Some(read) => Some(Box::pin(runner.result_reader.run_patiently(read)).await.1),
             None => None,
         };
-        Box::pin(runner.store.messages(job, effects, read)).await
+        Box::pin(runner.store.jobs().messages(job, effects, read)).await
     }
 
     fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>, messages: Vec<Message>) -> JobWrite {
@@ -398,7 +399,8 @@ impl<'a> JobRun<'a> {
         let CompiledJob { job, ask, .. } = &mut *self.compiled;
         let effects = std::mem::take(&mut self.unsaved);
         let has_messages = !messages.is_empty();
-        let mut write = store.job_write(job, effects, messages, &self.home, fence(self.context.row.claim), *ask, part);
+        let mut write =
+            store.jobs().job_write(job, effects, messages, &self.home, fence(self.context.row.claim), *ask, part);
         write.wait_in(lane, due);
         if has_messages && webhooks.accepts_claimed_rows(clock.now()) {
             write.claim_deliveries(lease.node, lease.status().epoch);
@@ -422,7 +424,7 @@ async fn load(
 ) -> Result<Box<CompiledJob>, StoreError> {
     let spec_bytes = stored.spec_bytes();
     wait_for_memory(memory, spec_bytes, slot).await;
-    let (job, ask) = runner.store.unseal(&runner.spec_reader, stored, &context.lane).await?;
+    let (job, ask) = runner.store.jobs().unseal(&runner.spec_reader, stored, &context.lane).await?;
     Ok(Box::new(CompiledJob { job, ask, spec_bytes }))
 }
 
@@ -442,7 +444,7 @@ async fn keep_late(runner: &Runner, context: &RunContext<Runner>, task: Task, ex
         Ok(decision.map(|decision| decision.effects))
     };
     let keys = [context.row.key];
-    retry_while_unavailable(|| runner.store.change(&keys, None, decide)).await.ok();
+    retry_while_unavailable(|| runner.store.jobs().change(&keys, None, decide)).await.ok();
 }
 
 fn log_step(job_id: JobId, lane: &Lane, step: &Step) {

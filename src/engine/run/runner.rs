@@ -108,7 +108,7 @@ impl Runner {
             Ok(is_ours.then(|| loaded.job.abandon(task, ErrorCode::InternalError.because(why), self.clock.now())))
         };
         let keys = [context.row.key];
-        if let Err(error) = retry_while_unavailable(|| self.store.change(&keys, None, end)).await {
+        if let Err(error) = retry_while_unavailable(|| self.store.jobs().change(&keys, None, end)).await {
             tracing::error!(%error, why, "a job can be neither run nor ended; it waits for the next start of polld");
         }
     }

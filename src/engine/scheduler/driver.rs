@@ -120,7 +120,7 @@ impl<W: Worker> Driver<W> {
     async fn claim(self: Arc<Self>, orders: Vec<ClaimOrder>, epoch: u64) {
         let Parts { store, lease, .. } = &self.parts;
         let claim = Claim(rand::random());
-        match store.claim::<W::Stored>(&orders, lease.node, claim).await {
+        match store.queue().claim::<W::Stored>(&orders, lease.node, claim).await {
             Ok(answers) => {
                 let lanes = orders.into_iter().zip(answers).map(|(order, Claimed { rows, next_due, upstream })| {
                     let rows = rows.into_iter().map(|(key, due, stored)| new_row::<W>(key, due, stored)).collect();
@@ -141,7 +141,9 @@ impl<W: Worker> Driver<W> {
     async fn undo_claim_after(&self, wait: Duration, claim: Claim) {
         let Parts { store, lease, .. } = &self.parts;
         sleep(wait).await;
-        if let Err(error) = retry_while_unavailable(|| store.release_claim(W::Stored::QUEUE, lease.node, claim)).await {
+        if let Err(error) =
+            retry_while_unavailable(|| store.queue().release_claim(W::Stored::QUEUE, lease.node, claim)).await
+        {
             log_failure("undo a claim", &error);
         }
     }
@@ -149,14 +151,16 @@ impl<W: Worker> Driver<W> {
     async fn release(self: Arc<Self>, rows: Vec<(Lane, ClaimedRow)>) {
         let mut claims: Vec<_> = rows.iter().map(|(_, row)| (row.key, row.claim)).collect();
         claims.sort_unstable_by_key(|(key, _)| *key);
-        if let Err(error) = retry_while_unavailable(|| self.parts.store.release(W::Stored::QUEUE, &claims)).await {
+        if let Err(error) =
+            retry_while_unavailable(|| self.parts.store.queue().release(W::Stored::QUEUE, &claims)).await
+        {
             log_failure("give claims back", &error);
         }
         rows.into_iter().for_each(|(lane, row)| self.handle.send(Event::Due(lane, row.priority, row.due)));
     }
 
     async fn sync_paces(self: Arc<Self>, reports: Vec<(Lane, Report)>) {
-        match self.parts.store.sync_paces(&reports).await {
+        match self.parts.store.upstreams().sync_paces(&reports).await {
             Ok(grants) => self.handle.send(Event::Synced(grants)),
             Err(error) => {
                 log_failure("share the pace of upstreams", &error);
@@ -166,7 +170,7 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn expire_paused_jobs(self: Arc<Self>, lanes: Vec<(Lane, Time)>) {
-        let next_deadlines = self.parts.store.expire_paused_jobs(&lanes).await.unwrap_or_else(|error| {
+        let next_deadlines = self.parts.store.queue().expire_paused_jobs(&lanes).await.unwrap_or_else(|error| {
             log_failure("time out the jobs of paused upstreams", &error);
             let retry_at = self.parts.clock.now() + RETRY_STORE_AFTER;
             lanes.into_iter().map(|(lane, _)| (lane, retry_at)).collect()

@@ -71,7 +71,7 @@ impl Worker for Deliverer {
 
 impl Deliverer {
     async fn try_once(&self, stored: &StoredDelivery, tenant: &str) -> Result<(Delivery, DeliveryState, Option<Time>)> {
-        let (mut delivery, target) = (stored.delivery.clone(), self.store.unseal_target(stored)?);
+        let (mut delivery, target) = (stored.delivery.clone(), self.store.events().unseal_target(stored)?);
         let receiver = Receiver::new(&target.fields).map_err(|invalid| StoreError::rejected(invalid.to_string()))?;
         let trace =
             stored.job_id.zip(target.run).map(|(job_id, run)| JobTrace { job_id, run, parent: target.trace_parent });

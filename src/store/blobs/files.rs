@@ -66,7 +66,7 @@ impl Store {
     pub async fn begin_file(&self, tenant: &str, id: String) -> Result<FileWriter> {
         let _turn = self.db.upload_turns.take(tenant).await?;
         let sql = "INSERT INTO files (id, tenant, state, changed_at) VALUES ($1, $2, 'uploading', $3)";
-        self.db.execute(sql, &params![&id, tenant, self.clock.now()]).await?;
+        self.db.execute(sql, &params![&id, tenant, self.db.now()]).await?;
         Ok(FileWriter { id, tenant: tenant.to_owned(), chunks: 0, key: rand::random() })
     }
 
@@ -76,7 +76,7 @@ impl Store {
         sealing.expect("a chunk is far below the cipher's size limit");
         let mut tx = self.db.write().await?;
         let touch = "UPDATE files SET changed_at = $2 WHERE id = $1 AND state = 'uploading'";
-        if tx.execute(touch, &params![&file.id, self.clock.now()]).await? == 0 {
+        if tx.execute(touch, &params![&file.id, self.db.now()]).await? == 0 {
             return Err(abandoned());
         }
         let insert = "INSERT INTO file_chunks (file_id, number, data) VALUES ($1, $2, $3)";
@@ -91,7 +91,7 @@ impl Store {
         let description = self.sealer.seal(&StoredFile { info, chunks: file.chunks, key: file.key });
         let sql = "UPDATE files SET state = 'ready', description = $2, changed_at = $3 \
                    WHERE id = $1 AND state = 'uploading'";
-        let finished = self.db.execute(sql, &params![&file.id, &description, self.clock.now()]).await?;
+        let finished = self.db.execute(sql, &params![&file.id, &description, self.db.now()]).await?;
         if finished == 0 { Err(abandoned()) } else { Ok(()) }
     }
 
@@ -141,7 +141,7 @@ impl Store {
         for (tenant, id) in self.db.query::<(String, String)>(&expired, &params!["ready", until]).await? {
             self.delete_file_unless_named_since(&tenant, &id, until).await?;
         }
-        let long_ago = self.clock.now().plus(-ABANDONED_AFTER.as_secs_f64());
+        let long_ago = self.db.now().plus(-ABANDONED_AFTER.as_secs_f64());
         let left_over = "SELECT id FROM files WHERE state = 'erasing' OR (state = 'uploading' AND changed_at < $1)";
         for id in self.db.query::<String>(left_over, &params![long_ago]).await? {
             let mark = "UPDATE files SET state = 'erasing' WHERE id = $1 AND state <> 'ready'";

@@ -11,6 +11,7 @@ use crate::domain::job::effects::{KeptReply, NewPart, PartsMove, SourcePart};
 use crate::domain::job::messages::{FirstParts, PARTS_IN_MESSAGE};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
+use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::jobs::replies::Head;
 use crate::store::{Claim, Result, Store, StoreError, from_json, to_json};
@@ -74,23 +75,6 @@ impl PartRow {
 }
 
 impl Store {
-    pub(in crate::store) fn part_row(&self, NewPart { key, part, as_source }: NewPart, upload: PartWriter) -> PartRow {
-        let head = as_source.map(|source| {
-            let mut head = Head::whole(&source.reply);
-            head.item = source.item;
-            self.sealer.seal(&head)
-        });
-        PartRow {
-            place: [key.download.entry, key.download.item, key.page].map(i64::from),
-            size: part.size as i64,
-            description: to_json(&part),
-            head,
-            upload: upload.id,
-            chunks: upload.chunks,
-            tail: upload.tail.into(),
-        }
-    }
-
     /// The first part of that key's entry, from that key on, for an entry that fetches from it. Its reply has no body
     /// yet, since the caller must first find the memory for that.
     pub async fn source_part(&self, job: i64, from: PartKey) -> Result<Option<(SourcePart, StoredPart)>> {
@@ -289,4 +273,21 @@ pub async fn drop_unfinished_uploads(tx: &mut Tx<'_>, jobs: &Rows<'_>) -> Result
     let sql = "DELETE FROM chunks WHERE job_id IN (SELECT id FROM v) \
                AND NOT EXISTS (SELECT 1 FROM parts p WHERE p.job_id = chunks.job_id AND p.upload = chunks.upload)";
     tx.execute_batch(jobs, sql).await.map(drop)
+}
+
+pub fn part_row(sealer: &Sealer, NewPart { key, part, as_source }: NewPart, upload: PartWriter) -> PartRow {
+    let head = as_source.map(|source| {
+        let mut head = Head::whole(&source.reply);
+        head.item = source.item;
+        sealer.seal(&head)
+    });
+    PartRow {
+        place: [key.download.entry, key.download.item, key.page].map(i64::from),
+        size: part.size as i64,
+        description: to_json(&part),
+        head,
+        upload: upload.id,
+        chunks: upload.chunks,
+        tail: upload.tail.into(),
+    }
 }

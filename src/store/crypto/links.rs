@@ -5,11 +5,11 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
+use super::SecretStore;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::links::{LINKS_PATH, Links};
 use crate::domain::view::{JobView, Stamp};
-use crate::store::Store;
 
 /// What a link opens.
 pub struct LinkTarget {
@@ -20,10 +20,10 @@ pub struct LinkTarget {
     pub part: Option<u32>,
 }
 
-impl Store {
+impl SecretStore {
     /// Links to all the downloads of a job that has ended.
     pub fn links(&self, tenant: &str, job: &JobView, lifetime: Duration) -> Links {
-        let expires_at = self.clock.now().plus(lifetime.as_secs_f64());
+        let expires_at = self.db.now().plus(lifetime.as_secs_f64());
         let link = |part: Option<u32>| {
             // A tuple is written without names, which keeps a message with thousands of links small.
             let token = self.sealer.seal(&(tenant, &job.id, job.run, part, expires_at));
@@ -42,6 +42,6 @@ impl Store {
         let (tenant, job, run, part, expires_at): (String, String, u32, Option<u32>, Time) =
             self.sealer.open(sealed).ok()?;
         let job = JobId::parse(&job)?;
-        (self.clock.now() < expires_at).then_some(LinkTarget { tenant, job, run, part })
+        (self.db.now() < expires_at).then_some(LinkTarget { tenant, job, run, part })
     }
 }

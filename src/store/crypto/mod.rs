@@ -5,3 +5,15 @@ pub mod links;
 pub mod rekey;
 pub mod seal;
 pub mod secrets;
+
+use std::sync::Arc;
+
+use self::seal::Sealer;
+use super::db::transactions::Db;
+
+pub struct SecretStore {
+    pub(super) db: Arc<Db>,
+    pub(super) sealer: Arc<Sealer>,
+    /// What links start with.
+    pub(super) public_url: Arc<str>,
+}

@@ -10,12 +10,12 @@ use aws_lc_rs::aead::NONCE_LEN;
 use super::keyring::{Keyring, SecretKeys};
 use crate::base::time::Time;
 use crate::clock::Clock;
+use crate::store::db::access::Purpose;
 use crate::store::db::row::FromRow;
 use crate::store::db::sql::{Param, Rows, params};
 use crate::store::db::transactions::Db;
 use crate::store::migrations::Migration;
-use crate::store::open::{self, Purpose};
-use crate::store::{OpenError, Result, Timeouts};
+use crate::store::{OpenError, Result, Timeouts, open};
 
 const PAGE_ROWS: i64 = 1000;
 const PAGE_BYTES: i64 = 8 << 20;
@@ -96,7 +96,8 @@ pub async fn rekey(
     keys: SecretKeys,
     report: &(dyn Fn(RekeyProgress) + Sync),
 ) -> Result<RekeyProgress, OpenError> {
-    let database = open::connect(url, &keys, Purpose::Maintain, Timeouts::default(), Default::default()).await?;
+    let database =
+        open::connect(url, &keys, Purpose::Maintain, Timeouts::default(), Clock::default(), Default::default()).await?;
     let db = &database.db;
     let key_file = database.key_file.as_deref();
     let mut tx = Migration { db, keys: &keys, key_file, is_alone: false }.run().await?;
@@ -133,7 +134,7 @@ impl Rekey<'_> {
     async fn await_nodes_with_other_keys(&self) -> Result<(), OpenError> {
         let sql = "SELECT id, expires_at FROM nodes WHERE expires_at > $1 AND key_id <> $2";
         let key_id = self.keyring.sealer.current.key_id;
-        let read = async || self.db.query::<(i64, Time)>(sql, &params![Clock::default().now(), key_id]).await;
+        let read = async || self.db.query::<(i64, Time)>(sql, &params![self.db.now(), key_id]).await;
         let first = read().await?;
         let mut live = first.clone();
         while !live.is_empty() {

@@ -3,11 +3,12 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::SecretStore;
 use crate::base::time::Time;
 use crate::domain::credential::StoredCredential;
 use crate::domain::events::signature::SigningSecret;
+use crate::store::Result;
 use crate::store::db::sql::params;
-use crate::store::{Result, Store};
 
 /// For how long a replaced secret goes on signing.
 const OVERLAP: f64 = 24.0 * 3600.0;
@@ -26,7 +27,7 @@ impl Signing {
     }
 }
 
-impl Store {
+impl SecretStore {
     pub async fn put_credential(&self, tenant: &str, name: &str, new: &StoredCredential) -> Result<()> {
         let mut tx = self.db.write().await?;
         let lock = "INSERT INTO credentials (tenant, name, fields) VALUES ($1, $2, $3) \
@@ -95,7 +96,7 @@ impl Store {
         let sealed = tx.query_one(lock, &params![tenant, &self.sealer.seal(&[Signing::generate()])]).await?;
         let mut secrets: Vec<Signing> = self.sealer.open(sealed)?;
         if rotate {
-            let retires_at = self.clock.now().plus(OVERLAP);
+            let retires_at = self.db.now().plus(OVERLAP);
             secrets.iter_mut().for_each(|old| old.retires_at = old.retires_at.or(Some(retires_at)));
             secrets.insert(0, Signing::generate());
             secrets.truncate(MAX_SIGNING);
@@ -115,7 +116,7 @@ impl Store {
     }
 
     fn still_signing(&self, secrets: &[Signing]) -> Vec<SigningSecret> {
-        let now = self.clock.now();
+        let now = self.db.now();
         let live = secrets.iter().filter(|signing| signing.retires_at.is_none_or(|end| end > now));
         live.filter_map(|signing| SigningSecret::parse(&signing.secret)).collect()
     }

@@ -1,6 +1,11 @@
 //! Connections, transactions and SQL, in one form for both databases.
 
+pub mod access;
+mod dialect;
+pub mod distinct;
 pub mod error;
+mod health;
+pub mod json;
 pub mod pool;
 pub mod postgres;
 pub mod postgres_url;
@@ -10,3 +15,4 @@ pub mod sqlite;
 pub mod timeouts;
 pub mod transactions;
 pub mod turns;
+pub mod values;

@@ -1,7 +1,7 @@
 //! Connections that are kept for reuse.
 //!
 //! sqlx's own pool pings each connection that comes back, with no time limit, so one silent connection can keep its
-//! place for ever. It also reports a server's refusal as a timeout.
+//! permit for ever. It also reports a server's refusal as a timeout.
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -57,18 +57,18 @@ impl Connection {
 pub struct Pool {
     target: Target,
     size: u32,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     idle: Mutex<Vec<Connection>>,
 }
 
 impl Pool {
     pub fn new(target: Target, size: u32) -> Arc<Pool> {
-        Arc::new(Pool { target, size, places: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() })
+        Arc::new(Pool { target, size, permits: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() })
     }
 
     /// The right to use one connection. `None` once the pool is closed.
-    pub async fn place(&self) -> Option<OwnedSemaphorePermit> {
-        self.places.clone().acquire_owned().await.ok()
+    pub async fn permit(&self) -> Option<OwnedSemaphorePermit> {
+        self.permits.clone().acquire_owned().await.ok()
     }
 
     pub fn take_idle(&self) -> Option<Connection> {
@@ -96,10 +96,24 @@ impl Pool {
 
     /// Waits for the connections that are in use.
     pub async fn close(&self) {
-        let _all = self.places.acquire_many(self.size).await;
-        self.places.close();
+        let _all = self.permits.acquire_many(self.size).await;
+        self.permits.close();
         while let Some(connection) = self.take_idle() {
             connection.close().await;
         }
     }
+}
+
+pub enum Pools {
+    /// The writer's pool has one connection.
+    Sqlite { writer: Arc<Pool>, readers: Arc<Pool> },
+    /// The heartbeat has a connection to itself, so that a busy node is not taken for dead.
+    Postgres { shared: Arc<Pool>, heartbeat: Arc<Pool> },
+}
+
+/// A connection, and the permits that it holds until it is put back or closed.
+pub struct Borrowed {
+    pub connection: Connection,
+    pub pool: Arc<Pool>,
+    pub _permits: Vec<OwnedSemaphorePermit>,
 }

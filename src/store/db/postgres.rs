@@ -8,11 +8,12 @@ use sqlx::postgres::PgArguments;
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Postgres};
 
-use super::pool::{Pool, Target};
+use super::access::Access;
+use super::pool::{Pool, Pools, Target};
 use super::postgres_url;
-use super::row::RawRow;
-use super::sql::{Output, Param, Rows};
-use super::transactions::{Access, Pools, within};
+use super::row::{Output, RawRow};
+use super::timeouts::within;
+use super::values::{Param, Rows};
 use crate::store::{OpenError, Timeouts};
 
 /// Every statement is written for an index. Queue tables swing between empty and huge faster than their statistics
@@ -30,10 +31,10 @@ pub async fn open(url: &str, timeouts: &Timeouts) -> Result<Pools, OpenError> {
     }
     // PgBouncer refuses a client that sets extra_float_digits, and polld stores no floats.
     let options = options.extra_float_digits(None).disable_statement_logging();
-    let place = format!("{}:{}", options.get_host(), options.get_port());
+    let address = format!("{}:{}", options.get_host(), options.get_port());
     let shared = Pool::new(Target::Postgres(options.clone()), CONNECTIONS - 1);
     let first = within(timeouts.statement / 2, shared.connect()).await;
-    shared.put_back(first.map_err(|error| OpenError(format!("cannot connect to Postgres at {place}: {error}")))?);
+    shared.put_back(first.map_err(|error| OpenError(format!("cannot connect to Postgres at {address}: {error}")))?);
     Ok(Pools::Postgres { shared, heartbeat: Pool::new(Target::Postgres(options), 1) })
 }
 

@@ -12,7 +12,7 @@ use crate::domain::events::feed::Cursor;
 use crate::domain::job::Asker;
 use crate::domain::keywords::{DeliveryState, EventType, State};
 use crate::domain::upstream::Lane;
-use crate::store::{Claim, Result, StoreError};
+use crate::store::{Result, StoreError};
 
 pub enum RawRow {
     Sqlite(SqliteRow),
@@ -104,7 +104,6 @@ columns! {
     i64: i64 => Ok;
     usize: i64 => |number| number.try_into().map_err(StoreError::rejected);
     Time: i64 => |micros| Ok(Time(micros));
-    Claim: i64 => |token| Ok(Claim(token));
     Cursor: i64 => |number| Ok(Cursor(number));
     EventType: String => |word| word.parse().map_err(StoreError::rejected);
     String: String => Ok;
@@ -136,3 +135,10 @@ macro_rules! tuples {
 }
 
 tuples! { (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F) (A, B, C, D, E, F, G) }
+
+/// The rows that came back, if they were asked for, and how many rows were changed.
+#[derive(Default)]
+pub struct Output {
+    pub rows: Vec<RawRow>,
+    pub changed: u64,
+}

@@ -4,103 +4,21 @@
 
 use std::time::{Duration, Instant};
 
-use super::pool::Driver;
-use super::row::{FromRow, RawRow};
-pub use super::transactions::Access;
-use super::transactions::{Borrowed, Db, within};
+pub use super::access::Access;
+use super::health::Health;
+use super::pool::{Borrowed, Driver};
+use super::row::{FromRow, Output, RawRow};
+use super::timeouts::{Timeouts, within};
+pub(in crate::store) use super::values::params;
+pub use super::values::{Param, Parameters, Rows};
 use super::{postgres, sqlite};
-use crate::base::time::Time;
 use crate::store::{Result, StoreError};
-
-#[derive(Clone, Copy)]
-pub enum Param<'a> {
-    Int(Option<i64>),
-    Text(Option<&'a str>),
-    Blob(Option<&'a [u8]>),
-}
-
-impl Param<'_> {
-    fn bytes(&self) -> usize {
-        match self {
-            Param::Text(Some(text)) => text.len(),
-            Param::Blob(Some(bytes)) => bytes.len(),
-            _ => size_of::<i64>(),
-        }
-    }
-}
-
-macro_rules! param_from {
-    ($($kind:ident: $type:ty => $convert:expr;)+) => {$(
-        impl<'a> From<$type> for Param<'a> {
-            fn from(value: $type) -> Self {
-                Some(value).into()
-            }
-        }
-
-        impl<'a> From<Option<$type>> for Param<'a> {
-            fn from(value: Option<$type>) -> Self {
-                Param::$kind(value.map($convert))
-            }
-        }
-    )+};
-}
-
-param_from! {
-    Int: i64 => i64::from;
-    Int: u32 => i64::from;
-    Int: bool => i64::from;
-    Int: Time => |time| time.0;
-    Text: &'a str => |text| text;
-    Text: &'a String => String::as_str;
-    Blob: &'a [u8] => |bytes| bytes;
-    Blob: &'a Vec<u8> => Vec::as_slice;
-}
-
-macro_rules! params {
-    ($($value:expr),* $(,)?) => { [$($crate::store::db::sql::Param::from($value)),*] };
-}
-pub(in crate::store) use params;
-
-/// The parameters of a statement that is put together piece by piece.
-#[derive(Default)]
-pub struct Parameters<'a>(Vec<Param<'a>>);
-
-impl<'a> Parameters<'a> {
-    /// Gives what stands for the value in the statement.
-    pub fn add(&mut self, value: impl Into<Param<'a>>) -> String {
-        self.0.push(value.into());
-        format!("${}", self.0.len())
-    }
-}
-
-impl<'a> std::ops::Deref for Parameters<'a> {
-    type Target = [Param<'a>];
-
-    fn deref(&self) -> &[Param<'a>] {
-        &self.0
-    }
-}
-
-/// The table `v` of a batch statement. Its first column is never null.
-pub struct Rows<'a> {
-    pub(in crate::store) columns: &'static str,
-    pub(in crate::store) width: usize,
-    pub(in crate::store) values: Vec<Param<'a>>,
-}
-
-impl<'a> Rows<'a> {
-    pub fn new<const N: usize>(columns: &'static str, rows: impl IntoIterator<Item = [Param<'a>; N]>) -> Rows<'a> {
-        Rows { columns, width: N, values: rows.into_iter().flatten().collect() }
-    }
-
-    pub fn ids(ids: impl IntoIterator<Item = i64>) -> Rows<'a> {
-        Rows::new("id", ids.into_iter().map(|id| params![id]))
-    }
-}
 
 /// Rolls back unless it is committed.
 pub struct Tx<'d> {
-    db: &'d Db,
+    health: &'d Health,
+    timeouts: Timeouts,
+    is_postgres: bool,
     access: Access,
     began: Instant,
     borrowed: Option<Borrowed>,
@@ -126,17 +44,12 @@ enum Input<'i, 'a> {
     Batch(&'i Rows<'a>),
 }
 
-/// The rows that came back, if they were asked for, and how many rows were changed.
-#[derive(Default)]
-pub struct Output {
-    pub rows: Vec<RawRow>,
-    pub changed: u64,
-}
-
 impl<'d> Tx<'d> {
-    pub(in crate::store) fn new(db: &'d Db, access: Access, borrowed: Borrowed) -> Tx<'d> {
+    pub(super) fn new(health: &'d Health, timeouts: Timeouts, access: Access, borrowed: Borrowed) -> Tx<'d> {
         Tx {
-            db,
+            health,
+            timeouts,
+            is_postgres: matches!(borrowed.connection.driver, Driver::Postgres(_)),
             access,
             began: Instant::now(),
             borrowed: Some(borrowed),
@@ -152,17 +65,7 @@ impl<'d> Tx<'d> {
     }
 
     pub fn is_postgres(&self) -> bool {
-        self.db.is_postgres()
-    }
-
-    /// A locking clause. SQLite needs none: its writer is alone.
-    pub fn locking(&self, clause: &'static str) -> &'static str {
-        if self.is_postgres() { clause } else { "" }
-    }
-
-    /// The condition that one text holds another.
-    pub fn contains(&self, text: &str, piece: &str) -> String {
-        format!("{}({text}, {piece}) > 0", if self.is_postgres() { "strpos" } else { "instr" })
+        self.is_postgres
     }
 
     pub async fn script(&mut self, sql: &str) -> Result<()> {
@@ -202,11 +105,11 @@ impl<'d> Tx<'d> {
 
     pub async fn commit(mut self) -> Result<()> {
         self.send("COMMIT", Input::Script, false).await?;
-        if let Some(Borrowed { connection, pool, _places }) = self.borrowed.take() {
+        if let Some(Borrowed { connection, pool, _permits }) = self.borrowed.take() {
             pool.put_back(connection);
         }
         if self.access.writes() {
-            self.db.note_commit(self.began.elapsed());
+            self.health.note_commit(self.began.elapsed());
         }
         Ok(())
     }
@@ -219,25 +122,24 @@ impl<'d> Tx<'d> {
             Input::Batch(rows) => &rows.values[..],
         };
         let bytes = std::mem::take(&mut self.expected_bytes) + values.iter().map(Param::bytes).sum::<usize>();
-        let extra_time = self.db.timeouts.for_carrying(bytes);
+        let extra_time = self.timeouts.for_carrying(bytes);
         if std::mem::replace(&mut self.extra_time, extra_time) != extra_time && self.is_postgres() {
             // Postgres counts a statement that is still arriving as silence.
-            self.send(&postgres::set_timeouts(self.access, &self.db.timeouts, extra_time), Input::Script, false)
-                .await?;
+            self.send(&postgres::set_timeouts(self.access, &self.timeouts, extra_time), Input::Script, false).await?;
         }
         self.send(sql, input, wants_rows).await
     }
 
-    fn patience(&self) -> Duration {
+    fn time_limit(&self) -> Duration {
         match self.access {
             Access::Migration => Duration::MAX,
-            Access::Heartbeat if self.is_postgres() => self.db.timeouts.prompt,
-            _ => self.db.timeouts.statement + self.extra_time,
+            Access::Heartbeat if self.is_postgres() => self.timeouts.prompt,
+            _ => self.timeouts.statement + self.extra_time,
         }
     }
 
     async fn send(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<Output> {
-        let patience = self.patience();
+        let time_limit = self.time_limit();
         let connection = &mut self.borrowed.as_mut().expect("only commit and drop take the connection").connection;
         let work = async {
             match (&mut connection.driver, input) {
@@ -250,22 +152,22 @@ impl<'d> Tx<'d> {
         };
         self.condition = Condition::Running;
         // Boxed, because every storage operation would otherwise hold this large future several times over.
-        let output = within(patience, Box::pin(work)).await;
+        let output = within(time_limit, Box::pin(work)).await;
         self.condition = if output.is_ok() { Condition::BetweenStatements } else { Condition::Failed };
         if !self.extra_time.is_zero() {
             connection.shrink();
         }
-        output.map_err(|error| self.db.note_failure(error, self.access))
+        output.map_err(|error| self.health.note_failure(error, self.access))
     }
 }
 
 impl Drop for Tx<'_> {
     fn drop(&mut self) {
-        let Some(Borrowed { mut connection, pool, _places: places }) = self.borrowed.take() else { return };
+        let Some(Borrowed { mut connection, pool, _permits: permits }) = self.borrowed.take() else { return };
         let condition = self.condition;
-        let timeouts = self.db.timeouts;
+        let timeouts = self.timeouts;
         tokio::spawn(async move {
-            // The rollback queues behind a statement that still runs. Its place stays taken until then, or else
+            // The rollback queues behind a statement that still runs. Its permit stays taken until then, or else
             // callers who hang up could leave any number of statements on the server.
             let is_rolled_back = condition != Condition::Failed
                 && within(timeouts.statement, connection.script("ROLLBACK")).await.is_ok();
@@ -274,7 +176,7 @@ impl Drop for Tx<'_> {
             } else {
                 tokio::time::timeout(timeouts.prompt, connection.close()).await.ok();
             }
-            drop(places);
+            drop(permits);
         });
     }
 }

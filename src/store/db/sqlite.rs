@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 
-use super::pool::{Pool, Target};
-use super::row::RawRow;
-use super::sql::{Output, Param, Rows};
-use super::transactions::{CALLER_CONNECTIONS, Pools};
+use super::access::{CALLER_CONNECTIONS, Purpose};
+use super::pool::{Pool, Pools, Target};
+use super::row::{Output, RawRow};
+use super::values::{Param, Rows};
 use crate::store::OpenError;
-use crate::store::open::Purpose;
 
 /// For the engine, beside those that callers may take.
 const ENGINE_READERS: u32 = 2;

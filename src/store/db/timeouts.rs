@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::error::{Result, StoreError};
+
 /// In bytes a second. A statement gets the time to carry its data over a link this slow.
 const SLOWEST_LINK: f64 = 128.0 * 1024.0;
 
@@ -30,5 +32,12 @@ impl Timeouts {
 impl Default for Timeouts {
     fn default() -> Timeouts {
         Timeouts::new(Duration::from_secs(30))
+    }
+}
+
+pub async fn within<T>(time_limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+    match tokio::time::timeout(time_limit, work).await {
+        Ok(result) => Ok(result?),
+        Err(_) => Err(StoreError::Unavailable(format!("the database did not answer in {time_limit:.0?}").into())),
     }
 }

@@ -1,4 +1,4 @@
-//! Beginning transactions: who gets which connection, and whether the database is taking writes.
+//! Beginning transactions: who gets which connection.
 //!
 //! # The order of locks
 //!
@@ -6,85 +6,50 @@
 //! `upstreams`, `schedule`, `job_groups`, `plans`, `deliveries`, `events`, `feeds`. A job's `schedule` row stands for the whole
 //! job, so its rows in other tables are changed only under that lock. Work that may pass over a row uses `SKIP LOCKED`.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::pool::{Connection, Pool};
+pub use super::access::Access;
+use super::access::CALLER_CONNECTIONS;
+use super::health::Health;
+use super::pool::{Borrowed, Pool, Pools};
 use super::postgres;
 use super::row::FromRow;
 use super::sql::{Param, Tx};
+use super::timeouts::within;
 use super::turns::Turns;
+use crate::base::time::Time;
+use crate::clock::Clock;
 use crate::metrics::Metrics;
 use crate::store::{Result, StoreError, Timeouts};
 
-/// After a failed write, the node is not ready until this has passed without another.
-const RECOVERY_TIME: Duration = Duration::from_millis(1500);
-
-/// Callers' reads take at most this many connections, which leaves the others to the engine.
-pub const CALLER_CONNECTIONS: u32 = 4;
 /// One fewer for searches, so that slow lists do not hold up the reading of one job.
 const SEARCH_CONNECTIONS: u32 = CALLER_CONNECTIONS - 1;
 
-pub enum Pools {
-    /// The writer's pool has one connection.
-    Sqlite { writer: Arc<Pool>, readers: Arc<Pool> },
-    /// The heartbeat has a connection to itself, so that a busy node is not taken for dead.
-    Postgres { shared: Arc<Pool>, heartbeat: Arc<Pool> },
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    /// A read that jobs wait for.
-    Read,
-    /// A short read that a caller asked for.
-    CallerRead,
-    /// A caller's list or count, which may read many rows.
-    Search,
-    Write,
-    Heartbeat,
-    /// Its statements take as long as they need, since they may rewrite or index every job.
-    Migration,
-}
-
-impl Access {
-    pub fn writes(self) -> bool {
-        matches!(self, Access::Write | Access::Heartbeat | Access::Migration)
-    }
-}
-
-/// A connection, and the places that it takes up until it is put back or closed.
-pub struct Borrowed {
-    pub connection: Connection,
-    pub pool: Arc<Pool>,
-    pub _places: Vec<OwnedSemaphorePermit>,
-}
-
 pub struct Db {
     pools: Pools,
-    caller_places: Arc<Semaphore>,
-    search_places: Arc<Semaphore>,
+    caller_permits: Arc<Semaphore>,
+    search_permits: Arc<Semaphore>,
     pub(in crate::store) upload_turns: Turns,
     pub(in crate::store) feed_turns: Turns,
     pub(in crate::store) timeouts: Timeouts,
-    metrics: Arc<Metrics>,
-    /// When a write last failed, until one has succeeded a while after it.
-    failed_at: Mutex<Option<Instant>>,
+    health: Health,
+    clock: Clock,
 }
 
 impl Db {
-    pub fn new(pools: Pools, timeouts: Timeouts, metrics: Arc<Metrics>) -> Db {
-        let places = |count: u32| Arc::new(Semaphore::new(count as usize));
+    pub fn new(pools: Pools, timeouts: Timeouts, clock: Clock, metrics: Arc<Metrics>) -> Db {
+        let permits = |count: u32| Arc::new(Semaphore::new(count as usize));
         Db {
             pools,
-            caller_places: places(CALLER_CONNECTIONS),
-            search_places: places(SEARCH_CONNECTIONS),
+            caller_permits: permits(CALLER_CONNECTIONS),
+            search_permits: permits(SEARCH_CONNECTIONS),
             upload_turns: Turns::new(timeouts.statement),
             feed_turns: Turns::new(timeouts.statement),
             timeouts,
-            metrics,
-            failed_at: Mutex::default(),
+            health: Health::new(metrics),
+            clock,
         }
     }
 
@@ -93,7 +58,18 @@ impl Db {
     }
 
     pub fn is_healthy(&self) -> bool {
-        crate::lock(&self.failed_at).is_none()
+        self.health.is_taking_writes()
+    }
+
+    /// The database's time, as far as this node has followed it.
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    pub async fn follow_clock(&self, tx: &mut Tx<'_>) -> Result<()> {
+        let asked = self.now();
+        self.clock.follow(tx.database_time().await?, asked);
+        Ok(())
     }
 
     pub async fn read(&self) -> Result<Tx<'_>> {
@@ -110,7 +86,7 @@ impl Db {
 
     pub async fn begin(&self, access: Access) -> Result<Tx<'_>> {
         // Boxed, because every storage operation would otherwise hold this large future.
-        Box::pin(self.try_begin(access)).await.map_err(|error| self.note_failure(error, access))
+        Box::pin(self.try_begin(access)).await.map_err(|error| self.health.note_failure(error, access))
     }
 
     async fn try_begin(&self, access: Access) -> Result<Tx<'_>> {
@@ -120,40 +96,42 @@ impl Db {
             (Pools::Postgres { heartbeat, .. }, Access::Heartbeat) => heartbeat,
             (Pools::Postgres { shared, .. }, _) => shared,
         };
-        let (begin, patience) = match self.pools {
+        let (begin, time_limit) = match self.pools {
             Pools::Sqlite { .. } if access.writes() => ("BEGIN IMMEDIATE".into(), self.timeouts.statement),
             Pools::Sqlite { .. } => ("BEGIN".into(), self.timeouts.statement),
             Pools::Postgres { .. } => (postgres::begin(access, &self.timeouts), self.timeouts.prompt),
         };
-        let places = tokio::time::timeout(self.timeouts.statement, self.take_places(pool, access)).await;
-        let places = places.map_err(|_| StoreError::Unavailable("every connection to the database is busy".into()))?;
-        let places = places.ok_or_else(|| StoreError::Unavailable("the database is closed".into()))?;
+        let permits = tokio::time::timeout(self.timeouts.statement, self.take_permits(pool, access)).await;
+        let permits =
+            permits.map_err(|_| StoreError::Unavailable("every connection to the database is busy".into()))?;
+        let permits = permits.ok_or_else(|| StoreError::Unavailable("the database is closed".into()))?;
 
+        let tx_on = |connection, permits| {
+            Tx::new(&self.health, self.timeouts, access, Borrowed { connection, pool: pool.clone(), _permits: permits })
+        };
         if let Some(mut connection) = pool.take_idle() {
-            match within(patience, connection.script(&begin)).await {
-                Ok(()) => {
-                    return Ok(Tx::new(self, access, Borrowed { connection, pool: pool.clone(), _places: places }));
-                }
+            match within(time_limit, connection.script(&begin)).await {
+                Ok(()) => return Ok(tx_on(connection, permits)),
                 // Whatever cut this connection while it was idle has probably cut the others too.
                 Err(_) if self.is_postgres() => pool.forget_idle(),
                 Err(error) => return Err(error),
             }
         }
-        let mut connection = within(patience, pool.connect()).await?;
-        within(patience, connection.script(&begin)).await?;
-        Ok(Tx::new(self, access, Borrowed { connection, pool: pool.clone(), _places: places }))
+        let mut connection = within(time_limit, pool.connect()).await?;
+        within(time_limit, connection.script(&begin)).await?;
+        Ok(tx_on(connection, permits))
     }
 
-    async fn take_places(&self, pool: &Pool, access: Access) -> Option<Vec<OwnedSemaphorePermit>> {
-        let mut places = Vec::new();
+    async fn take_permits(&self, pool: &Pool, access: Access) -> Option<Vec<OwnedSemaphorePermit>> {
+        let mut permits = Vec::new();
         if access == Access::Search {
-            places.push(self.search_places.clone().acquire_owned().await.ok()?);
+            permits.push(self.search_permits.clone().acquire_owned().await.ok()?);
         }
         if matches!(access, Access::Search | Access::CallerRead) {
-            places.push(self.caller_places.clone().acquire_owned().await.ok()?);
+            permits.push(self.caller_permits.clone().acquire_owned().await.ok()?);
         }
-        places.push(pool.place().await?);
-        Some(places)
+        permits.push(pool.permit().await?);
+        Some(permits)
     }
 
     /// One statement in a transaction of its own.
@@ -189,29 +167,5 @@ impl Db {
         for pool in in_order {
             pool.close().await;
         }
-    }
-
-    pub(super) fn note_failure(&self, error: StoreError, access: Access) -> StoreError {
-        self.metrics.database_errors.inc();
-        tracing::debug!(%error, "a database operation failed");
-        let is_outage = error.is_passing() && matches!(access, Access::Write | Access::Heartbeat);
-        if is_outage && crate::lock(&self.failed_at).replace(Instant::now()).is_none() {
-            tracing::error!(%error, "the database is not taking writes; jobs wait until it does");
-        }
-        error
-    }
-
-    pub(super) fn note_commit(&self, took: Duration) {
-        self.metrics.commit.observe(took.as_secs_f64());
-        if crate::lock(&self.failed_at).take_if(|failed| failed.elapsed() > RECOVERY_TIME).is_some() {
-            tracing::info!("the database is taking writes again");
-        }
-    }
-}
-
-pub async fn within<T>(patience: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    match tokio::time::timeout(patience, work).await {
-        Ok(result) => Ok(result?),
-        Err(_) => Err(StoreError::Unavailable(format!("the database did not answer in {patience:.0?}").into())),
     }
 }

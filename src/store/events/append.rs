@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde_json::value::RawValue;
 
+use super::EventStore;
 use super::outbox::{self, NewDelivery};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::keywords::EventType;
 use crate::store::db::sql::{Rows, Tx, params};
-use crate::store::{Notice, Result, Store};
+use crate::store::{Notice, Result};
 
 const EXPIRED_PER_BATCH: i64 = 2000;
 
@@ -65,7 +66,7 @@ pub(super) async fn publish(tx: &mut Tx<'_>, events: &[&NewEvent], notices: &mut
     Ok(())
 }
 
-impl Store {
+impl EventStore {
     /// Removes one batch of each tenant's oldest events, as far as they are from before `until`.
     /// True if there were any.
     pub async fn expire_events(&self, until: Time) -> Result<bool> {

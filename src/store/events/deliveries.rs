@@ -4,9 +4,8 @@
 
 use std::collections::HashSet;
 
-use bytes::Bytes;
-
-use crate::base::id::JobId;
+use super::EventStore;
+use super::stored::StoredDelivery;
 use crate::base::time::Time;
 use crate::domain::events::delivery::{Delivery, DeliveryRecord};
 use crate::domain::events::message::Target;
@@ -14,9 +13,9 @@ use crate::domain::keywords::DeliveryState;
 use crate::domain::upstream::Lane;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Access, Rows, Tx, params};
-use crate::store::queue::claims::{Claimable, Queue};
+use crate::store::queue::claims::Queue;
 use crate::store::search::filter::{IS_OF_PRESENT_ENDING, is_selected_delivery};
-use crate::store::{Batched, Claim, Notice, Result, Selection, Store, from_json, to_json};
+use crate::store::{Batched, Claim, Notice, Result, Selection, from_json, to_json};
 
 /// What a [`DeliveryRecord`] is read from, in `deliveries d`.
 pub const RECORD: &str = "d.event_id, d.type, d.notify, d.failures, d.attempts, d.state, d.due_at";
@@ -34,40 +33,6 @@ impl FromRow for DeliveryRecord {
     fn from_row(row: &mut Row) -> Result<DeliveryRecord> {
         let (delivery, state, due) = row.read()?;
         Ok(DeliveryRecord { delivery, state, due })
-    }
-}
-
-/// What a try needs.
-#[derive(Clone)]
-pub struct StoredDelivery {
-    pub key: i64,
-    /// `None` for a group's webhook.
-    pub job_id: Option<JobId>,
-    pub delivery: Delivery,
-    pub(super) receiver: Vec<u8>,
-    pub body: Bytes,
-}
-
-impl FromRow for StoredDelivery {
-    fn from_row(row: &mut Row) -> Result<StoredDelivery> {
-        let (key, job, salt, delivery, receiver, body): (_, Option<i64>, Option<i64>, _, _, _) = row.read()?;
-        Ok(StoredDelivery {
-            key,
-            job_id: job.zip(salt).map(|(key, salt)| JobId { key, salt }),
-            delivery,
-            receiver,
-            body,
-        })
-    }
-}
-
-impl Claimable for StoredDelivery {
-    const QUEUE: Queue = Queue::Webhooks;
-    const SELECT: &str = "q.id, q.job_id, (SELECT salt FROM jobs WHERE id = q.job_id), q.event_id, q.type, q.notify, \
-                          q.failures, q.attempts, q.receiver, q.body FROM deliveries q WHERE";
-
-    fn bytes(&self) -> usize {
-        200 * (1 + self.delivery.attempts.len()) + self.receiver.len() + self.body.len()
     }
 }
 
@@ -105,7 +70,7 @@ impl Of {
     }
 }
 
-impl Store {
+impl EventStore {
     pub fn unseal_target(&self, stored: &StoredDelivery) -> Result<Target> {
         self.sealer.open(stored.receiver.clone())
     }
@@ -132,7 +97,7 @@ impl Store {
         }
         let lock = Of::Endings.lock(&tx, "d.job_id, d.id, d.lane, d.claim", &conditions.join(" AND "));
         let mut locked: Vec<(i64, Restart)> = tx.query_batch(&Rows::ids(jobs.iter().copied()), &lock).await?;
-        let selected: HashSet<i64> = self.still_selected(&mut tx, selection, jobs).await?.into_iter().collect();
+        let selected: HashSet<i64> = self.search.still_selected(&mut tx, selection, jobs).await?.into_iter().collect();
         locked.retain(|(job, _)| selected.contains(job));
         let (jobs, deliveries): (HashSet<i64>, Vec<_>) = locked.into_iter().unzip();
         self.restart(tx, deliveries).await.map(|()| jobs.len())
@@ -152,7 +117,7 @@ impl Store {
 
     /// The transaction has these deliveries locked, and is committed.
     async fn restart(&self, mut tx: Tx<'_>, deliveries: Vec<Restart>) -> Result<()> {
-        let now = self.clock.now();
+        let now = self.db.now();
         let rows = Rows::new("id, due_at", deliveries.iter().map(|(key, ..)| params![*key, now]));
         let restart = "UPDATE deliveries SET state = 'pending', wake_at = v.due_at, due_at = v.due_at, node = NULL, \
                        claim = NULL, failures = 0 FROM v WHERE deliveries.id = v.id";
@@ -163,7 +128,7 @@ impl Store {
             notices.extend(revoked(&(key, claim)));
             notices.push(Notice::WebhookDue(lane, now));
         }
-        self.announce(notices);
+        self.announcer.announce(notices);
         Ok(())
     }
 
@@ -222,13 +187,14 @@ async fn give_up(
 }
 
 impl Batched for DeliveryWrite {
+    type Handle = EventStore;
     type Output = ();
 
     fn bytes(&self) -> usize {
         1000
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<()>> {
+    async fn run(store: &EventStore, batch: &mut [Self]) -> Result<Vec<()>> {
         let tries = |delivery: &Delivery| (delivery.failures as i64, to_json(&delivery.attempts));
         let mut writes: Vec<_> =
             batch.iter().map(|write| (write, write.delivery.as_ref().map(tries).unzip())).collect();
@@ -243,7 +209,9 @@ impl Batched for DeliveryWrite {
         let mut tx = store.db.write().await?;
         tx.execute_batch(&rows, sql).await?;
         tx.commit().await?;
-        store.announce(batch.iter().filter_map(|w| Some(Notice::WebhookDue(w.lane.clone(), w.due?))).collect());
+        store
+            .announcer
+            .announce(batch.iter().filter_map(|w| Some(Notice::WebhookDue(w.lane.clone(), w.due?))).collect());
         Ok(vec![(); batch.len()])
     }
 }

@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::EventStore;
 use crate::domain::events::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
 use crate::domain::label::Label;
+use crate::store::Result;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Parameters, Rows, Tx, params};
-use crate::store::{Result, Store};
 
 /// One read looks at no more events than this, so that a filter that skips millions holds no connection for long.
 const SPAN: i64 = 20_000;
@@ -26,7 +27,7 @@ impl FromRow for FeedEvent {
     }
 }
 
-impl Store {
+impl EventStore {
     /// A page may be empty and yet not the last.
     pub async fn events(
         &self,

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::EventStore;
 use super::append::{self, NewEvent};
 use super::deliveries::{self, Of, RECORD};
 use super::outbox::NewDelivery;
@@ -17,7 +18,7 @@ use crate::domain::spec::Webhook;
 use crate::domain::upstream::Lane;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Param, Rows, Tx, params};
-use crate::store::{Result, Store, from_json, to_json, to_raw_json};
+use crate::store::{Result, from_json, to_json, to_raw_json};
 
 const EXPIRED_PER_BATCH: i64 = 500;
 
@@ -74,7 +75,7 @@ pub enum NoPlace {
     FullGroup,
 }
 
-impl Store {
+impl EventStore {
     /// Declares the group, or changes its size and replaces its webhook.
     pub async fn put_group(
         &self,
@@ -95,12 +96,12 @@ impl Store {
         if let Err(refusal) = stored.group.resize(size) {
             return Ok(Err(refusal));
         }
-        let ending = stored.end_if_complete(self.clock.now());
+        let ending = stored.end_if_complete(self.db.now());
         write_counts(&mut tx, std::slice::from_ref(&stored)).await?;
         let mut notices = Vec::new();
         append::publish(&mut tx, &Vec::from_iter(&ending), &mut notices).await?;
         tx.commit().await?;
-        self.announce(notices);
+        self.announcer.announce(notices);
         Ok(Ok(stored.group.view(name)))
     }
 
@@ -143,7 +144,7 @@ impl Store {
         let mut notices = Vec::new();
         deliveries::remove(&mut tx, Of::Groups, &keys, &mut notices).await?;
         tx.commit().await?;
-        self.announce(notices);
+        self.announcer.announce(notices);
         Ok(!keys.is_empty())
     }
 
@@ -164,12 +165,12 @@ impl Store {
         for stored in &mut groups {
             let had_ended = stored.group.finished_at.is_some();
             for (_, from, to) in changes.iter().filter(|(group, ..)| *group == stored.key) {
-                stored.group.count_change(*from, *to, self.clock.now());
+                stored.group.count_change(*from, *to, self.db.now());
             }
             if had_ended && stored.group.finished_at.is_none() {
                 changed.reopened.push(stored.key);
             }
-            changed.endings.extend(stored.end_if_complete(self.clock.now()));
+            changed.endings.extend(stored.end_if_complete(self.db.now()));
         }
         write_counts(tx, &groups).await?;
         Ok(changed)

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::deliveries::StoredDelivery;
+use super::stored::StoredDelivery;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::events::delivery::Delivery;

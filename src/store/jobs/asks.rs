@@ -5,13 +5,14 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::JobStore;
 use super::read::{FOUND, FoundRow};
 use crate::base::id::JobId;
 use crate::domain::job::Asker;
 use crate::domain::job::progress::Progress;
 use crate::domain::upstream::{Lane, Priority};
 use crate::store::db::sql::{Rows, params};
-use crate::store::{Batched, Notice, Result, Store};
+use crate::store::{Batched, Notice, Result};
 
 /// A call to a job's `callback_url`. However many come at once, they share one read and one commit.
 pub struct IncomingCallback {
@@ -20,6 +21,7 @@ pub struct IncomingCallback {
 }
 
 impl Batched for IncomingCallback {
+    type Handle = JobStore;
     /// The job's tenant. `None` if there is no such job, or the secret is not its own.
     type Output = Option<String>;
 
@@ -27,7 +29,7 @@ impl Batched for IncomingCallback {
         self.secret.len()
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Option<String>>> {
+    async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<Option<String>>> {
         let jobs = store.called_jobs(batch.iter().map(|call| call.job.key).collect()).await?;
         let mut waiting = Vec::new();
         let mut tenants = Vec::new();
@@ -55,7 +57,7 @@ impl CalledJob {
     }
 }
 
-impl Store {
+impl JobStore {
     /// Whoever's they are, since a callback proves its right by the job's own secret.
     async fn called_jobs(&self, keys: BTreeSet<i64>) -> Result<HashMap<i64, CalledJob>> {
         let sql = format!(
@@ -66,7 +68,7 @@ impl Store {
         tx.commit().await?;
         let mut jobs = HashMap::new();
         for (row, tenant) in rows {
-            let found = self.found(row)?;
+            let found = row.open(&self.sealer)?;
             jobs.insert(found.id.key, CalledJob { id: found.id, tenant, progress: found.progress });
         }
         Ok(jobs)
@@ -79,12 +81,8 @@ impl Store {
         }
         let keys: BTreeSet<i64> = keys.iter().copied().collect();
         let mut tx = self.db.write().await?;
-        if tx.is_postgres() {
-            // An update locks its rows in no particular order.
-            let lock = "SELECT s.id FROM v CROSS JOIN schedule s WHERE s.id = v.id ORDER BY s.id FOR UPDATE OF s";
-            tx.execute_batch(&Rows::ids(keys.iter().copied()), lock).await?;
-        }
-        let now = self.clock.now();
+        tx.lock_in_order("schedule", &Rows::ids(keys.iter().copied())).await?;
+        let now = self.db.now();
         let asks = Rows::new("job_id, moment, asker", keys.iter().map(|key| params![*key, now, by.as_str()]));
         let update = "UPDATE schedule SET asked_at = v.moment, asked_by = v.asker, \
                       wake_at = CASE WHEN wake_at > v.moment THEN v.moment ELSE wake_at END, \
@@ -92,7 +90,8 @@ impl Store {
                       FROM v WHERE schedule.id = v.job_id AND due_at IS NOT NULL RETURNING lane, priority";
         let lanes: Vec<(Lane, Priority)> = tx.query_batch(&asks, update).await?;
         tx.commit().await?;
-        self.announce(lanes.into_iter().map(|(lane, priority)| Notice::JobDue(lane, priority, now)).collect());
+        self.announcer
+            .announce(lanes.into_iter().map(|(lane, priority)| Notice::JobDue(lane, priority, now)).collect());
         Ok(())
     }
 }

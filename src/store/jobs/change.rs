@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::JobStore;
 use super::codec::SealedProgress;
 use super::record::Fence;
 use super::replies::{self, StoredReply};
@@ -15,7 +16,7 @@ use crate::domain::spec::ReplySet;
 use crate::domain::upstream::Lane;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::search::filter::Selection;
-use crate::store::{Claim, JobWrite, Loaded, Notice, Queue, Result, Store};
+use crate::store::{Claim, JobWrite, Loaded, Notice, Queue, Result};
 use crate::threads::{heavy, run_job_code};
 
 /// How much of specs and replies is read at once.
@@ -53,7 +54,7 @@ struct Planned {
     progress: Vec<u8>,
 }
 
-impl Store {
+impl JobStore {
     /// Calls `change` on each of these jobs that exists, with its claim, perhaps more than once.
     /// With a `selection`, a job that no longer belongs to it is left alone.
     pub async fn change(
@@ -167,7 +168,7 @@ impl Store {
         let sql = format!("SELECT s.id, s.claim, s.progress FROM v CROSS JOIN schedule s WHERE s.id = v.id {locking}");
         let current: HashMap<i64, (Option<Claim>, Vec<u8>)> =
             tx.query_batch(&Rows::ids(keys.iter().copied()), &sql).await?.into_iter().collect();
-        let selected: HashSet<i64> = self.still_selected(&mut tx, selection, &keys).await?.into_iter().collect();
+        let selected: HashSet<i64> = self.search.still_selected(&mut tx, selection, &keys).await?.into_iter().collect();
         planned.retain(|plan| selected.contains(&plan.write.key()) && current.contains_key(&plan.write.key()));
         let (unmoved, moved): (Vec<_>, Vec<_>) = planned.into_iter().partition(|plan| {
             let (claim, progress) = &current[&plan.write.key()];
@@ -187,14 +188,14 @@ impl Store {
         let mut notices = self.apply(&mut tx, &writes).await?.unwrap_or_default();
         notices.extend(voided.iter().filter_map(|key| Some(Notice::Revoked(Queue::Jobs, *key, current[key].0?))));
         tx.commit().await?;
-        self.announce(notices);
+        self.announcer.announce(notices);
         changed.count += writes.len();
         changed.over_quota += over_quota.len();
         Ok(moved)
     }
 
     async fn stop_briefly(&self, tx: &mut Tx<'_>, keys: &[i64]) -> Result<()> {
-        let until = self.clock.now().plus(STOP_SECONDS);
+        let until = self.db.now().plus(STOP_SECONDS);
         let rows = Rows::new("id, wake_at", keys.iter().map(|key| params![*key, until]));
         let sql = "UPDATE schedule SET node = NULL, claim = NULL, \
                    wake_at = CASE WHEN due_at < v.wake_at THEN v.wake_at ELSE due_at END FROM v WHERE schedule.id = v.id";

@@ -1,5 +1,6 @@
 //! Between rows and jobs.
 
+use super::JobStore;
 use super::specs::{SealedSpec, needs_start, spec_columns};
 use crate::base::id::JobId;
 use crate::base::time::Time;
@@ -10,10 +11,11 @@ use crate::domain::spec::wire::RequestFields;
 use crate::domain::spec::{JobRequest, JobSpec};
 use crate::domain::upstream::Lane;
 use crate::store::batcher::{Batched, Batcher};
+use crate::store::crypto::seal::Sealer;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Rows, params};
 use crate::store::queue::claims::{Claimable, Queue};
-use crate::store::{Result, Store, StoreError};
+use crate::store::{Result, StoreError};
 use crate::threads::run_job_code;
 
 /// What a job's `schedule` row holds of it.
@@ -25,6 +27,13 @@ pub struct SealedProgress {
 impl SealedProgress {
     /// From `schedule s`.
     pub const COLUMNS: &str = "s.progress, s.asked_at, s.asked_by";
+
+    /// The progress, with any ask for a poll applied.
+    pub fn open(&self, sealer: &Sealer) -> Result<Progress> {
+        let mut progress = sealer.open::<Progress>(self.sealed.clone())?;
+        self.ask.into_iter().for_each(|ask| progress.take_ask(ask));
+        Ok(progress)
+    }
 }
 
 impl FromRow for SealedProgress {
@@ -82,6 +91,7 @@ pub struct SpecRead {
 }
 
 impl Batched for SpecRead {
+    type Handle = JobStore;
     /// `None` if the job is gone.
     type Output = Option<SealedSpec>;
 
@@ -89,7 +99,7 @@ impl Batched for SpecRead {
         self.bytes
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Option<SealedSpec>>> {
+    async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<Option<SealedSpec>>> {
         let sql = format!("SELECT v.place, {} FROM v CROSS JOIN jobs j WHERE j.id = v.id", SealedSpec::NEEDED);
         let rows = Rows::new("place, id", (0_i64..).zip(&*batch).map(|(place, read)| params![place, read.job]));
         let mut tx = store.db.read().await?;
@@ -111,18 +121,11 @@ pub struct Loaded {
     pub ask: Option<Ask>,
 }
 
-impl Store {
-    /// The progress, with any ask for a poll applied.
-    pub(super) fn open_progress(&self, stored: &SealedProgress) -> Result<Progress> {
-        let mut progress = self.sealer.open::<Progress>(stored.sealed.clone())?;
-        stored.ask.into_iter().for_each(|ask| progress.take_ask(ask));
-        Ok(progress)
-    }
-
+impl JobStore {
     /// A row that cannot be read gives a stand-in, so that the job can still be ended and deleted.
     pub(in crate::store) fn decode(&self, id: JobId, stored: &SealedProgress, spec: &SealedSpec) -> Loaded {
         let ask = stored.ask;
-        let progress = self.open_progress(stored);
+        let progress = stored.open(&self.sealer);
         let is_past_start = progress.as_ref().is_ok_and(Progress::is_past_start);
         let (error, progress) = match (spec.compile(&self.sealer, &self.plans, is_past_start), progress) {
             (Ok((spec, request)), Ok(progress)) => {
@@ -145,7 +148,7 @@ impl Store {
         lane: &Lane,
     ) -> Result<(Job, Option<Ask>)> {
         let StoredJob { id, progress: sealed, mut spec, .. } = stored;
-        let progress = self.open_progress(&sealed)?;
+        let progress = sealed.open(&self.sealer)?;
         let is_past_start = progress.is_past_start();
         let bytes = spec.needed_bytes(is_past_start);
         if !spec.complete_from(&self.plans, is_past_start) {

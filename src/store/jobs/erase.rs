@@ -1,11 +1,11 @@
 //! Deleting ended jobs: on request, or once they are past the retention.
 
-use super::{replies, specs};
+use super::{JobStore, replies, specs};
 use crate::base::time::Time;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::deliveries::{self, Of};
 use crate::store::events::{append, groups};
-use crate::store::{Notice, Result, Selection, Store};
+use crate::store::{Notice, Result, Selection};
 
 /// One transaction erases at most this many jobs, and stops after this many bytes.
 const BATCH_JOBS: usize = 500;
@@ -15,7 +15,7 @@ const BATCH_BYTES: i64 = 32 << 20;
 const PART_BYTES: &str = "(SELECT coalesce(sum(size), 0) FROM parts WHERE job_id = j.id)";
 const OWES_NO_WEBHOOK: &str = "NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.job_id = j.id AND d.due_at IS NOT NULL)";
 
-impl Store {
+impl JobStore {
     /// Gives how many were erased. A job stays if it is active, owes its upstream a cancel, or has left the selection.
     pub async fn erase(&self, keys: &[i64], selection: Option<Selection<'_>>) -> Result<usize> {
         let mut count = 0;
@@ -27,11 +27,11 @@ impl Store {
             let locking = tx.locking("ORDER BY s.id FOR UPDATE OF s");
             let lock = format!("SELECT s.id FROM v CROSS JOIN schedule s WHERE s.id = v.id {locking}");
             let locked: Vec<i64> = tx.query_batch(&Rows::ids(batch.iter().copied()), &lock).await?;
-            let selected = self.still_selected(&mut tx, selection, &locked).await?;
+            let selected = self.search.still_selected(&mut tx, selection, &locked).await?;
             let mut notices = Vec::new();
             count += erase_settled(&mut tx, &selected, &mut notices).await?.jobs;
             tx.commit().await?;
-            self.announce(notices);
+            self.announcer.announce(notices);
         }
         Ok(count)
     }

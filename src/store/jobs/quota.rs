@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use super::JobStore;
+use crate::store::Result;
 use crate::store::db::sql::{Tx, params};
 use crate::store::db::transactions::Access;
-use crate::store::{Result, Store};
 
 /// Counting stops at `$2`, so it costs no more than the quota allows, even just after a quota is lowered.
 const COUNT_ACTIVE: &str = "SELECT count(*) FROM (SELECT 1 FROM jobs WHERE tenant = $1 \
@@ -26,16 +27,13 @@ impl FreePlaces {
     }
 }
 
-impl Store {
+impl JobStore {
     /// Makes all others who add active jobs for these tenants wait for `tx`. Call it before any row is locked.
     pub(super) async fn lock_quotas(&self, tx: &mut Tx<'_>, tenants: BTreeSet<&str>) -> Result<FreePlaces> {
         let mut places = HashMap::new();
         for tenant in tenants {
             let Some(quota) = self.tenants.max_active_jobs(tenant) else { continue };
-            if tx.is_postgres() {
-                tx.execute("SELECT pg_advisory_xact_lock(hashtextextended('quota ' || $1, 0))", &params![tenant])
-                    .await?;
-            }
+            tx.lock_name(&format!("quota {tenant}")).await?;
             let active: i64 = tx.query_one(COUNT_ACTIVE, &params![tenant, quota]).await?;
             places.insert(tenant.to_owned(), i64::from(quota) - active);
         }

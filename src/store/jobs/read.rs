@@ -3,8 +3,8 @@
 use bytes::Bytes;
 
 use super::codec::SealedProgress;
-use super::replies;
 use super::specs::SealedSpec;
+use super::{JobStore, replies};
 use crate::base::id::JobId;
 use crate::domain::job::history::{Series, Step};
 use crate::domain::job::progress::Progress;
@@ -12,10 +12,11 @@ use crate::domain::keywords::State;
 use crate::domain::spec::{JobRequest, PublicSpec, ReplySet};
 use crate::domain::view::JobView;
 use crate::store::blobs::parts;
+use crate::store::crypto::seal::Sealer;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::db::transactions::Access;
-use crate::store::{Loaded, Result, Store, from_json};
+use crate::store::{Loaded, Result, from_json};
 use crate::threads::{heavy, run_job_code};
 
 /// The columns of a [`FoundRow`], from `jobs j` and `schedule s`.
@@ -26,6 +27,15 @@ pub struct FoundRow {
     shown: String,
     progress: SealedProgress,
     state: State,
+}
+
+impl FoundRow {
+    pub fn open(self, sealer: &Sealer) -> Result<Found> {
+        // One damaged row must not take its whole page of a list with it.
+        let progress =
+            self.progress.open(sealer).unwrap_or_else(|_| Progress::unreadable(self.state, self.id.created_at()));
+        Ok(Found { id: self.id, spec: from_json(&self.shown)?, progress })
+    }
 }
 
 impl FromRow for FoundRow {
@@ -41,20 +51,13 @@ pub struct Found {
     pub progress: Progress,
 }
 
-impl Store {
-    pub(in crate::store) fn found(&self, row: FoundRow) -> Result<Found> {
-        // One damaged row must not take its whole page of a list with it.
-        let progress =
-            self.open_progress(&row.progress).unwrap_or_else(|_| Progress::unreadable(row.state, row.id.created_at()));
-        Ok(Found { id: row.id, spec: from_json(&row.shown)?, progress })
-    }
-
+impl JobStore {
     /// Begins a read, unless the tenant has no such job.
     async fn begin_on(&self, tenant: &str, id: JobId) -> Result<Option<(Tx<'_>, Found)>> {
         let mut tx = self.db.read_for_caller().await?;
         let sql = format!("SELECT {FOUND}, j.tenant FROM jobs j CROSS JOIN schedule s WHERE j.id = $1 AND s.id = $1");
         match tx.query_optional::<(FoundRow, String)>(&sql, &params![id.key]).await? {
-            Some((row, owner)) if row.id == id && owner == tenant => Ok(Some((tx, self.found(row)?))),
+            Some((row, owner)) if row.id == id && owner == tenant => Ok(Some((tx, row.open(&self.sealer)?))),
             _ => Ok(None),
         }
     }
@@ -83,7 +86,7 @@ impl Store {
         let mut tx = self.db.read_for_caller().await?;
         let row = tx.query_optional::<(SealedProgress, SealedSpec)>(&sql, &params![id.key, id.salt, tenant]).await?;
         let Some((progress, spec)) = row else { return tx.commit().await.map(|()| None) };
-        tx.expect_bytes(self.open_progress(&progress).map_or(0, |progress| progress.stored_reply_bytes() as usize));
+        tx.expect_bytes(progress.open(&self.sealer).map_or(0, |progress| progress.stored_reply_bytes() as usize));
         let stored = replies::read(&mut tx, &[(id.key, ReplySet::ALL)]).await?.pop().unwrap_or_default();
         tx.commit().await?;
         let mut loaded = run_job_code(tenant, spec.held_bytes(), || self.decode(id, &progress, &spec)).await;
@@ -94,7 +97,7 @@ impl Store {
     /// With its response's body and its parts.
     pub async fn view(&self, tenant: &str, id: JobId) -> Result<Option<JobView>> {
         let Some((mut tx, Found { spec, progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
-        let mut view = JobView::new(id, spec, &progress, self.clock.now());
+        let mut view = JobView::new(id, spec, &progress, self.db.now());
         if let Some(response) = progress.response.filter(|_| view.inlines_body()) {
             view.set_body(replies::body(&mut tx, &self.sealer, id.key, response.kind).await?);
         }

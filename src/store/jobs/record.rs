@@ -3,12 +3,12 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::JobStore;
 use super::register::insert_labels;
 use super::replies::{self, StoredReply};
 use super::specs::{self, NewSpec};
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::base::trace::JobTrace;
 use crate::domain::events::message::Message;
 use crate::domain::job::effects::{Listing, PartsMove};
 use crate::domain::job::history::STEPS_KEPT;
@@ -17,13 +17,12 @@ use crate::domain::job::{Ask, Effects, Job};
 use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::PublicSpec;
 use crate::domain::upstream::{Lane, Priority};
-use crate::domain::view::JobView;
 use crate::store::blobs::files;
 use crate::store::blobs::parts::{self, PartRow, PartWriter};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::job_events::{self, JobEvent};
 use crate::store::events::outbox;
-use crate::store::{Batched, Claim, Notice, Result, Store, to_json};
+use crate::store::{Batched, Claim, EndedJob, Notice, Result, to_json};
 
 /// What gives a write the right to its job's row, and what becomes of the row's claim.
 #[derive(Clone, Copy)]
@@ -90,17 +89,8 @@ struct Ending {
     may_have_parts: bool,
 }
 
-/// A run of a job that has just ended.
-pub struct EndedJob {
-    pub id: JobId,
-    pub lane: Lane,
-    pub trace: JobTrace,
-    pub began: Time,
-    pub view: JobView,
-}
-
 impl JobWrite {
-    fn new(store: &Store, id: JobId, lane: Lane, fence: Fence, progress: &Progress) -> JobWrite {
+    fn new(store: &JobStore, id: JobId, lane: Lane, fence: Fence, progress: &Progress) -> JobWrite {
         JobWrite {
             id,
             lane,
@@ -125,7 +115,7 @@ impl JobWrite {
 
     /// For a locked job of which only the stage has changed, and not to an ending.
     pub(in crate::store) fn of_progress(
-        store: &Store,
+        store: &JobStore,
         id: JobId,
         lane: Lane,
         progress: &Progress,
@@ -172,9 +162,9 @@ impl JobWrite {
     }
 }
 
-impl Store {
+impl JobStore {
     fn stored_listing(&self, tenant: &str, listing: Listing, spec: &PublicSpec) -> Box<StoredListing> {
-        let remote_id_digest = self.remote_id_digest(tenant, listing.remote_id.as_deref());
+        let remote_id_digest = self.search.remote_id_digest(tenant, listing.remote_id.as_deref());
         Box::new(StoredListing { listing, remote_id_digest, names_group: spec.group.is_some() })
     }
 
@@ -194,7 +184,7 @@ impl Store {
         let tenant = lane.tenant();
         let public = &job.spec.public;
         let lane = if effects.resumed.is_some() { Lane::new(tenant, &public.upstream) } else { lane.clone() };
-        let fetched = effects.part.zip(upload).map(|(part, upload)| self.part_row(part, upload));
+        let fetched = effects.part.zip(upload).map(|(part, upload)| parts::part_row(&self.sealer, part, upload));
         // Any earlier event is a change of progress, which the latest one includes.
         let latest = effects.events.into_iter().next_back();
         let event = latest.as_ref().map(|event| Box::new(JobEvent::new(&self.sealer, tenant, job, event, messages)));
@@ -249,7 +239,7 @@ impl Store {
         let listings = writes.iter().filter_map(|write| Some((write.id.key, write.listing.as_ref()?)));
         let in_groups =
             listings.filter(|(_, stored)| stored.names_group).map(|(key, stored)| (key, stored.listing.state));
-        let groups = self.count_in_groups(tx, &in_groups.collect()).await?;
+        let groups = self.events.count_in_groups(tx, &in_groups.collect()).await?;
         write_listings(tx, writes).await?;
         write_resumes(tx, writes).await?;
         let parts: Vec<_> =
@@ -272,6 +262,7 @@ impl Store {
 }
 
 impl Batched for JobWrite {
+    type Handle = JobStore;
     /// Whether the claim still held. If not, nothing was written.
     type Output = bool;
 
@@ -282,7 +273,7 @@ impl Batched for JobWrite {
         self.progress.len() + replies + messages + self.parts.iter().map(|part| part.tail.len()).sum::<usize>()
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<bool>> {
+    async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<bool>> {
         let mut holds = vec![true; batch.len()];
         // Claims are seldom lost, so they are looked up only after a try has shown that one is.
         for is_first_try in [true, false] {
@@ -304,7 +295,7 @@ impl Batched for JobWrite {
                     batch.iter_mut().for_each(JobWrite::note_doubt);
                     return Err(error);
                 }
-                store.announce(notices);
+                store.announcer.announce(notices);
                 return Ok(holds);
             }
         }
@@ -323,11 +314,11 @@ async fn claims_that_hold(tx: &mut Tx<'_>, batch: &[JobWrite]) -> Result<Vec<boo
 /// Gives how many of the writes found their row, under their claim.
 async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
     let claim = |write: &JobWrite| write.fence.claim().map(|claim| claim.0);
-    // SQLite rewrites the index of any column that a statement names, so jobs that stay get one that leaves `node` out.
-    // Postgres compares values, and one statement keeps its locks in order.
-    let is_sqlite = !tx.is_postgres();
+    // Where it saves index writes, jobs that stay get a statement that leaves `node` out. Elsewhere there is one
+    // statement, which keeps its locks in order.
+    let spares_indexes = tx.reindexes_unchanged_columns();
     let (short, full): (Vec<&JobWrite>, Vec<_>) =
-        writes.iter().partition(|write| write.fence.keeps_claim() && is_sqlite);
+        writes.iter().partition(|write| write.fence.keeps_claim() && spares_indexes);
     let short = short
         .iter()
         .map(|w| params![w.id.key, claim(w), &*w.waiting_lane().0, w.home(), w.priority as i64, w.due, &w.progress]);

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::JobStore;
 use super::specs::{self, NewSpec};
 use crate::base::id::JobId;
 use crate::base::time::Time;
@@ -11,8 +12,8 @@ use crate::domain::upstream::{Lane, Priority};
 use crate::store::blobs::files;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::groups::{self, NoPlace};
-use crate::store::queue::queued;
-use crate::store::{Batched, Notice, Result, Store, to_json};
+use crate::store::upstreams::state::capped;
+use crate::store::{Batched, Notice, Result, to_json};
 
 pub struct NewJob {
     pub job: Job,
@@ -52,7 +53,7 @@ pub enum Registered {
     FileGone,
 }
 
-impl Store {
+impl JobStore {
     pub fn idempotency(&self, tenant: &str, key: &str, fingerprint: &[u8]) -> Idempotency {
         Idempotency(self.sealer.digest(tenant, key.as_bytes()), self.sealer.digest(tenant, fingerprint))
     }
@@ -69,7 +70,7 @@ impl Store {
             shown: to_json(&job.spec.public),
             spec: NewSpec::new(&self.sealer, tenant, request, &job.spec),
             labels: self.label_digests(tenant, &job.spec.public),
-            remote_id_digest: self.remote_id_digest(tenant, job.progress.remote_id().as_deref()),
+            remote_id_digest: self.search.remote_id_digest(tenant, job.progress.remote_id().as_deref()),
             group: None,
             idempotency,
             job,
@@ -77,7 +78,7 @@ impl Store {
     }
 
     pub(super) fn label_digests(&self, tenant: &str, shown: &PublicSpec) -> Vec<Vec<u8>> {
-        shown.labels.iter().flatten().map(|(name, value)| self.label_digest(tenant, name, value)).collect()
+        shown.labels.iter().flatten().map(|(name, value)| self.search.label_digest(tenant, name, value)).collect()
     }
 
     async fn register(&self, mut jobs: Vec<&mut NewJob>) -> Result<Vec<Registered>> {
@@ -127,7 +128,6 @@ impl Store {
         specs::add(&mut tx, &Vec::from_iter(jobs.iter().map(|new| (new.job.id.key, &new.spec)))).await?;
         tx.commit().await?;
 
-        self.metrics.registered.inc_by(jobs.len() as u64);
         let mut earliest: HashMap<(&Lane, Priority), Time> = HashMap::new();
         for (new, due) in jobs.iter().filter_map(|new| Some((new, new.job.progress.due()?))) {
             earliest
@@ -137,7 +137,8 @@ impl Store {
         }
         let due = earliest.into_iter().map(|((lane, priority), due)| Notice::JobDue(lane.clone(), priority, due));
         let queued: HashSet<_> = jobs.iter().filter(|new| new.job.progress.is_queued()).map(|new| &new.lane).collect();
-        self.announce(due.chain(queued.into_iter().cloned().map(Notice::Queued)).collect());
+        let queued = queued.into_iter().cloned().map(Notice::Queued);
+        self.announcer.announce(due.chain(queued).chain([Notice::Registered(jobs.len())]).collect());
         let mut results = results.into_iter();
         let result = |refusal: Option<_>| refusal.or_else(|| results.next()).expect("each job has a result");
         Ok(refusals.into_iter().map(result).collect())
@@ -181,13 +182,14 @@ impl Store {
 }
 
 impl Batched for Registration {
+    type Handle = JobStore;
     type Output = Vec<Registered>;
 
     fn bytes(&self) -> usize {
         self.0.iter().map(|new| 1000 + new.spec.bytes() + new.shown.len()).sum()
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Vec<Registered>>> {
+    async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<Vec<Registered>>> {
         let jobs = batch.iter_mut().flat_map(|registration| &mut registration.0).collect();
         let mut results = store.register(jobs).await?.into_iter();
         Ok(batch.iter().map(|registration| results.by_ref().take(registration.0.len()).collect()).collect())
@@ -196,7 +198,7 @@ impl Batched for Registration {
 
 async fn queue_where_limited(tx: &mut Tx<'_>, jobs: &mut [&mut NewJob]) -> Result<()> {
     let lanes: HashSet<_> = jobs.iter().filter(|new| new.job.spec.has_submit()).map(|new| new.lane.clone()).collect();
-    let capped = queued::capped(tx, &Vec::from_iter(lanes)).await?;
+    let capped = capped(tx, &Vec::from_iter(lanes)).await?;
     for new in jobs.iter_mut().filter(|new| capped.contains(&new.lane)) {
         new.job.progress.join_queue();
     }

@@ -7,6 +7,7 @@ use http::{HeaderName, HeaderValue, Method};
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::JobStore;
 use crate::domain::job::Job;
 use crate::domain::job::progress::ReplyKind;
 use crate::domain::spec::ReplySet;
@@ -15,7 +16,7 @@ use crate::formats::reply::Reply;
 use crate::store::batcher::{Batched, Batcher};
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::{Rows, Tx, params};
-use crate::store::{Result, Store, StoreError};
+use crate::store::{Result, StoreError};
 
 const FIRST_STEP_SLOT: usize = 3;
 
@@ -105,7 +106,7 @@ impl Head {
     }
 }
 
-impl Store {
+impl JobStore {
     pub(super) fn seal_reply(&self, job: &Job, kind: ReplyKind, reply: &Reply) -> StoredReply {
         // A resume may bring expressions that read the submit's headers, but it polls anew.
         // It may also have to keep a poll reply that could not be kept when it came.
@@ -146,13 +147,14 @@ pub struct ReplyRead {
 }
 
 impl Batched for ReplyRead {
+    type Handle = JobStore;
     type Output = Vec<StoredReply>;
 
     fn bytes(&self) -> usize {
         self.bytes
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<Vec<StoredReply>>> {
+    async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<Vec<StoredReply>>> {
         // A job can be here twice, if it lost its claim and was claimed again, so the answers go by position.
         let wanted: Vec<_> = batch.iter().map(|read| (read.job, read.set)).collect();
         let mut tx = store.db.read().await?;

@@ -2,13 +2,13 @@
 //!
 //! No lock is needed: if the job changes meanwhile, the write of the ending is refused.
 
-use super::replies;
+use super::{JobStore, replies};
 use crate::domain::events::message::Message;
 use crate::domain::job::messages::{LackingResult, StoredResult};
 use crate::domain::job::{Effects, Job};
 use crate::domain::view::MAX_INLINE_BYTES;
 use crate::store::blobs::parts;
-use crate::store::{Batched, Result, Store};
+use crate::store::{Batched, Result};
 
 pub struct ResultRead {
     job: i64,
@@ -23,13 +23,14 @@ impl ResultRead {
 }
 
 impl Batched for ResultRead {
+    type Handle = JobStore;
     type Output = StoredResult;
 
     fn bytes(&self) -> usize {
         MAX_INLINE_BYTES as usize
     }
 
-    async fn run(store: &Store, batch: &mut [Self]) -> Result<Vec<StoredResult>> {
+    async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<StoredResult>> {
         let mut tx = store.db.read().await?;
         let mut results = Vec::new();
         for ResultRead { job, lacking } in &*batch {
@@ -46,7 +47,7 @@ impl Batched for ResultRead {
     }
 }
 
-impl Store {
+impl JobStore {
     /// Has the job render the messages of the event among the effects. `read` is the answer to their `ResultRead`.
     pub async fn messages(&self, job: &Job, effects: &Effects, read: Option<Result<StoredResult>>) -> Vec<Message> {
         // A damaged reply or part must not keep its job from ending, or its ending from being told.

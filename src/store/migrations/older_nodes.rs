@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use crate::base::time::Time;
-use crate::clock::system_time;
 use crate::store::db::sql::{Tx, params};
 use crate::store::db::transactions::Db;
 use crate::store::{OpenError, Result};
@@ -45,9 +44,6 @@ pub async fn wait_until_gone(db: &Db, format: u32) -> Result<(), OpenError> {
 
 /// Each node whose lease has not run out, and when it will.
 async fn leases(tx: &mut Tx<'_>) -> Result<Vec<(i64, Time)>> {
-    let now: Time = match tx.is_postgres() {
-        true => tx.query_one("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint", &[]).await?,
-        false => system_time(),
-    };
+    let now: Time = tx.database_time().await?;
     tx.query("SELECT id, expires_at FROM nodes WHERE expires_at > $1", &params![now]).await
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use super::QueueStore;
 use crate::base::time::Time;
 use crate::domain::upstream::{Lane, Priority};
 use crate::store::db::sql::{Rows, params};
-use crate::store::{Claim, Loaded, Result, Store};
+use crate::store::{Claim, Loaded, Result};
 
 const JOBS_PER_CALL: usize = 1000;
 /// Jobs whose deadlines are closer than this are timed out together.
@@ -13,12 +14,12 @@ const GATHER_FOR: Duration = Duration::from_millis(250);
 /// A node may learn of a pause this long after it began.
 const PAUSE_NOTICED_WITHIN: Duration = Duration::from_millis(500);
 
-impl Store {
+impl QueueStore {
     /// Times out unclaimed jobs whose `max_wait` has passed since their lane's pause began, at the time given with it.
     /// It spares those that only wait their turn: to submit, or for a poll that was overdue before the pause.
     /// Gives the time at which to call again, for each lane that has a deadline to come.
     pub async fn expire_paused_jobs(&self, paused: &[(Lane, Time)]) -> Result<Vec<(Lane, Time)>> {
-        let now = self.clock.now();
+        let now = self.db.now();
         let rows = paused.iter().map(|(lane, since)| params![&*lane.0, lane.tenant(), lane.name(), *since, now]);
         let rows = Rows::new("lane, tenant, upstream, since, moment", rows);
         let first_deadline = |from: &str| {
@@ -56,7 +57,7 @@ impl Store {
         let time_out = |loaded: &mut Loaded, claim: Option<Claim>| {
             Ok(if claim.is_none() { loaded.job.time_out_in_pause(now) } else { None })
         };
-        let ended = self.change(&late, None, time_out).await?.count;
+        let ended = self.jobs.change(&late, None, time_out).await?.count;
         self.forget_passed_deadlines(&mut spared, now).await?;
 
         let has_more = ended + spared.len() > 0 && late.len() + spared.len() == JOBS_PER_CALL;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::claims::{Queue, RELEASED, distinct};
-use crate::clock::system_time;
+use super::QueueStore;
+use super::claims::{Queue, RELEASED};
+use crate::store::Result;
+use crate::store::db::distinct::distinct;
 use crate::store::db::sql::{Access, params};
 use crate::store::migrations::FORMAT;
-use crate::store::{Result, Store};
 
 pub struct Heartbeat {
     /// False if the node had been given up for dead, and its claims are gone.
@@ -14,18 +15,12 @@ pub struct Heartbeat {
     pub has_peers: bool,
 }
 
-impl Store {
+impl QueueStore {
     /// Keeps `node` alive for `life` more, and sets the clock by the database.
     pub async fn heartbeat(&self, node: i64, life: Duration) -> Result<Heartbeat> {
         let mut tx = self.db.begin(Access::Heartbeat).await?;
-        let asked = self.clock.now();
-        let database_time = if tx.is_postgres() {
-            tx.query_one("SELECT (extract(epoch FROM clock_timestamp()) * 1e6)::bigint", &[]).await?
-        } else {
-            system_time()
-        };
-        self.clock.follow(database_time, asked);
-        let renewal = params![node, self.clock.now() + life];
+        self.db.follow_clock(&mut tx).await?;
+        let renewal = params![node, self.db.now() + life];
         let was_known = tx.execute("UPDATE nodes SET expires_at = $2 WHERE id = $1", &renewal).await? == 1;
         if !was_known {
             let row = [renewal[0], renewal[1], self.sealer.current.key_id.into(), FORMAT.into()];
@@ -43,7 +38,7 @@ impl Store {
         let locking = tx.locking("FOR UPDATE SKIP LOCKED");
         let mut released = 0;
         let expired = format!("SELECT id FROM nodes WHERE expires_at < $1 AND id <> $2 {locking}");
-        tx.execute(&format!("DELETE FROM nodes WHERE id IN ({expired})"), &params![self.clock.now(), own]).await?;
+        tx.execute(&format!("DELETE FROM nodes WHERE id IN ({expired})"), &params![self.db.now(), own]).await?;
         for table in Queue::ALL.map(Queue::table) {
             let dead = format!(
                 "{} SELECT value FROM hops WHERE value IS NOT NULL AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = value)",

@@ -4,15 +4,15 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::claims::distinct;
+use super::QueueStore;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::State;
-use crate::domain::upstream::{Lane, Limits, Upstream};
+use crate::domain::upstream::{Lane, Limits, LimitsChange, Upstream};
+use crate::store::db::distinct::distinct;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::jobs::read::{FOUND, Found, FoundRow};
-use crate::store::upstreams::limits::LimitsColumn;
-use crate::store::upstreams::state::{self, Update};
-use crate::store::{Claim, Filter, JobWrite, Notice, Queue, Result, Selection, Store};
+use crate::store::upstreams::state::{self, Update, count_active, read_limits};
+use crate::store::{Claim, Filter, JobWrite, Notice, Queue, Result, Selection};
 
 const JOBS_PER_TRANSACTION: usize = 250;
 
@@ -28,7 +28,7 @@ struct Moved {
     notices: Vec<Notice>,
 }
 
-impl Store {
+impl QueueStore {
     pub async fn queues(&self) -> Result<Queues> {
         let mut tx = self.db.read().await?;
         let hops = distinct("schedule", "lane", "queued = 1");
@@ -45,14 +45,8 @@ impl Store {
         let mut places = free_places(&mut tx, lanes, locking).await?;
         let share = (JOBS_PER_TRANSACTION / places.len().max(1)).max(1) as i64;
         let rows = Rows::new("lane, most", places.iter().map(|(lane, free)| params![&*lane.0, share.min(*free)]));
-        let oldest = "SELECT id FROM schedule WHERE lane = v.lane AND queued = 1 ORDER BY id";
-        let sql = if tx.is_postgres() {
-            format!("SELECT s.id, v.lane FROM v CROSS JOIN LATERAL ({oldest} LIMIT v.most) s")
-        } else {
-            format!(
-                "SELECT s.id, v.lane FROM v CROSS JOIN schedule s WHERE s.id IN ({oldest} LIMIT (SELECT max(most) FROM v))"
-            )
-        };
+        let oldest = "q.lane = v.lane AND q.queued = 1 ORDER BY q.id";
+        let sql = tx.first_of_each("schedule", "SELECT q.id, q.lane FROM schedule q WHERE", oldest, "");
         let mut waiting: Vec<(i64, Lane)> = tx.query_batch(&rows, &sql).await?;
         waiting.sort_unstable();
         waiting.retain(|(_, lane)| {
@@ -63,11 +57,20 @@ impl Store {
         });
         let keys: Vec<i64> = waiting.iter().map(|(key, _)| *key).collect();
 
-        let now = self.clock.now();
+        let now = self.db.now();
         let moved = self.move_in_queue(&mut tx, &keys, |progress| progress.leave_queue(now)).await?;
         tx.commit().await?;
-        self.announce(moved.notices);
+        self.announcer.announce(moved.notices);
         Ok(waiting.into_iter().map(|(_, lane)| lane).filter(|lane| moved.count > 0 && places[lane] > 0).collect())
+    }
+
+    /// The limits change in one commit. If this is cut short after it, [`Self::queue_jobs_under_new_cap`] does the rest.
+    pub async fn change_limits(&self, lane: &Lane, change: &LimitsChange) -> Result<()> {
+        let apply = |upstream: &mut Upstream, now| upstream.change_limits(change, now);
+        self.upstreams.update_upstreams([lane].into(), Update::PaceAndLimits, apply).await?;
+        self.queue_jobs_under_new_cap(lane).await?;
+        self.announcer.announce(vec![Notice::Queued(lane.clone())]);
+        Ok(())
     }
 
     /// If `max_active_jobs` has just been set, moves the jobs that have yet to submit into the queue, and then lets the
@@ -83,19 +86,20 @@ impl Store {
         let mut before = i64::MAX;
         loop {
             let keys = self
+                .search
                 .list_keys(Selection { tenant: lane.tenant(), filter: &filter }, before, JOBS_PER_TRANSACTION)
                 .await?;
             let Some(&last) = keys.last() else { break };
             let mut tx = self.db.write().await?;
             let moved = self.move_in_queue(&mut tx, &keys, Progress::join_queue).await?;
             tx.commit().await?;
-            self.announce(moved.notices);
+            self.announcer.announce(moved.notices);
             before = last;
         }
         // A cap that was removed and set again meanwhile needs a pass of its own.
         let finish = |upstream: &mut Upstream, _| _ = upstream.limits.queueing_since.take_if(|stored| *stored == since);
-        self.update_upstreams([lane].into(), Update::PaceAndLimits, finish).await?;
-        self.announce(vec![Notice::Queued(lane.clone())]);
+        self.upstreams.update_upstreams([lane].into(), Update::PaceAndLimits, finish).await?;
+        self.announcer.announce(vec![Notice::Queued(lane.clone())]);
         Ok(())
     }
 
@@ -115,30 +119,15 @@ impl Store {
         let mut writes = Vec::new();
         let mut notices = Vec::new();
         for (row, lane, claim) in rows {
-            let Found { id, spec, mut progress } = self.found(row)?;
+            let Found { id, spec, mut progress } = row.open(&self.sealer)?;
             if step(&mut progress) {
                 notices.extend(claim.map(|claim| Notice::Revoked(Queue::Jobs, id.key, claim)));
-                writes.push(JobWrite::of_progress(self, id, lane, &progress, &spec));
+                writes.push(JobWrite::of_progress(&self.jobs, id, lane, &progress, &spec));
             }
         }
-        notices.extend(self.apply(tx, &writes.iter().collect::<Vec<_>>()).await?.unwrap_or_default());
+        notices.extend(self.jobs.apply(tx, &writes.iter().collect::<Vec<_>>()).await?.unwrap_or_default());
         Ok(Moved { count: writes.len(), notices })
     }
-}
-
-/// The limits of those lanes that have a row, or `None` where they cannot be read.
-async fn read_limits(tx: &mut Tx<'_>, lanes: &[Lane], locking: &str) -> Result<HashMap<Lane, Option<Limits>>> {
-    let rows = Rows::new("lane", lanes.iter().map(|lane| params![&*lane.0]));
-    let sql = format!("SELECT u.lane, u.limits FROM v CROSS JOIN upstreams u WHERE u.lane = v.lane {locking}");
-    let stored: Vec<(Lane, LimitsColumn)> = tx.query_batch(&rows, &sql).await?;
-    Ok(stored.into_iter().map(|(lane, limits)| (lane, limits.0.ok())).collect())
-}
-
-/// Those of the lanes whose new jobs must wait for a place. Limits that cannot be read may hold a cap.
-pub async fn capped(tx: &mut Tx<'_>, lanes: &[Lane]) -> Result<BTreeSet<Lane>> {
-    let mut limits = read_limits(tx, lanes, "").await?;
-    limits.retain(|_, limits| limits.is_none_or(|limits| limits.max_active_jobs.is_some()));
-    Ok(limits.into_keys().collect())
 }
 
 /// How many queued jobs may begin, for those of the lanes in which any may.
@@ -161,34 +150,4 @@ async fn free_places(tx: &mut Tx<'_>, lanes: &[Lane], locking: &str) -> Result<H
     }
     places.retain(|_, free| *free > 0);
     Ok(places)
-}
-
-/// Each lane's jobs with a request to come. One that still owes a cancel counts, as its work goes on upstream until
-/// then. Counting may stop at `enough`.
-pub async fn count_active(tx: &mut Tx<'_>, lanes: &[Lane], enough: i64) -> Result<HashMap<Lane, i64>> {
-    let rows = Rows::new("lane, enough", lanes.iter().map(|lane| params![&*lane.0, enough]));
-    // One statement, so that a job that is claimed meanwhile is counted once. Claimed rows have no index by lane, so
-    // they are counted for all lanes in one pass.
-    let unclaimed = |whose: &str| {
-        format!(
-            "(SELECT count(*) FROM (SELECT 1 FROM schedule WHERE {whose} AND wake_at IS NOT NULL \
-             LIMIT (SELECT max(enough) FROM v)) unclaimed)"
-        )
-    };
-    let sql = format!(
-        "SELECT v.lane, {} + {}, NULL FROM v \
-         UNION ALL SELECT coalesce(home, lane), NULL, count(*) FROM schedule WHERE node > 0 GROUP BY coalesce(home, lane)",
-        unclaimed("lane = v.lane AND home IS NULL"),
-        unclaimed("home = v.lane"),
-    );
-    let mut active = HashMap::new();
-    let mut claimed = HashMap::new();
-    for row in tx.query_batch::<(Lane, Option<i64>, Option<i64>)>(&rows, &sql).await? {
-        match row {
-            (lane, Some(count), _) => active.insert(lane, count),
-            (lane, None, count) => claimed.insert(lane, count.unwrap_or(0)),
-        };
-    }
-    active.iter_mut().for_each(|(lane, count)| *count += claimed.get(lane).unwrap_or(&0));
-    Ok(active)
 }

@@ -5,12 +5,13 @@
 
 use std::ops::Range;
 
+use super::SearchStore;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::keywords::{DeliveryFilter, ErrorCode, State};
 use crate::domain::label::Label;
+use crate::store::Result;
 use crate::store::db::sql::{Param, Parameters, Tx, params};
-use crate::store::{Result, Store};
 
 /// The index of finishing times is not in the order of a list, so it leads only while this few jobs need sorting.
 const MOST_TO_SORT: i64 = 10_000;
@@ -60,7 +61,7 @@ enum Lead {
     Tenant,
 }
 
-pub struct Search<'a> {
+pub struct SearchPlan<'a> {
     tenant: &'a str,
     filter: &'a Filter,
     lead: Lead,
@@ -80,8 +81,8 @@ struct IndexRange<'a> {
     condition: String,
 }
 
-impl Store {
-    pub(super) async fn plan_search<'a>(&self, tx: &mut Tx<'_>, selection: Selection<'a>) -> Result<Search<'a>> {
+impl SearchStore {
+    pub(super) async fn plan_search<'a>(&self, tx: &mut Tx<'_>, selection: Selection<'a>) -> Result<SearchPlan<'a>> {
         let Selection { tenant, filter } = selection;
         let few_have_finished = match filter.finished_after {
             Some(moment) => {
@@ -102,7 +103,7 @@ impl Store {
             (Lead::Upstream, filter.upstream.is_some()),
         ];
         let ambiguous = filter.labels.iter().filter(|label| label.name.contains(':') || label.value.contains(':'));
-        Ok(Search {
+        Ok(SearchPlan {
             tenant,
             filter,
             lead: candidates.into_iter().find(|(_, is_given)| *is_given).map_or(Lead::Tenant, |(lead, _)| lead),
@@ -125,7 +126,7 @@ impl Store {
     }
 }
 
-impl Search<'_> {
+impl SearchPlan<'_> {
     /// A statement that gives the column `id`.
     pub fn newest_keys<'s>(&'s self, tx: &Tx, keys: Range<i64>, limit: i64, values: &mut Parameters<'s>) -> String {
         let limit = values.add(limit);
@@ -161,13 +162,7 @@ impl Search<'_> {
         }
         let source = |IndexRange { tables, column, value, key, condition }| {
             let value = values.add(value);
-            // Given an equality, Postgres may walk the primary key instead, past a million newer jobs.
-            let (span, order) = if tx.is_postgres() {
-                let span = format!("({column}, {key}) >= ({value}, {first}) AND ({column}, {key}) < ({value}, {end})");
-                (span, format!("{column} DESC, {key} DESC"))
-            } else {
-                (format!("{column} = {value} AND {key} >= {first} AND {key} < {end}"), format!("{key} DESC"))
-            };
+            let (span, order) = tx.backwards_along(column, key, &value, &first, &end);
             Source { key, from_where: format!("FROM {tables} WHERE {condition} AND {span} AND {checks}"), order }
         };
         self.index_ranges(&tenant).into_iter().map(source).collect()

@@ -2,14 +2,15 @@
 
 use std::ops::Range;
 
+use super::SearchStore;
 use super::filter::{Filter, Selection};
 use crate::domain::keywords::State;
 use crate::store::db::sql::{Parameters, Tx};
 use crate::store::db::transactions::Access;
 use crate::store::jobs::read::{FOUND, FoundRow};
-use crate::store::{Found, Result, Store};
+use crate::store::{Found, Result};
 
-impl Store {
+impl SearchStore {
     /// Jobs with keys below `before`.
     pub async fn list(&self, selection: Selection<'_>, before: i64, limit: usize) -> Result<Vec<Found>> {
         let mut tx = self.db.begin(Access::Search).await?;
@@ -22,7 +23,7 @@ impl Store {
         );
         let rows: Vec<FoundRow> = tx.query(&sql, &values).await?;
         tx.commit().await?;
-        rows.into_iter().map(|row| self.found(row)).collect()
+        rows.into_iter().map(|row| row.open(&self.sealer)).collect()
     }
 
     pub async fn list_keys(&self, selection: Selection<'_>, before: i64, limit: usize) -> Result<Vec<i64>> {

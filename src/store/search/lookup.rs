@@ -1,12 +1,13 @@
 //! Look-ups that only the dashboard makes.
 
+use super::SearchStore;
 use super::filter::has_delivery;
 use crate::base::id::{JobId, ShortId};
 use crate::domain::keywords::DeliveryFilter;
+use crate::store::Result;
 use crate::store::db::sql::{Rows, params};
-use crate::store::{Result, Store};
 
-impl Store {
+impl SearchStore {
     /// The newest job whose id ends so. People ask this rarely, so it reads the tenant's jobs and has no index to keep.
     pub async fn job_by_short_id(&self, tenant: &str, short: ShortId) -> Result<Option<JobId>> {
         let sql = "SELECT id, salt FROM jobs WHERE tenant = $1 AND (salt & $2) = $3 ORDER BY id DESC LIMIT 1";

@@ -2,18 +2,19 @@
 
 use serde::de::DeserializeOwned;
 
+use super::UpstreamStore;
 use crate::base::time::Time;
 use crate::domain::durations::{Kind, Sample, Summary};
 use crate::domain::upstream::Lane;
+use crate::store::Result;
 use crate::store::db::sql::params;
-use crate::store::{Result, Store};
 
 /// A tenant keeps this many kinds with enough history, and as many without. The two are counted apart, so that a
 /// caller who gives each job a kind of its own pushes out nothing of value.
 const KINDS_KEPT: u32 = 500;
 const KINDS_SHOWN: u32 = 100;
 
-impl Store {
+impl UpstreamStore {
     /// The kind's sample and the time of its last change, unless that is still `known_change`.
     pub async fn sample_if_changed(&self, kind: &Kind, known_change: Time) -> Result<Option<(Sample, Time)>> {
         let sql = "SELECT sample, changed_at FROM kinds WHERE lane = $1 AND name = $2 AND changed_at <> $3";

@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::limits;
+use super::UpstreamStore;
+use super::limits::{self, LimitsColumn};
 use crate::base::time::Time;
 use crate::domain::pacing::{Grant, Report};
-use crate::domain::upstream::{Lane, Limits, LimitsChange, Upstream};
+use crate::domain::upstream::{Lane, Limits, Upstream};
+use crate::store::db::distinct::distinct_from;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Rows, Tx, params};
-use crate::store::queue::claims::distinct_from;
-use crate::store::queue::queued::count_active;
-use crate::store::{Notice, Result, Store, from_json, to_json};
+use crate::store::{Notice, Result, from_json, to_json};
 
 const COLUMNS: &str = "upstreams.lane, limits, pace, changed_at";
 
@@ -24,7 +24,7 @@ struct StoredUpstream {
 impl FromRow for StoredUpstream {
     fn from_row(row: &mut Row) -> Result<StoredUpstream> {
         let lane = row.read()?;
-        let limits::LimitsColumn(limits) = row.read()?;
+        let LimitsColumn(limits) = row.read()?;
         // A pace that is lost is soon learned again.
         let pace = row.read::<String>().and_then(|text| from_json(&text)).unwrap_or_default();
         let changed_at = row.read()?;
@@ -53,7 +53,7 @@ pub enum Update {
     PaceAndLimits,
 }
 
-impl Store {
+impl UpstreamStore {
     /// Changes each upstream under its lock, in any order.
     pub(in crate::store) async fn update_upstreams(
         &self,
@@ -69,7 +69,7 @@ impl Store {
         let mut tx = self.db.write().await?;
         let stored: Vec<StoredUpstream> = tx.query_batch(&rows, &lock).await?;
         let mut upstreams: Vec<_> = stored.into_iter().map(|stored| stored.upstream).collect();
-        let now = self.clock.now();
+        let now = self.db.now();
         let mut texts = Vec::new();
         for upstream in &mut upstreams {
             change(upstream, now);
@@ -85,16 +85,7 @@ impl Store {
                      changed_at = v.changed_at, idle_at = v.idle_at FROM v WHERE upstreams.lane = v.lane";
         tx.execute_batch(&rows, write).await?;
         tx.commit().await?;
-        self.announce(vec![Notice::Upstreams(upstreams)]);
-        Ok(())
-    }
-
-    /// The limits change in one commit. If this is cut short after it, [`Store::queue_jobs_under_new_cap`] does the rest.
-    pub async fn change_limits(&self, lane: &Lane, change: &LimitsChange) -> Result<()> {
-        let apply = |upstream: &mut Upstream, now| upstream.change_limits(change, now);
-        self.update_upstreams([lane].into(), Update::PaceAndLimits, apply).await?;
-        self.queue_jobs_under_new_cap(lane).await?;
-        self.announce(vec![Notice::Queued(lane.clone())]);
+        self.announcer.announce(vec![Notice::Upstreams(upstreams)]);
         Ok(())
     }
 
@@ -125,16 +116,16 @@ impl Store {
     }
 
     /// `None` if it has neither jobs nor limits.
-    pub async fn upstream(&self, lane: Lane) -> Result<Option<UpstreamLoad>> {
+    pub async fn find_upstream(&self, lane: Lane) -> Result<Option<UpstreamLoad>> {
         let mut tx = self.db.read_for_caller().await?;
         let any_job = "SELECT 1 FROM jobs WHERE tenant = $1 AND upstream = $2 LIMIT 1";
         let has_jobs = tx.exists(any_job, &params![lane.tenant(), lane.name()]).await?;
-        let mut loads = read_loads(&mut tx, [(lane, has_jobs)].into(), self.clock.now()).await?;
+        let mut loads = read_loads(&mut tx, [(lane, has_jobs)].into(), self.db.now()).await?;
         tx.commit().await.map(|()| loads.pop())
     }
 
     /// Of those that have jobs or limits, at most `limit` whose names come after `after`, by name.
-    pub async fn upstreams(&self, tenant: &str, after: &str, limit: usize) -> Result<UpstreamPage> {
+    pub async fn list_upstreams(&self, tenant: &str, after: &str, limit: usize) -> Result<UpstreamPage> {
         let one_more = limit as i64 + 1;
         let mut tx = self.db.read_for_caller().await?;
         // '0' is the character after '/'.
@@ -150,12 +141,12 @@ impl Store {
         has_jobs.extend(with_jobs.iter().map(|name| (Lane::new(tenant, name), true)));
         let last = has_jobs.keys().nth(limit - 1).filter(|_| has_jobs.len() > limit);
         let continues_after = last.map(|lane| lane.name().to_owned());
-        let loads = read_loads(&mut tx, has_jobs.into_iter().take(limit).collect(), self.clock.now()).await?;
+        let loads = read_loads(&mut tx, has_jobs.into_iter().take(limit).collect(), self.db.now()).await?;
         tx.commit().await.map(|()| UpstreamPage { loads, continues_after })
     }
 
     pub async fn forget_idle_upstreams(&self) -> Result<()> {
-        self.db.execute("DELETE FROM upstreams WHERE idle_at < $1", &params![self.clock.now()]).await.map(drop)
+        self.db.execute("DELETE FROM upstreams WHERE idle_at < $1", &params![self.db.now()]).await.map(drop)
     }
 }
 
@@ -184,4 +175,49 @@ async fn read_loads(tx: &mut Tx<'_>, has_jobs: BTreeMap<Lane, bool>, now: Time) 
         }
     }
     Ok(loads)
+}
+
+/// Each lane's jobs with a request to come. One that still owes a cancel counts, as its work goes on upstream until
+/// then. Counting may stop at `enough`.
+pub async fn count_active(tx: &mut Tx<'_>, lanes: &[Lane], enough: i64) -> Result<HashMap<Lane, i64>> {
+    let rows = Rows::new("lane, enough", lanes.iter().map(|lane| params![&*lane.0, enough]));
+    // One statement, so that a job that is claimed meanwhile is counted once. Claimed rows have no index by lane, so
+    // they are counted for all lanes in one pass.
+    let unclaimed = |whose: &str| {
+        format!(
+            "(SELECT count(*) FROM (SELECT 1 FROM schedule WHERE {whose} AND wake_at IS NOT NULL \
+             LIMIT (SELECT max(enough) FROM v)) unclaimed)"
+        )
+    };
+    let sql = format!(
+        "SELECT v.lane, {} + {}, NULL FROM v \
+         UNION ALL SELECT coalesce(home, lane), NULL, count(*) FROM schedule WHERE node > 0 GROUP BY coalesce(home, lane)",
+        unclaimed("lane = v.lane AND home IS NULL"),
+        unclaimed("home = v.lane"),
+    );
+    let mut active = HashMap::new();
+    let mut claimed = HashMap::new();
+    for row in tx.query_batch::<(Lane, Option<i64>, Option<i64>)>(&rows, &sql).await? {
+        match row {
+            (lane, Some(count), _) => active.insert(lane, count),
+            (lane, None, count) => claimed.insert(lane, count.unwrap_or(0)),
+        };
+    }
+    active.iter_mut().for_each(|(lane, count)| *count += claimed.get(lane).unwrap_or(&0));
+    Ok(active)
+}
+
+/// The limits of those lanes that have a row, or `None` where they cannot be read.
+pub async fn read_limits(tx: &mut Tx<'_>, lanes: &[Lane], locking: &str) -> Result<HashMap<Lane, Option<Limits>>> {
+    let rows = Rows::new("lane", lanes.iter().map(|lane| params![&*lane.0]));
+    let sql = format!("SELECT u.lane, u.limits FROM v CROSS JOIN upstreams u WHERE u.lane = v.lane {locking}");
+    let stored: Vec<(Lane, LimitsColumn)> = tx.query_batch(&rows, &sql).await?;
+    Ok(stored.into_iter().map(|(lane, limits)| (lane, limits.0.ok())).collect())
+}
+
+/// Those of the lanes whose new jobs must wait for a place. Limits that cannot be read may hold a cap.
+pub async fn capped(tx: &mut Tx<'_>, lanes: &[Lane]) -> Result<BTreeSet<Lane>> {
+    let mut limits = read_limits(tx, lanes, "").await?;
+    limits.retain(|_, limits| limits.is_none_or(|limits| limits.max_active_jobs.is_some()));
+    Ok(limits.into_keys().collect())
 }
