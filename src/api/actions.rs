@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::body::Body;
 use super::caller::Caller;
 use crate::base::id::JobId;
-use crate::domain::job::Resume;
+use crate::domain::job::{Rerun, Resume};
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;
 use crate::service::Action;
@@ -49,10 +49,36 @@ pub struct ResumeQuery {
     resubmit: Option<String>,
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct RerunQuery {
+    /// Also start work that has succeeded, or may still be running, a second time. Default false.
+    #[param(value_type = Option<bool>)]
+    force: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ReplaceQuery {
+    /// The body is a whole job, and takes the place of the stored one. Default false.
+    #[param(value_type = Option<bool>)]
+    replace: Option<String>,
+}
+
+fn change_in(body: &Body) -> Result<JobRequest, Problem> {
+    let change: Option<JobRequest> = if body.is_blank() { None } else { body.read()? };
+    Ok(change.unwrap_or_default())
+}
+
 fn resume(query: &Query, body: &Body) -> Result<Action, Problem> {
     let resubmit = query::switch(query.read::<ResumeQuery>()?.resubmit, "resubmit")?;
-    let overlay: Option<JobRequest> = if body.is_blank() { None } else { body.read()? };
-    Ok(Action::Resume(Box::new(Resume { overlay: overlay.unwrap_or_default(), resubmit })))
+    Ok(Action::Resume(Box::new(Resume { overlay: change_in(body)?, resubmit })))
+}
+
+fn rerun(query: &Query, body: &Body) -> Result<Action, Problem> {
+    let force = query::switch(query.read::<RerunQuery>()?.force, "force")?;
+    let replace = query::switch(query.read::<ReplaceQuery>()?.replace, "replace")?;
+    Ok(Action::Rerun(Box::new(Rerun { change: change_in(body)?, replace, force })))
 }
 
 /// Cancel a job
@@ -100,6 +126,27 @@ pub async fn resume_job(
     act(&web, &caller, id, resume(&query, &body)?).await
 }
 
+/// Rerun a job
+///
+/// An ended job with a `submit` starts its work anew, from the first step: the same id, `run` one higher, a new
+/// idempotency key for the upstream, and its turn under `max_active_jobs`.
+#[utoipa::path(post, path = "/v1/jobs/{id}/rerun", tag = "jobs", params(RerunQuery, ReplaceQuery),
+    request_body(content = JobRequest, description = "Optional. Laid over the job: any field but `preset` and `group`.", example = json!({})),
+    responses(
+        (status = 200, description = "The job.", body = JobView),
+        (status = 409, description = "The job is active or has no submit; or, without `force`, its work succeeded or may be running."),
+    ))]
+pub async fn rerun_job(
+    State(web): Shared,
+    Caller(caller): Caller,
+    Id(id): Id,
+    RawQuery(query): RawQuery,
+    body: Body,
+) -> Changed {
+    let query = Query::new(query.as_deref(), &[names::<RerunQuery>(), names::<ReplaceQuery>()].concat())?;
+    act(&web, &caller, id, rerun(&query, &body)?).await
+}
+
 /// Send a job's webhook again
 ///
 /// The latest one, now, with the same id and its schedule afresh.
@@ -142,6 +189,17 @@ pub async fn cancel_jobs(State(web): Shared, Caller(caller): Caller, RawQuery(qu
 pub async fn resume_jobs(State(web): Shared, Caller(caller): Caller, RawQuery(query): RawQuery, body: Body) -> Counted {
     let query = Query::new(query.as_deref(), &[names::<FilterQuery>(), names::<ResumeQuery>()].concat())?;
     act_on_all(&web, &caller, &query, resume(&query, &body)?).await
+}
+
+/// Rerun many jobs
+///
+/// Every job that the filters select and that a rerun fits. At least one filter is required.
+#[utoipa::path(post, path = "/v1/jobs/rerun", tag = "jobs", params(FilterQuery, RerunQuery),
+    request_body(content = JobRequest, description = "Optional. Laid over each job: any field but `preset` and `group`.", example = json!({})),
+    responses((status = 200, description = "How many.", body = Count)))]
+pub async fn rerun_jobs(State(web): Shared, Caller(caller): Caller, RawQuery(query): RawQuery, body: Body) -> Counted {
+    let query = Query::new(query.as_deref(), &[names::<FilterQuery>(), names::<RerunQuery>()].concat())?;
+    act_on_all(&web, &caller, &query, rerun(&query, &body)?).await
 }
 
 /// Send many webhooks again

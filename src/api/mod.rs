@@ -8,6 +8,7 @@ mod events;
 mod files;
 mod groups;
 mod health;
+mod job_schema;
 mod jobs;
 mod links;
 mod openapi;
@@ -28,6 +29,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use self::callbacks::call_back;
+pub use self::job_schema::job_schema;
 pub use self::openapi::document;
 use crate::domain::job::callback::CALLBACKS_PATH;
 use crate::domain::links::LINKS_PATH;
@@ -48,9 +50,11 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
         .routes(routes!(actions::cancel_job))
         .routes(routes!(actions::poll_job))
         .routes(routes!(actions::resume_job))
+        .routes(routes!(actions::rerun_job))
         .routes(routes!(actions::redeliver_job))
         .routes(routes!(actions::cancel_jobs))
         .routes(routes!(actions::resume_jobs))
+        .routes(routes!(actions::rerun_jobs))
         .routes(routes!(actions::redeliver_jobs))
         .routes(routes!(actions::delete_jobs))
         .routes(routes!(jobs::summarize_jobs))

@@ -102,7 +102,8 @@ fn complete(path: &str, operation: &mut Value) {
         let bytes = json!({"schema": {"type": "string", "format": "binary"}});
         operation["requestBody"]["content"] = json!({"application/octet-stream": bytes});
     }
-    if path.ends_with("/resume") || path.ends_with("/links") {
+    let begins_run = path.ends_with("/resume") || path.ends_with("/rerun");
+    if begins_run || path.ends_with("/links") {
         operation["requestBody"]["required"] = false.into();
     }
     let segments = [
@@ -125,7 +126,7 @@ fn complete(path: &str, operation: &mut Value) {
     }
 
     let is_guarded = path.starts_with("/v1/");
-    let adds_active_jobs = has_body && (path == "/v1/jobs" || path.ends_with("/resume"));
+    let adds_active_jobs = has_body && (path == "/v1/jobs" || begins_run);
     let Some(responses) = operation["responses"].as_object_mut() else { return };
     if responses.get("200").is_some_and(|ok| ok["content"].get("application/octet-stream").is_some()) {
         let bytes = json!({"application/octet-stream": {}});

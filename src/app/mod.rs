@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::listener::Listener;
+pub use crate::api::job_schema;
 use crate::config::ServeFlags;
 use crate::service::Service;
 use crate::tenants::{AccessMode, Tenants};

@@ -36,6 +36,11 @@ impl JobId {
         JobId::first_key_after(Time(moment.0 - 1))
     }
 
+    /// Another id of the same form for each `number` above 0. It names no job.
+    pub fn variant(self, number: u32) -> JobId {
+        JobId { salt: self.salt ^ i64::from(number), ..self }
+    }
+
     pub fn created_at(self) -> Time {
         Time((self.key >> COUNTER_BITS) * 1000)
     }

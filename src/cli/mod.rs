@@ -46,10 +46,16 @@ enum Command {
     Jobs(Box<remote::JobsFlags>),
     /// Print a server's events, oldest first
     Events(Box<remote::EventsFlags>),
+    /// List a server's upstreams, and set their limits
+    Upstreams(Box<remote::UpstreamsFlags>),
+    /// List, store and delete a server's credentials
+    Credentials(Box<remote::CredentialsFlags>),
     /// Seal everything again with --secret-key, so that --old-secret-key is not needed any more
     Rekey(Box<rekey::RekeyFlags>),
     /// Print the OpenAPI document
     Openapi,
+    /// Print the JSON Schema of a job file, for an editor
+    Schema,
     /// Print a script that makes a shell complete polld's commands and flags
     Completions { shell: Shell },
     /// Print a new key, for --secret-key or --api-key
@@ -76,6 +82,9 @@ pub fn run() -> ExitCode {
         Command::Preview(flags) => run_reporting(preview::run(*flags)),
         Command::Jobs(flags) => run_reporting(remote::jobs(*flags)),
         Command::Events(flags) => run_reporting(remote::events(*flags)),
+        Command::Upstreams(flags) => run_reporting(remote::upstreams(*flags)),
+        Command::Credentials(flags) => run_reporting(remote::credentials(*flags)),
+        Command::Schema => print(&app::job_schema()).map(succeeded),
         Command::Completions { shell } => print(&completions(shell)).map(succeeded),
         Command::Openapi => print(&app::openapi_document()).map(succeeded),
         Command::Keygen => print(&format!("{}\n", SecretKey::generate().expose())).map(succeeded),

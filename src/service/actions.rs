@@ -4,7 +4,8 @@ use indexmap::IndexMap;
 
 use super::{Error, NO_SUCH_JOB, Service};
 use crate::base::id::JobId;
-use crate::domain::job::{Asker, Effects, Refusal, Resume};
+use crate::domain::job::{Asker, Effects, Refusal, Rerun, Resume};
+use crate::domain::spec::JobRequest;
 use crate::store::{Changed, Filter, Loaded, Selection};
 use crate::tenants::{Permission, Principal};
 use crate::threads::run_job_code;
@@ -17,6 +18,7 @@ pub enum Action {
     Cancel,
     PollNow,
     Resume(Box<Resume>),
+    Rerun(Box<Rerun>),
     Redeliver,
     Delete,
 }
@@ -39,12 +41,14 @@ impl BulkCount {
     }
 }
 
-/// What can still be done about a job that failed or timed out.
+/// What can still be done about a job that has ended without success.
 #[derive(Default)]
 pub struct Remedies {
     pub can_resume: bool,
     /// A resume must send a submit, or a step, that surely was not taken.
     pub can_resubmit: bool,
+    /// Without `force`.
+    pub can_rerun: bool,
     pub can_cancel_upstream: bool,
 }
 
@@ -104,25 +108,28 @@ impl Service {
     pub async fn remedies(&self, caller: &Principal, id: JobId) -> Result<Remedies, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
         let loaded = self.store.jobs().load(tenant, id).await?.ok_or(NO_SUCH_JOB)?;
+        let can_rerun = loaded.job.check_rerun(false).is_ok();
         if !loaded.job.progress.state().can_resume() || loaded.job.progress.upstream_cancel().is_some() {
-            return Ok(Remedies::default());
+            return Ok(Remedies { can_rerun, ..Remedies::default() });
         }
         let try_each = || {
             let resumes =
                 |resubmit| self.resume(tenant, &mut loaded.clone(), &Resume { resubmit, ..Resume::default() }).is_ok();
             let can_resume = resumes(false);
             let can_cancel_upstream = loaded.job.clone().cancel(self.clock.now()).is_ok();
-            Remedies { can_resume, can_resubmit: !can_resume && resumes(true), can_cancel_upstream }
+            Remedies { can_resume, can_resubmit: !can_resume && resumes(true), can_rerun, can_cancel_upstream }
         };
         Ok(run_job_code(tenant, loaded.job.reply_bytes(), try_each).await)
     }
 
     async fn check(&self, tenant: &str, action: &Action) -> Result<(), Error> {
-        if let Action::Resume(resume) = action {
-            resume.overlay.check_amendment()?;
-            self.check_credential(tenant, resume.overlay.credential.as_deref()).await??;
-        }
-        Ok(())
+        let change = match action {
+            Action::Resume(resume) => resume.overlay.check_amendment().map(|()| &resume.overlay)?,
+            Action::Rerun(rerun) if rerun.replace => &rerun.change,
+            Action::Rerun(rerun) => rerun.change.check_lasting_fields().map(|()| &rerun.change)?,
+            Action::Cancel | Action::PollNow | Action::Redeliver | Action::Delete => return Ok(()),
+        };
+        Ok(self.check_credential(tenant, change.credential.as_deref()).await??)
     }
 
     async fn apply(
@@ -153,6 +160,14 @@ impl Service {
                     .change(keys, selection, |loaded, _| self.resume(tenant, loaded, &resume).map(Some))
                     .await?
             }
+            Action::Rerun(rerun) => {
+                let mut rerun = rerun.clone();
+                self.attach_files(tenant, &mut rerun.change).await?;
+                self.store
+                    .jobs()
+                    .change(keys, selection, |loaded, _| self.rerun(tenant, loaded, &rerun).map(Some))
+                    .await?
+            }
             Action::Redeliver => counted(self.store.events().redeliver(keys, selection).await?),
             Action::Delete => counted(self.store.jobs().erase(keys, selection).await?),
             Action::PollNow => {
@@ -164,7 +179,7 @@ impl Service {
 
     fn resume(&self, tenant: &str, loaded: &mut Loaded, resume: &Resume) -> Result<Effects, Refusal> {
         loaded.job.check_resumable()?;
-        let stored = loaded.request.take().ok_or_else(|| Refusal::Conflict("the stored job cannot be read".into()))?;
+        let stored = stored_request(loaded)?;
         let addresses = self.tenants.addresses(tenant);
         loaded.job.resume(
             resume.clone(),
@@ -176,7 +191,18 @@ impl Service {
         )
     }
 
+    fn rerun(&self, tenant: &str, loaded: &mut Loaded, rerun: &Rerun) -> Result<Effects, Refusal> {
+        loaded.job.check_rerun(rerun.force)?;
+        let stored = stored_request(loaded)?;
+        let addresses = self.tenants.addresses(tenant);
+        loaded.job.rerun(rerun.clone(), stored, &self.admission(&addresses), self.new_callback(), self.clock.now())
+    }
+
     pub async fn delete(&self, caller: &Principal, id: JobId) -> Result<(), Error> {
         self.act(caller, id, &Action::Delete).await
     }
+}
+
+fn stored_request(loaded: &mut Loaded) -> Result<JobRequest, Refusal> {
+    loaded.request.take().ok_or_else(|| Refusal::Conflict("the stored job cannot be read".into()))
 }

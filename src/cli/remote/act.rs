@@ -1,4 +1,4 @@
-//! `polld jobs cancel`, `resume`, `redeliver` and `delete`.
+//! `polld jobs cancel`, `resume`, `rerun`, `redeliver` and `delete`.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,16 +32,51 @@ pub struct ResumeFlags {
 
 impl ResumeFlags {
     pub fn action(&self) -> Result<Action, Error> {
+        Ok(Action::Resume(NewRun::new(&[("resubmit", self.resubmit)], self.job.as_ref())?))
+    }
+}
+
+#[derive(clap::Args)]
+pub struct RerunFlags {
+    /// Also start work that has succeeded, or may still be running, a second time
+    #[arg(long)]
+    force: bool,
+    /// Fields to lay over each job, `submit` too, as JSON or YAML
+    #[arg(long, value_name = "FILE")]
+    job: Option<PathBuf>,
+    /// The file is a whole job, and takes the place of the stored one
+    #[arg(long, requires_all = ["job", "ids"])]
+    replace: bool,
+    #[command(flatten)]
+    pub targets: Targets,
+}
+
+impl RerunFlags {
+    pub fn action(&self) -> Result<Action, Error> {
+        Ok(Action::Rerun(NewRun::new(&[("force", self.force), ("replace", self.replace)], self.job.as_ref())?))
+    }
+}
+
+/// What a resume or a rerun sends.
+pub struct NewRun {
+    switches: Query,
+    change: Option<Json>,
+}
+
+impl NewRun {
+    fn new(switches: &[(&'static str, bool)], file: Option<&PathBuf>) -> Result<NewRun, Error> {
         let read = |path: &PathBuf| {
             files::read_one(path).map_err(|why| Error::BadInput(format!("--job {}: {why}", path.display())))
         };
-        Ok(Action::Resume { resubmit: self.resubmit, overlay: self.job.as_ref().map(read).transpose()? })
+        let switches = switches.iter().filter(|(_, is_on)| *is_on).map(|(name, _)| (*name, "true".into())).collect();
+        Ok(NewRun { switches, change: file.map(read).transpose()? })
     }
 }
 
 pub enum Action {
     Cancel,
-    Resume { resubmit: bool, overlay: Option<Json> },
+    Resume(NewRun),
+    Rerun(NewRun),
     Redeliver,
     Delete,
 }
@@ -51,7 +86,8 @@ impl Action {
     fn words(&self) -> (&'static str, &'static str) {
         match self {
             Action::Cancel => ("cancel", "canceled"),
-            Action::Resume { .. } => ("resume", "resumed"),
+            Action::Resume(_) => ("resume", "resumed"),
+            Action::Rerun(_) => ("rerun", "reran"),
             Action::Redeliver => ("redeliver", "queued the webhooks of"),
             Action::Delete => ("delete", "deleted"),
         }
@@ -59,9 +95,9 @@ impl Action {
 
     fn post(&self, client: &Client, path: &[&str], mut query: Query) -> RequestBuilder {
         let mut body = bytes::Bytes::new();
-        if let Action::Resume { resubmit, overlay } = self {
-            query.extend(resubmit.then(|| ("resubmit", "true".into())));
-            body = overlay.as_ref().map_or(body, |overlay| overlay.bytes().clone());
+        if let Action::Resume(run) | Action::Rerun(run) = self {
+            query.extend(run.switches.iter().cloned());
+            body = run.change.as_ref().map_or(body, |change| change.bytes().clone());
         }
         client.request(Method::POST, path, &query).body(body)
     }
@@ -82,6 +118,7 @@ pub async fn run(client: &Client, format: Format, targets: &Targets, action: Act
     for &id in ids {
         match act_on_one(client, format, id, &action).await {
             Err(Error::Refused { status: 404 | 409, detail }) => {
+                let detail = detail.replace("?force=true", "--force").replace("?resubmit=true", "--resubmit");
                 say(&format!("polld: {id}: {detail}"));
                 status = REFUSED.into();
             }
@@ -113,5 +150,17 @@ async fn act_on_all(client: &Client, format: Format, filters: &Filters, action: 
     let counts: Received<Counts> = client.call(action.post(client, &["jobs", route], filters.query())).await?;
     drop(spinner);
     format.print(&counts, |counts| format!("{done} {}, skipped {}", counted(counts.count, "job"), counts.skipped))?;
+    match action {
+        Action::Rerun(_) if counts.skipped > 0 => {
+            say("a rerun skips jobs that are active or have no submit, and without --force those whose work succeeded \
+             or may be running")
+        }
+        Action::Resume(_) if counts.count > 0 && format == Format::Text => {
+            say(
+                "a resume asks after the same work again; `polld jobs rerun` starts work anew that the upstream failed",
+            );
+        }
+        _ => {}
+    }
     Ok(ExitCode::SUCCESS)
 }

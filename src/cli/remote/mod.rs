@@ -1,21 +1,23 @@
-//! The commands that talk to a server: `polld jobs` and `polld events`.
+//! The commands that talk to a server: `polld jobs`, `events`, `upstreams` and `credentials`.
 
 mod act;
 mod add;
 mod client;
+mod credentials;
 mod download;
 mod events;
 mod filters;
 mod follow;
 mod list;
 mod replies;
+mod upstreams;
 
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 use serde::de::DeserializeOwned;
 
-use self::act::{Action, ResumeFlags};
+use self::act::{Action, RerunFlags, ResumeFlags};
 use self::client::Client;
 use self::filters::{Filters, Targets, job_id};
 use self::replies::Received;
@@ -64,6 +66,8 @@ enum JobsCommand {
     Cancel(Targets),
     /// Poll failed or timed-out jobs again, with fresh budgets
     Resume(ResumeFlags),
+    /// Start the work of ended jobs anew, from the first step
+    Rerun(RerunFlags),
     /// Send jobs' latest webhooks again
     Redeliver(Targets),
     /// Erase ended jobs
@@ -79,6 +83,30 @@ pub struct EventsFlags {
     feed: events::FeedFlags,
     #[command(flatten)]
     common: CommonFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct UpstreamsFlags {
+    #[command(subcommand)]
+    command: upstreams::UpstreamsCommand,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct CredentialsFlags {
+    #[command(subcommand)]
+    command: credentials::CredentialsCommand,
+    #[command(flatten)]
+    common: CommonFlags,
+}
+
+/// A name that becomes a segment of a URL's path, where dots alone would lead to another route.
+fn name(text: &str) -> Result<String, String> {
+    let name = crate::domain::upstream::check_name(text, "name").map_err(|invalid| invalid.message)?;
+    if matches!(name.as_str(), "." | "..") { Err("a name cannot be `.` or `..`".into()) } else { Ok(name) }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,6 +142,7 @@ pub async fn jobs(flags: JobsFlags) -> Result<ExitCode, Error> {
         JobsCommand::Follow(flags) => follow::run(&client.outlasting_outages(), format, flags).await,
         JobsCommand::Cancel(targets) => act::run(&client, format, &targets, Action::Cancel).await,
         JobsCommand::Resume(flags) => act::run(&client, format, &flags.targets, flags.action()?).await,
+        JobsCommand::Rerun(flags) => act::run(&client, format, &flags.targets, flags.action()?).await,
         JobsCommand::Redeliver(targets) => act::run(&client, format, &targets, Action::Redeliver).await,
         JobsCommand::Delete(targets) => act::run(&client, format, &targets, Action::Delete).await,
         JobsCommand::Download(flags) => download::run(client, format, flags).await,
@@ -123,4 +152,14 @@ pub async fn jobs(flags: JobsFlags) -> Result<ExitCode, Error> {
 pub async fn events(flags: EventsFlags) -> Result<ExitCode, Error> {
     let (client, format) = flags.common.open()?;
     events::run(client, format, flags.feed).await
+}
+
+pub async fn upstreams(flags: UpstreamsFlags) -> Result<ExitCode, Error> {
+    let (client, format) = flags.common.open()?;
+    upstreams::run(&client, format, flags.command).await
+}
+
+pub async fn credentials(flags: CredentialsFlags) -> Result<ExitCode, Error> {
+    let (client, format) = flags.common.open()?;
+    credentials::run(&client, format, flags.command).await
 }

@@ -59,6 +59,9 @@ pub struct WaitFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Status")]
 struct StatusFlags {
+    /// Succeed at the first reply for which this is true, such as "body.version == '1.4.2'", and wait through any other
+    #[arg(long, value_name = "EXPRESSION", conflicts_with_all = ["status_from", "succeeded", "failed", "canceled", "pending"])]
+    until: Option<String>,
     /// Where the status word is, such as body.job.state [default: the usual places]
     #[arg(long, value_name = "EXPRESSION")]
     status_from: Option<String>,
@@ -214,6 +217,7 @@ impl WaitFlags {
             remote_id: self.remote_id.as_deref().and_then(json_string),
             poll: url.map(|url| RequestFields { url: Some(url.into()), ..Default::default() }),
             status: Some(self.status.fields()),
+            until: self.status.until.clone(),
             strategy: Some(self.strategy.fields()),
             ..Default::default()
         };

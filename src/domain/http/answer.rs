@@ -17,6 +17,8 @@ use crate::formats::reply::Reply;
 pub struct Exchange {
     /// When the request was sent.
     pub at: Time,
+    /// The run of the job that sent it.
+    pub run: u32,
     pub method: Method,
     /// As shown: without secrets.
     pub url: String,
@@ -34,6 +36,7 @@ impl Exchange {
         let accepts_json = accept.is_none_or(allows_json);
         Exchange {
             at,
+            run: request.trace.run,
             method: request.method.clone(),
             url: shown_url(&request.url),
             accepts_html,

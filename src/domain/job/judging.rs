@@ -9,7 +9,7 @@ use crate::domain::keywords::Phase;
 use crate::domain::spec::Rule;
 use crate::domain::verdict::detect::Detected;
 use crate::domain::verdict::judge::{Judged, judge_by_code, judge_by_rules};
-use crate::domain::verdict::{advice, status};
+use crate::domain::verdict::{advice, status, until};
 use crate::expression::Scope;
 
 const MAX_STATUS_PLACES: usize = 4;
@@ -50,6 +50,12 @@ impl Job {
         judge_by_code(&self.spec.retry, answer, tries.may_renew(answer.auth))
     }
 
+    /// `None` for a job without `until`.
+    pub(super) fn judge_by_until(&self, answer: &Answer, scope: &Scope) -> Option<Judged> {
+        let may_renew = self.tries().may_renew(answer.auth);
+        Some(until::judge(self.spec.until.as_ref()?, &self.spec.retry, answer, may_renew, scope))
+    }
+
     pub(super) fn deciding_rule(&self, judged: &Judged) -> Option<&Rule> {
         self.spec.rules.get(judged.rule?)
     }
@@ -60,6 +66,7 @@ impl Job {
         let polls = if attempts == 1 { "1 poll".into() } else { format!("{attempts} polls") };
         match (&self.progress.stage, &self.progress.remote.last_status) {
             (Stage::Starting(_), _) => self.naming_step("not submitted yet"),
+            _ if self.spec.until.is_some() => format!("until was not true in {polls}"),
             (_, Some(word)) => format!("still \"{}\" after {polls}", excerpt(word)),
             (_, None) => format!("not finished after {polls}"),
         }
@@ -67,7 +74,7 @@ impl Job {
 
     pub(super) fn advice_on_timeout(&self) -> String {
         let remote = &self.progress.remote;
-        if remote.last_status.is_none() && remote.last_good_code.is_none() {
+        if self.spec.until.is_some() || (remote.last_status.is_none() && remote.last_good_code.is_none()) {
             return String::new();
         }
         let reply = self.reply(ReplyKind::Poll).map(|reply| &**reply);

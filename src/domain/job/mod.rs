@@ -37,7 +37,7 @@ pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
 use self::history::Step;
 use self::progress::{Progress, ReplyKind, Retrying};
-pub use self::resume::Resume;
+pub use self::resume::{Rerun, Resume};
 use self::sources::Items;
 pub use self::sources::READABLE_PART_BYTES;
 use self::stage::{DownloadKey, Ended, Polling, Stage, Starting};

@@ -13,7 +13,8 @@ use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase};
 use crate::domain::spec::{LEAST_WAIT, link};
 use crate::domain::verdict::detect::Detected;
 use crate::domain::verdict::judge::{Finding, Judged, http_error, unwanted_page};
-use crate::expression::Scope;
+use crate::domain::verdict::until;
+use crate::expression::{Name, Scope};
 use crate::formats::reply::Reply;
 
 const NOT_FOUND_GRACE_AFTER_SUBMIT: f64 = 10.0;
@@ -32,8 +33,10 @@ impl Job {
         });
         let mut judged = match &exchange.result {
             Ok(answer) => self.read_poll_reply(exchange, answer, inputs, effects),
+            Err(fault) if self.spec.until.is_some() => until::judge_fault(fault),
             Err(fault) => Judged::of_fault(fault),
         };
+        let latest = self.spec.until.as_ref().map(|_| judged.reason.clone());
         if matches!(judged.finding, Finding::Pending | Finding::Ended(_)) {
             self.progress.attempts = self.progress.attempts.saturating_add(1);
         }
@@ -47,6 +50,11 @@ impl Job {
             (Finding::Transient | Finding::Throttled | Finding::Outdated, None) => {
                 self.retry_or_end(&mut judged, exchange, inputs);
             }
+        }
+        if let (Some(latest), Stage::Ended(ended)) = (latest, &mut self.progress.stage)
+            && let Some(error) = ended.error.as_mut().filter(|_| judged.finding == Finding::Pending)
+        {
+            *error = error.code.because(format!("{}; the last poll: {latest}", error.message));
         }
         judged
     }
@@ -70,7 +78,11 @@ impl Job {
         if reply.code == 304 {
             return judged;
         }
-        let is_good = matches!(judged.finding, Finding::Pending | Finding::Ended(_));
+        // An error that `until` waits through has no progress, rows or cursor to take.
+        let is_waited_through =
+            self.spec.until.is_some() && judged.rule.is_none() && (!reply.is_2xx() || answer.cut.is_some());
+        let is_good =
+            matches!(judged.finding, Finding::Ended(_)) || (judged.finding == Finding::Pending && !is_waited_through);
         if judged.status.is_some() && (is_good || reply.is_2xx()) {
             self.progress.remote.last_status.clone_from(&judged.status);
         }
@@ -93,10 +105,11 @@ impl Job {
 
     fn judge_poll(&self, exchange: &Exchange, answer: &Answer, found: &Detected, scope: &Scope, now: Time) -> Judged {
         if let Some(why) = answer.cut.as_ref().filter(|_| answer.reply.is_2xx()) {
-            return Judged::new(Finding::Transient, why);
+            return Judged::new(if self.spec.until.is_some() { Finding::Pending } else { Finding::Transient }, why);
         }
         let judged = self
             .judge_by_rules(Phase::Poll, answer, &self.tries(), scope)
+            .or_else(|| self.judge_by_until(answer, scope))
             .or_else(|| self.judge_poll_code(answer, now))
             .unwrap_or_else(|| self.judge_status(answer, found));
         match self.why_no_result(exchange, &judged) {
@@ -140,8 +153,10 @@ impl Job {
         {
             current.url = moved.into();
         }
+        // A tag stands for the body alone, so a 304 could hide the header that is waited for.
+        let may_be_conditional = !self.spec.until.as_ref().is_some_and(|until| until.inner.reads(Name::Headers));
         if let Some(polling) = self.polling() {
-            let tag = reply.header("etag").filter(|tag| tag.len() <= MAX_ETAG_BYTES);
+            let tag = reply.header("etag").filter(|tag| may_be_conditional && tag.len() <= MAX_ETAG_BYTES);
             polling.etag = tag.map(|tag| Etag { url: reply.url.to_string(), tag: tag.into() });
         }
     }

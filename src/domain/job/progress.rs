@@ -7,6 +7,7 @@ use super::earlier::{EarlierParts, EarlierResult};
 use super::history::History;
 use super::kept::Keeping;
 use super::progress_events::LastTold;
+use super::resume::OwnNaming;
 use super::stage::{Ended, Stage, UpstreamCancel};
 use super::turn::Turn;
 use crate::base::id::JobId;
@@ -26,8 +27,11 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub struct Progress {
     #[serde(rename = "state")]
     pub stage: Stage,
-    /// 1, plus 1 for each resume.
+    /// 1, plus 1 for each resume or rerun.
     pub run: u32,
+    /// The run with which the present work began, unless that was the first.
+    pub latest_rerun: Option<u32>,
+    pub own_naming: Option<OwnNaming>,
     /// When the clock of `max_wait` last started. It has not for a job that is queued.
     pub since: Option<Time>,
     /// This run's polls that were judged pending or terminal.
@@ -80,6 +84,8 @@ impl Progress {
         Progress {
             stage,
             run: 1,
+            latest_rerun: None,
+            own_naming: None,
             since,
             attempts: 0,
             start: Start::default(),

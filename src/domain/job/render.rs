@@ -14,6 +14,7 @@ use crate::domain::spec::{Outgoing, RequestSpec, link};
 use crate::expression::{Name, Scope};
 use crate::formats::json::{Json, Kind};
 
+const IDEMPOTENCY_KEY: &str = "idempotency-key";
 const MAX_REMOTE_ID_BYTES: usize = 8192;
 
 fn no_such_request() -> Failure {
@@ -39,7 +40,7 @@ impl Job {
             remote_id: progress.remote.id.clone(),
             vars: self.spec.vars.clone(),
             files: self.spec.files.to_json(),
-            job_id: self.id.to_string(),
+            job_id: self.id_for_upstream().to_string(),
             outcome: progress.outcome().map(|outcome| outcome.as_str()),
             callback_url: progress.callback.as_ref().map(|callback| callback.url(self.id)),
             ..Scope::default()
@@ -126,11 +127,16 @@ impl Job {
             outgoing.headers.remove(CONTENT_TYPE);
             outgoing.upload_headers.remove(CONTENT_TYPE);
         }
-        if start.request.idempotent {
-            let key =
-                if self.spec.is_submit(step) { self.id.to_string() } else { format!("{}-{}", self.id, start.name) };
+        let id = self.id_for_upstream().to_string();
+        // A key that the job has written out would bring the old work back.
+        let is_spent = |key: &HeaderValue| {
+            self.progress.latest_rerun.is_some() && !String::from_utf8_lossy(key.as_bytes()).contains(&id)
+        };
+        let has_spent_key = outgoing.headers.get(IDEMPOTENCY_KEY).is_some_and(is_spent);
+        if has_spent_key || (start.request.idempotent && !outgoing.headers.contains_key(IDEMPOTENCY_KEY)) {
+            let key = if self.spec.is_submit(step) { id } else { format!("{id}-{}", start.name) };
             if let Ok(key) = HeaderValue::from_bytes(key.as_bytes()) {
-                outgoing.headers.entry("idempotency-key").or_insert(key);
+                outgoing.headers.insert(IDEMPOTENCY_KEY, key);
             }
         }
         Ok(outgoing)

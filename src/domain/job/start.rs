@@ -104,7 +104,8 @@ impl Job {
     /// Takes the outcome of a request whose claim was lost meanwhile, because it may name paid work.
     pub fn decide_late(&mut self, step: usize, exchange: &Exchange, inputs: &mut Inputs) -> Option<Decision> {
         let start = self.progress.start;
-        if start.step != step || start.sending == Sending::Taken {
+        let is_of_earlier_work = self.progress.latest_rerun.is_some_and(|run| exchange.run < run);
+        if is_of_earlier_work || start.step != step || start.sending == Sending::Taken {
             return None;
         }
         match &self.progress.stage {

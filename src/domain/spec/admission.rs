@@ -47,17 +47,42 @@ impl JobRequest {
     /// The same for the body of a resume, which is laid over the stored job.
     pub fn amend(self, stored: JobRequest, admission: &Admission) -> Result<CheckedJob, Invalid> {
         self.check_amendment()?;
+        Ok(self.checked_over(stored, admission)?.0)
+    }
+
+    /// The same for the body of a rerun, which may also change how the work is started.
+    pub fn amend_start(mut self, stored: JobRequest, admission: &Admission) -> Result<CheckedJob, Invalid> {
+        self.check_lasting_fields()?;
+        if self.prepare.is_some() {
+            // Which steps are wanted depends on the vars and files of the whole job.
+            let mut whole = self.clone().over(stored.clone());
+            check_steps(&whole)?;
+            drop_unwanted_steps(&mut whole);
+            self.prepare = whole.prepare;
+        }
+        let (checked, mentions) = self.checked_over(stored, admission)?;
+        // The steps that were ruled out are not stored, so any name may be one of theirs.
+        mentions.iter().try_for_each(|mention| check_mention(mention, &checked.request, &mention.steps))?;
+        Ok(checked)
+    }
+
+    fn checked_over(self, stored: JobRequest, admission: &Admission) -> Result<(CheckedJob, Vec<Mention>), Invalid> {
         let amended = self.over(stored);
         amended.check_files()?;
         let rules = amended.rules.as_ref().map_or(0, Vec::len);
         require(rules <= 4 * MAX_RULES, "rules", "with those that the job has, there would be more than 128")?;
-        Ok(amended.checked(admission)?.0)
+        amended.checked(admission)
     }
 
     pub fn check_amendment(&self) -> Result<(), Invalid> {
-        let fixed = "a resume cannot change how the work is started; register a new job instead";
+        let fixed = "a resume cannot change how the work is started; rerun the job instead";
         require(self.submit.is_none(), "submit", fixed)?;
         require(self.prepare.is_none(), "prepare", fixed)?;
+        self.check_lasting_fields()
+    }
+
+    /// Refuses what neither a resume nor a rerun may lay over a job.
+    pub fn check_lasting_fields(&self) -> Result<(), Invalid> {
         require(self.group.is_none(), "group", "a job stays in the group that it was registered with")?;
         require(self.preset.is_none(), "preset", "a job keeps the preset that it was registered with")?;
         self.check_rule_count()
@@ -71,6 +96,8 @@ impl JobRequest {
         self.idempotency_key = None;
         self.metadata = self.metadata.as_ref().map(compact);
         check_sizes(&self)?;
+        let has_status = self.status.as_ref().is_some_and(|status| !status.is_empty());
+        require(self.until.is_none() || !has_status, "until", "takes the place of status; give only one of them")?;
         self.check_lets()?;
         let mut compiler = Compiler::for_admission(&self);
         let (spec, first_url) = JobSpec::compile_with(&mut self, &mut compiler)?;

@@ -137,7 +137,11 @@ impl JobRequest {
     }
 
     pub fn over(self, lower: JobRequest) -> JobRequest {
+        // `status` and `until` take each other's place.
+        let lower_status = lower.status.filter(|_| self.until.is_none());
+        let lower_until = lower.until.filter(|_| self.status.as_ref().is_none_or(StatusFields::is_empty));
         JobRequest {
+            schema: self.schema,
             preset: self.preset.or(lower.preset),
             base_url: self.base_url.or(lower.base_url),
             headers: both(self.headers, lower.headers, headers),
@@ -151,7 +155,8 @@ impl JobRequest {
             submit: both(self.submit, lower.submit, request),
             remote_id: self.remote_id.or(lower.remote_id),
             poll: both(self.poll, lower.poll, request),
-            status: both(self.status, lower.status, status),
+            status: both(self.status, lower_status, status),
+            until: self.until.or(lower_until),
             rules: both(self.rules, lower.rules, |upper, lower| [upper, lower].concat()),
             strategy: both(self.strategy, lower.strategy, strategy),
             retry: both(self.retry, lower.retry, retry),

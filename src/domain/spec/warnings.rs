@@ -75,7 +75,7 @@ pub fn warnings(job: &JobRequest) -> Option<Vec<Warning>> {
                 "tests for an error code, but a rule with no codes sees only 2xx replies; list the code in codes";
             warn(format!("rules[{index}].when"), message.into());
         }
-        if status_word_can_overrule(job, index) {
+        if job.until.is_none() && status_word_can_overrule(job, index) {
             let message = "does not hold a success back: where it is false, a status word such as \"done\" still ends \
                            the job; add a last rule, {\"then\": \"pending\"}, after any for failures";
             warn(format!("rules[{index}].when"), message.into());

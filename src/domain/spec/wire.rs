@@ -3,6 +3,7 @@
 //! Defaults are stated in the descriptions, never in the schema: a generated client would send them over a preset's.
 
 use indexmap::IndexMap;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
@@ -25,6 +26,10 @@ pub type FileRefs = IndexMap<String, Option<FileRef>>;
     "webhook": {"url": "https://me.example/hooks/polld"}
 })))]
 pub struct JobRequest {
+    // Tells an editor where the file's JSON Schema is.
+    #[serde(default, rename = "$schema", skip_serializing)]
+    #[schema(ignore, value_type = Option<String>)]
+    pub schema: IgnoredAny,
     /// A name from `GET /v1/presets`. The other fields are laid over that job.
     pub preset: Option<String>,
     /// What a request's `url` is appended to when it has no scheme.
@@ -56,6 +61,9 @@ pub struct JobRequest {
     pub remote_id: Option<Json>,
     pub poll: Option<RequestFields>,
     pub status: Option<StatusFields>,
+    /// An expression, in place of `status`: the job succeeds at the first poll reply for which it is true. Until then
+    /// every reply is pending, 404s, 5xx and refused connections too. Rules, throttling, 401 and 403 hold as ever.
+    pub until: Option<String>,
     /// Judged before anything else, in order; the first match wins. At most 32.
     pub rules: Option<Vec<RuleFields>>,
     pub strategy: Option<StrategyFields>,
@@ -160,6 +168,13 @@ pub struct StatusFields {
     /// If given, a word in no list fails the job with `unknown_status`. Default: any other word is pending.
     #[schema(value_type = Option<Vec<String>>)]
     pub pending: Option<Vec<Json>>,
+}
+
+impl StatusFields {
+    pub fn is_empty(&self) -> bool {
+        let lists = [&self.succeeded, &self.failed, &self.canceled, &self.pending];
+        self.from.is_none() && lists.into_iter().flatten().all(Vec::is_empty)
+    }
 }
 
 /// Says what a kind of reply means.

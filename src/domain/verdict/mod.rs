@@ -7,4 +7,5 @@ pub mod json_error;
 pub mod judge;
 pub mod quote;
 pub mod status;
+pub mod until;
 mod vocabulary;

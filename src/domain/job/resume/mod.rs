@@ -1,10 +1,13 @@
 //! Taking up a job that has failed or timed out, so that nothing is lost and nothing is mixed.
 
+mod rerun;
 mod secrets;
 mod work;
 
 use std::sync::Arc;
 
+pub use self::rerun::{OwnNaming, Rerun};
+use self::secrets::Occasion;
 use self::work::{Naming, Work};
 use super::callback::Callback;
 use super::control::{Refusal, conflict};
@@ -39,20 +42,25 @@ impl Job {
     ) -> Result<Effects, Refusal> {
         self.check_resumable()?;
         let earlier = self.clone();
+        let earlier_naming = OwnNaming::of(&stored);
         let mut checked = overlay.clone().amend(stored, admission).map_err(Refusal::Invalid)?;
         self.spec = Arc::new(checked.spec);
         let resubmits = resubmit && self.start_was_refused();
         let first_unsent = if resubmits { self.progress.start.step } else { self.spec.start.len() };
         self.check_new_files(&earlier.spec, first_unsent).map_err(Refusal::Invalid)?;
-        self.withhold_secrets(&earlier.spec, &overlay, &checked.request, admission.presets, first_unsent)
+        let occasion = Occasion::Resume { first_unsent };
+        self.withhold_secrets(&earlier.spec, &overlay, &checked.request, admission.presets, occasion)
             .map_err(Refusal::Invalid)?;
+        if self.spec.has_submit() && Naming::in_overlay(&overlay, &checked.request).names_work() {
+            self.note_own_naming(earlier_naming, &overlay);
+        }
 
         let mut effects = Effects::default();
         self.begin_new_run(callback.filter(|_| checked.uses_callback), now, &mut effects);
         if resubmits {
             self.start_again(now, &mut effects);
         } else if self.poll_again(&earlier, &overlay, &mut checked.request, now, &mut effects)? == Work::Same {
-            let rejudges = overlay.status.is_some() || overlay.rules.is_some();
+            let rejudges = overlay.status.is_some() || overlay.until.is_some() || overlay.rules.is_some();
             if let Err(failure) = self.go_on_keeping(earlier.progress.outcome(), rejudges, limits, now, &mut effects) {
                 return conflict(format!(
                     "the job's last reply still cannot be kept, and the job must not go on without it: {}",
@@ -94,11 +102,11 @@ impl Job {
             let later = self.spec.fetch.iter().map(|entry| &entry.request).chain(self.spec.cancel.as_deref());
             let mut to_come = unsent.iter().map(|start| &start.request).chain([&self.spec.poll]).chain(later);
             let why = match over.iter().find(|start| sends_it(&start.request)) {
-                Some(start) => format!("is sent by {}, which this resume does not send again", start.request.field),
+                Some(start) => format!("is sent by {}, which only a rerun sends again", start.request.field),
                 None if to_come.any(sends_it) => continue,
                 None => "is sent by none of the job's requests".into(),
             };
-            return Err(Invalid::new(format!("files.{name}"), format!("{why}; register a new job instead")));
+            return Err(Invalid::new(format!("files.{name}"), why));
         }
         Ok(())
     }
@@ -120,7 +128,7 @@ impl Job {
         }
     }
 
-    /// Sends the request that was refused again. The steps before it stand.
+    /// Queues the job for the request that `progress.start` names. The steps before it stand.
     fn start_again(&mut self, now: Time, effects: &mut Effects) {
         self.progress.stage = Stage::Queued;
         self.progress.since = None;

@@ -1,4 +1,4 @@
-//! A resume that adds an origin sends it only the secrets that this resume gives.
+//! A resume or a rerun that adds an origin sends it only the secrets that its own body gives.
 
 use http::HeaderMap;
 use indexmap::IndexSet;
@@ -15,15 +15,24 @@ const HEADERS_WITHOUT_SECRETS: [&str; 5] =
     ["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];
 const BODIES: [&str; 5] = ["json", "form", "text", "multipart", "fill"];
 
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// Of the job's steps and its submit, those from `first_unsent` on are still to be sent.
+    Resume {
+        first_unsent: usize,
+    },
+    Rerun,
+}
+
 impl Job {
-    /// The job has the spec of `amended`. Of its steps and its submit, those from `first_unsent` on are still to be sent.
+    /// The job has the spec of `amended`.
     pub(super) fn withhold_secrets(
         &mut self,
         earlier: &JobSpec,
         overlay: &JobRequest,
         amended: &JobRequest,
         presets: &Presets,
-        first_unsent: usize,
+        occasion: Occasion,
     ) -> Result<(), Invalid> {
         let spec = self.spec.clone();
         let added: Vec<_> = spec.trusted.iter().filter(|origin| !earlier.trusted.contains(origin)).collect();
@@ -40,6 +49,7 @@ impl Job {
         };
         audit.check_members("/headers");
         let later = spec.fetch.iter().map(|entry| &entry.request).chain(spec.cancel.as_deref());
+        let first_unsent = if let Occasion::Resume { first_unsent } = occasion { first_unsent } else { 0 };
         let unsent = spec.start[first_unsent..].iter().map(|start| &start.request);
         for request in unsent.chain([&spec.poll]).chain(later) {
             // A link may lead anywhere, and an origin is listed as trusted so that redirects take everything there.
@@ -47,7 +57,7 @@ impl Job {
                 || request.written.as_ref().is_none_or(|url| added.contains(&&url.origin()));
             audit.check_request(request, may_go_there);
         }
-        if let Some(refusal) = audit.refusal(first_added) {
+        if let Some(refusal) = audit.refusal(first_added, occasion) {
             return Err(refusal);
         }
         // Cookies cannot be given again, and go by host whatever the port.
@@ -141,18 +151,17 @@ impl Audit<'_> {
         }
     }
 
-    fn refusal(&self, origin: &Origin) -> Option<Invalid> {
+    fn refusal(&self, origin: &Origin, occasion: Occasion) -> Option<Invalid> {
+        let is_resume = matches!(occasion, Occasion::Resume { .. });
+        let action = if is_resume { "resume" } else { "rerun" };
         let is_fixed = |field: &&String| field.starts_with("submit.") || field.starts_with("prepare.");
         let origin = origin.ascii_serialization();
-        let cause = format!("would be sent to {origin}, which this resume adds to the job");
-        if let Some(fixed) = self.missing.iter().find(is_fixed) {
-            return Some(Invalid::new(
-                fixed,
-                format!("{cause}, and cannot be given again; register a new job instead"),
-            ));
+        let cause = format!("would be sent to {origin}, which this {action} adds to the job");
+        if let Some(fixed) = self.missing.iter().find(is_fixed).filter(|_| is_resume) {
+            return Some(Invalid::new(fixed, format!("{cause}, and cannot be given again; rerun the job instead")));
         }
         let all: Vec<_> = self.missing.iter().take(20).map(|field| excerpt(field).to_string()).collect();
-        Some(Invalid::new(self.missing.first()?, format!("{cause}; give again in the resume: {}", all.join(", "))))
+        Some(Invalid::new(self.missing.first()?, format!("{cause}; give again in the {action}: {}", all.join(", "))))
     }
 }
 
