@@ -30,6 +30,13 @@ pub struct JobPage {
     pub next: Option<i64>,
 }
 
+/// The selected jobs that come before a page.
+pub struct NewerJobs {
+    pub count: i64,
+    /// The `before` of the previous page, unless that is the first.
+    pub previous: Option<i64>,
+}
+
 impl Service {
     /// The job, once it has ended or `patience` has passed, or at once if the node is stopping.
     pub async fn job(&self, caller: &Principal, id: JobId, patience: Duration) -> Result<JobView, Error> {
@@ -76,6 +83,15 @@ impl Service {
         let now = self.clock.now();
         let jobs = found.into_iter().map(|job| JobView::new(job.id, job.spec, &job.progress, now)).collect();
         Ok(JobPage { jobs, next })
+    }
+
+    pub async fn newer_than(&self, caller: &Principal, listing: &Listing) -> Result<NewerJobs, Error> {
+        let selection = Selection { tenant: caller.tenant_for(Permission::Read)?, filter: &listing.filter };
+        let (count, previous) = match listing.before {
+            i64::MAX => (0, None),
+            before => self.store.search().newer_than(selection, before, listing.limit).await?,
+        };
+        Ok(NewerJobs { count, previous })
     }
 
     pub async fn job_by_short_id(&self, caller: &Principal, short: &str) -> Result<JobId, Error> {

@@ -29,7 +29,7 @@ pub use self::downloads::Download;
 pub use self::events::EventQuery;
 pub use self::files::NewFile;
 pub use self::health::Readiness;
-pub use self::jobs::{JobPage, Listing};
+pub use self::jobs::{JobPage, Listing, NewerJobs};
 pub use self::register::{Admitted, Defaults};
 pub use self::upstreams::{KindView, UpstreamListing, UpstreamView};
 use crate::clock::Clock;

@@ -38,7 +38,7 @@ struct Button {
     action: fn() -> Action,
 }
 
-const BUTTONS: [Button; 3] = [
+const BUTTONS: [Button; 4] = [
     Button {
         name: "resume",
         label: "Resume all",
@@ -47,6 +47,15 @@ const BUTTONS: [Button; 3] = [
         done: "Resumed",
         caution: |_| "Those that cannot be resumed are skipped.",
         action: || Action::Resume(Box::default()),
+    },
+    Button {
+        name: "rerun",
+        label: "Rerun all",
+        may_fit: |state, _| state.has_ended() && state != keywords::State::Succeeded,
+        ask: "Rerun",
+        done: "Reran",
+        caution: |_| "Their upstreams may charge again. Those with no submit, or whose work succeeded or may be running, are skipped.",
+        action: || Action::Rerun(Box::default()),
     },
     Button {
         name: "redeliver",
@@ -139,7 +148,7 @@ pub fn buttons(
                 @for (button, reach) in offered {
                     @let question = format!("{} {} with {}?", button.ask, jobs(reach), selection.in_words());
                     input type="hidden" name=(button.count_field()) value=(reach);
-                    button.danger[button.name == "cancel"] id=(button.name) name="press" value=(button.name)
+                    button.danger[matches!(button.name, "cancel" | "rerun")] id=(button.name) name="press" value=(button.name)
                         data-confirm={ (question) " " ((button.caution)(filter)) } { (button.label) }
                 }
             }

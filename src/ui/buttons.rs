@@ -11,11 +11,12 @@ use super::layout::{self, ErrorPage};
 use super::notice::Notice;
 use super::presses::RecentPresses;
 use super::session::{Viewer, own_form};
-use super::{job, parameter};
+use super::{change, job, parameter};
 use crate::base::id::JobId;
-use crate::domain::job::Resume;
 use crate::domain::job::progress::Progress;
+use crate::domain::job::{Rerun, Resume};
 use crate::domain::keywords::ErrorCode;
+use crate::domain::spec::JobRequest;
 use crate::service::{Action, Error, Remedies, Service};
 use crate::tenants::{Permission, Principal};
 use crate::web::segments::Id;
@@ -27,7 +28,8 @@ pub struct Button {
     /// Asked first, where a press cannot be undone.
     question: Option<&'static str>,
     done: &'static str,
-    action: fn() -> Action,
+    /// It is given what the field for a change holds.
+    action: fn(JobRequest) -> Action,
 }
 
 const POLL: Button = Button {
@@ -35,35 +37,42 @@ const POLL: Button = Button {
     label: "Poll now",
     question: None,
     done: "The next request was brought forward. The upstream’s pauses and limits still hold.",
-    action: || Action::PollNow,
+    action: |_| Action::PollNow,
 };
 const RESUME: Button = Button {
     name: "resume",
     label: "Resume",
     question: None,
     done: "The job was resumed, with fresh budgets.",
-    action: || Action::Resume(Box::default()),
+    action: |overlay| Action::Resume(Box::new(Resume { overlay, resubmit: false })),
 };
 const RESUBMIT: Button = Button {
     name: "resubmit",
     label: "Submit again",
     question: Some("Send this job’s submit again? The upstream did not take it before."),
     done: "The submit was queued again.",
-    action: || Action::Resume(Box::new(Resume { resubmit: true, ..Resume::default() })),
+    action: |overlay| Action::Resume(Box::new(Resume { overlay, resubmit: true })),
+};
+const RERUN: Button = Button {
+    name: "rerun",
+    label: "Rerun",
+    question: Some("Start this job’s work anew? The upstream may charge for it again."),
+    done: "The job was queued to start anew.",
+    action: |change| Action::Rerun(Box::new(Rerun { change, ..Rerun::default() })),
 };
 const REDELIVER: Button = Button {
     name: "redeliver",
     label: "Redeliver webhook",
     question: None,
     done: "The webhook was queued again.",
-    action: || Action::Redeliver,
+    action: |_| Action::Redeliver,
 };
 const CANCEL: Button = Button {
     name: "cancel",
     label: "Cancel",
     question: Some("Cancel this job? It cannot be resumed afterwards."),
     done: "The job was canceled.",
-    action: || Action::Cancel,
+    action: |_| Action::Cancel,
 };
 const CANCEL_UPSTREAM: Button = Button {
     name: "cancel-upstream",
@@ -73,41 +82,69 @@ const CANCEL_UPSTREAM: Button = Button {
 };
 
 fn named(name: Option<String>) -> Option<Button> {
-    [POLL, RESUME, RESUBMIT, REDELIVER, CANCEL, CANCEL_UPSTREAM]
+    [POLL, RESUME, RESUBMIT, RERUN, REDELIVER, CANCEL, CANCEL_UPSTREAM]
         .into_iter()
         .find(|button| Some(button.name) == name.as_deref())
 }
 
+/// The buttons that fit a job.
+#[derive(Default)]
+pub struct Fitting {
+    pub in_heading: Markup,
+    /// Those that begin a new run, with the field for a change.
+    pub new_run: Markup,
+}
+
+/// `typed` is what a press that was refused had in the field for a change.
 pub async fn fitting(
     service: &Service,
     caller: &Principal,
     id: JobId,
     progress: &Progress,
     has_webhook: bool,
-) -> Result<Markup, Error> {
+    typed: Option<&str>,
+) -> Result<Fitting, Error> {
     if !caller.may(Permission::Write) {
-        return Ok(html! {});
+        return Ok(Fitting::default());
     }
-    let Remedies { can_resume, can_resubmit, can_cancel_upstream } =
-        if progress.state().can_resume() { service.remedies(caller, id).await? } else { Remedies::default() };
     let is_active = !progress.state().has_ended();
-    let buttons = [
+    let Remedies { can_resume, can_resubmit, can_rerun, can_cancel_upstream } =
+        if progress.error().is_some() { service.remedies(caller, id).await? } else { Remedies::default() };
+    // Such a job has something to poll once the change names its work.
+    let may_be_named = progress.upstream_cancel().is_none()
+        && progress.error().is_some_and(|error| matches!(error.code, ErrorCode::SubmitUnknown | ErrorCode::NoPollUrl));
+    let in_heading = [
         (POLL, is_active && !progress.is_queued()),
-        (RESUME, can_resume),
-        (RESUBMIT, can_resubmit),
         (REDELIVER, has_webhook),
         (CANCEL, is_active),
         (CANCEL_UPSTREAM, can_cancel_upstream),
     ];
-    Ok(html! {
-        form.buttons method="post" action={ (link("/ui/jobs/")) (id) } {
-            @for (Button { name, label, question, .. }, _) in buttons.into_iter().filter(|(_, fits)| *fits) {
-                button.danger[question.is_some()] id=(name) name="press" value=(name) data-confirm=[question] {
-                    (label)
+    let new_run = [(RESUME, can_resume || may_be_named), (RESUBMIT, can_resubmit), (RERUN, can_rerun)];
+    let url = link(format!("/ui/jobs/{id}"));
+    Ok(Fitting {
+        in_heading: html! { form.buttons method="post" action=(url) { (row(&in_heading)) } },
+        new_run: html! {
+            @if new_run.iter().any(|(_, fits)| *fits) {
+                form #new-run .card.padded method="post" action=(url) {
+                    (change::field(progress, typed))
+                    .buttons {
+                        (row(&new_run))
+                        @if can_resume && can_rerun {
+                            span.muted { "Resume asks after the same work again. Rerun starts it anew." }
+                        }
+                    }
                 }
             }
-        }
+        },
     })
+}
+
+fn row(buttons: &[(Button, bool)]) -> Markup {
+    html! {
+        @for (Button { name, label, question, .. }, _) in buttons.iter().filter(|(_, fits)| *fits) {
+            button.danger[question.is_some()] id=(name) name="press" value=(name) data-confirm=[question] { (label) }
+        }
+    }
 }
 
 pub async fn press(
@@ -123,10 +160,13 @@ pub async fn press(
     let Id(id) = id?;
     let button = named(parameter(&form, "press")).ok_or(Error::NotFound("button"))?;
     let url = link(format!("/ui/jobs/{id}"));
-    match presses.once(&viewer.caller, button.name, &url, act(&web.service, &viewer.caller, id, &button)).await {
+    let typed = parameter(&form, "change");
+    let action = act(&web.service, &viewer.caller, id, &button, typed.as_deref().unwrap_or_default());
+    match presses.once(&viewer.caller, button.name, &url, action).await {
         Ok(notice) => Ok(notice.show_at(&url)),
         Err(refusal @ (Error::Conflict(_) | Error::Invalid(_))) => {
-            let page = job::page(&web.service, &viewer, id, Some(layout::complaint(&refusal.into())), 0).await?;
+            let complaint = Some(layout::complaint(&refusal.into()));
+            let page = job::page(&web.service, &viewer, id, complaint, 0, typed.as_deref()).await?;
             Ok((StatusCode::CONFLICT, page).into_response())
         }
         Err(error) => Err(error.into()),
@@ -134,8 +174,8 @@ pub async fn press(
 }
 
 /// The job may have ended since its page was drawn, so what a cancel did is read from the job afterwards.
-async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button) -> Result<Notice, Error> {
-    let action = (button.action)();
+async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button, typed: &str) -> Result<Notice, Error> {
+    let action = (button.action)(change::read(typed)?);
     service.act(caller, id, &action).await?;
     if !matches!(action, Action::Cancel) {
         return Ok(Notice::Done(button.done.into()));

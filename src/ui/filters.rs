@@ -49,28 +49,32 @@ pub fn form(selection: &Selection) -> Markup {
     let error_codes: Vec<_> = ErrorCode::ALL.iter().map(|code| code.as_str()).collect();
     let deliveries: Vec<_> = DeliveryFilter::ALL.iter().map(|filter| filter.as_str()).collect();
     html! {
-        form.filters action=(link("/ui")) autocomplete="off" data-keep {
-            @for name in ["state", "limit"] {
-                @if let Some(value) = selection.get(name) { input type="hidden" name=(name) value=(value); }
-            }
-            @for label in selection.all("label").map(Some).chain([None]) {
-                (field("Label", "label", label, "name:value"))
-            }
-            (text("Group", "group", ""))
-            (text("Upstream", "upstream", "api.example.com"))
-            @if selection.get("remote_id").is_some() { (text("Remote id", "remote_id", "")) }
-            (choice("Error", "error_code", &error_codes))
-            (choice("Webhook", "delivery", &deliveries))
-            (text("Created after", "created_after", "2027-01-31"))
-            (text("Created before", "created_before", "2027-02-01"))
-            (text("Ended after", "finished_after", "2027-01-31 12:00"))
-            .buttons {
-                label.check {
-                    input type="checkbox" name="retrying" value="true" checked[selection.has("retrying", "true")];
-                    "Retrying"
+        // The script folds it on a narrow screen.
+        details #filters open data-keep {
+            summary { h2 { "Filters" } " " span.muted { (selection.in_words()) } }
+            form.filters action=(link("/ui")) autocomplete="off" {
+                @for name in ["state", "limit"] {
+                    @if let Some(value) = selection.get(name) { input type="hidden" name=(name) value=(value); }
                 }
-                button { "Filter" }
-                @if !selection.is_empty() { a href=(link("/ui")) { "Clear" } }
+                @for label in selection.all("label").map(Some).chain([None]) {
+                    (field("Label", "label", label, "name:value"))
+                }
+                (text("Group", "group", ""))
+                (text("Upstream", "upstream", "api.example.com"))
+                @if selection.get("remote_id").is_some() { (text("Remote id", "remote_id", "")) }
+                (choice("Error", "error_code", &error_codes))
+                (choice("Webhook", "delivery", &deliveries))
+                (text("Created after (UTC)", "created_after", "2027-01-31"))
+                (text("Created before (UTC)", "created_before", "2027-02-01"))
+                (text("Ended after (UTC)", "finished_after", "2027-01-31 12:00"))
+                .buttons {
+                    label.check {
+                        input type="checkbox" name="retrying" value="true" checked[selection.has("retrying", "true")];
+                        "Retrying"
+                    }
+                    button { "Filter" }
+                    @if !selection.is_empty() { a href=(link("/ui")) { "Clear" } }
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
 use super::format::{badge, clock, count, duration, relative, sentence};
-use super::jobs::labels;
+use super::jobs::{awaits_download, labels};
 use super::layout::{self, ErrorPage, Page};
 use super::notice::Notice;
 use super::selection::Selection;
@@ -37,7 +37,7 @@ pub async fn show(
     let Id(id) = id?;
     let first_part = parameter(query.unwrap_or_default().as_bytes(), "parts_from").and_then(|text| text.parse().ok());
     let (notice, forget_notice) = Notice::take(&headers, &link(format!("/ui/jobs/{id}")));
-    Ok((forget_notice, page(&web.service, &viewer, id, notice, first_part.unwrap_or(0)).await?).into_response())
+    Ok((forget_notice, page(&web.service, &viewer, id, notice, first_part.unwrap_or(0), None).await?).into_response())
 }
 
 pub async fn page(
@@ -46,6 +46,7 @@ pub async fn page(
     id: JobId,
     notice: Option<Markup>,
     first_part: usize,
+    typed_change: Option<&str>,
 ) -> Result<Page, ErrorPage> {
     let caller = &viewer.caller;
     let progress = service.progress(caller, id).await?;
@@ -53,7 +54,7 @@ pub async fn page(
     let steps = service.history(caller, id).await?;
     let deliveries = service.deliveries(caller, id).await?;
     let is_webhook_failing = !service.with_failing_webhooks(caller, &[id]).await?.is_empty();
-    let buttons = buttons::fitting(service, caller, id, &progress, !deliveries.is_empty()).await?;
+    let buttons = buttons::fitting(service, caller, id, &progress, !deliveries.is_empty(), typed_change).await?;
     let upstream = if job.state.has_ended() { None } else { service.upstream(caller, &job.upstream).await? };
     let group = match &job.group {
         Some(name) => group::card(service, caller, name).await?,
@@ -67,23 +68,20 @@ pub async fn page(
     let content = html! {
         .heading {
             .title { h1.id { (job.id) } (badge(job.state.as_str())) (labels(&job, &Selection::default())) }
-            (buttons)
+            (buttons.in_heading)
         }
         @if let Some(error) = &job.error {
             p #error .notice.(job.state) { code { (error.code) } " " bdi { (error.message) } }
         }
         (cancel_warning(&progress, &steps))
-        @if let Some(retrying) = &job.retrying {
-            p #retrying .notice.retry {
-                "Its requests have been failing since " (relative(retrying.since.0, now)) ". "
-                bdi { (sentence(&retrying.reason)) }
-            }
-        }
+        (retry_notice(&job, &progress, now))
         @if let Some(latest) = deliveries.last().filter(|_| is_webhook_failing) { (webhook_warning(latest, now)) }
         @if let Some(pause) = &pause { p #pause .notice.throttled { "This job’s upstream is paused. " (pause) } }
         @if progress.is_queued() {
             p #queued .notice.throttled { "The job waits for a place under its upstream’s max_active_jobs." }
         }
+        (buttons.new_run)
+        @if let Some(value) = &job.progress { (details::json_card("progress", "Progress", value)) }
         (facts(&job, pause.as_ref(), now))
         @if let Some(losses) = progress.ended().and_then(|ended| ended.losses.as_ref()) { (details::losses(losses)) }
         @if let Some(group) = group { (group) }
@@ -93,7 +91,6 @@ pub async fn page(
             @if !steps.is_empty() { (requests(&steps, forgotten)) }
         }
         #details .columns {
-            @if let Some(value) = &job.progress { (details::json_card("progress", "Progress", value)) }
             @if let Some(value) = &job.output { (details::json_card("output", "Output", value)) }
             @if let Some(response) = &job.response { (details::result(&job, response)) }
             @if !deliveries.is_empty() { (details::webhooks(&deliveries, now)) }
@@ -103,6 +100,23 @@ pub async fn page(
         @if let Some(spec) = &spec { (details::spec(spec)) }
     };
     Ok(layout::live(viewer, &format!("Job {id}"), &details::page_url(&job, first_part), notice, content))
+}
+
+fn retry_notice(job: &JobView, progress: &Progress, now: Time) -> Markup {
+    html! {
+        @match &job.retrying {
+            Some(retrying) if awaits_download(job) => p #waiting .notice.pending {
+                "Waiting for a download that the upstream is still preparing. It was first asked for "
+                (relative(retrying.since.0, now)) "."
+                @if let Some(due) = progress.due() { " The next request is " (relative(now.max(due), now)) "." }
+            },
+            Some(retrying) => p #retrying .notice.retry {
+                "Its requests have been failing since " (relative(retrying.since.0, now)) ". "
+                bdi { (sentence(&retrying.reason)) }
+            },
+            None => {},
+        }
+    }
 }
 
 /// For a `cancel` request whose latest try the upstream did not take.

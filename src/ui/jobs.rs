@@ -8,8 +8,8 @@ use axum::response::{IntoResponse, Response};
 use indexmap::IndexSet;
 use maud::{Markup, html};
 
-use super::format::{badge, duration, relative};
-use super::layout::{self, ErrorPage};
+use super::format::{badge, count, duration, relative};
+use super::layout::{self, ErrorPage, Page};
 use super::notice::Notice;
 use super::selection::Selection;
 use super::session::Viewer;
@@ -17,8 +17,9 @@ use super::{bulk, filters, group, upstreams};
 use crate::base::id::JobId;
 use crate::base::text::{clean, excerpt};
 use crate::base::time::Time;
+use crate::domain::keywords;
 use crate::domain::view::JobView;
-use crate::service::{Error, Filter, JobPage, Listing, Service};
+use crate::service::{Error, Filter, JobPage, Listing, NewerJobs, Service};
 use crate::tenants::Principal;
 use crate::web::{Shared, link, query};
 
@@ -39,24 +40,37 @@ pub async fn show(
     headers: HeaderMap,
 ) -> Result<Response, ErrorPage> {
     let selection = as_meant(&web.service, &viewer.caller, Selection::parse(&query.unwrap_or_default())).await?;
-    let (status, content) = match query::listing(Some(&selection.query())) {
-        Ok(listing) => (StatusCode::OK, selected(&web.service, &viewer.caller, &selection, &listing).await?),
+    let (notice, forget_notice) = Notice::take(&headers, &link("/ui"));
+    let (status, page) = page(&web.service, &viewer, &selection, notice, None).await?;
+    Ok((status, forget_notice, page).into_response())
+}
+
+/// `sought` is what the box "Go to a job" holds.
+pub async fn page(
+    service: &Service,
+    viewer: &Viewer,
+    selection: &Selection,
+    notice: Option<Markup>,
+    sought: Option<&str>,
+) -> Result<(StatusCode, Page), Error> {
+    let (status, content) = match selection.listing() {
+        Ok(listing) => (StatusCode::OK, selected(service, &viewer.caller, selection, &listing).await?),
         Err(problem) => (
             layout::status_of(&problem),
-            html! { section #list .card { (filters::form(&selection)) .padded { (layout::complaint(&problem)) } } },
+            html! { section #list .card { (filters::form(selection)) .padded { (layout::complaint(&problem)) } } },
         ),
     };
     let content = html! {
         .heading {
             h1 { "Jobs" }
             form.find action=(link("/ui/jobs")) data-keep {
-                input name="job" aria-label="Job id" placeholder="Go to a job: its id, or the vendor’s" required;
+                input name="job" value=[sought] autofocus[sought.is_some()] aria-label="Job id"
+                    placeholder="Go to a job: its id, or the vendor’s" required;
             }
         }
         (content)
     };
-    let (notice, forget_notice) = Notice::take(&headers, &link("/ui"));
-    Ok((status, forget_notice, layout::live(&viewer, "Jobs", &selection.url(), notice, content)).into_response())
+    Ok((status, layout::live(viewer, "Jobs", &selection.url(), notice, content)))
 }
 
 /// Spaces around a label's name or value are taken for a slip, unless some job has the label just as it was typed.
@@ -77,6 +91,9 @@ async fn selected(
     let counted_at = service.clock.now();
     let counts = service.summary(caller, &Filter { states: Vec::new(), ..listing.filter.clone() }).await?;
     let page = service.list(caller, listing).await?;
+    let newer = service.newer_than(caller, listing).await?;
+    let is_selected = |state| listing.filter.states.is_empty() || listing.filter.states.contains(state);
+    let total = counts.iter().filter(|(state, _)| is_selected(state)).map(|(_, number)| number).sum();
     let now = service.clock.now();
     let troubles = troubles(service, caller, &page.jobs, now).await?;
     let listed_groups = page.jobs.iter().filter_map(|job| job.group.as_ref());
@@ -92,6 +109,7 @@ async fn selected(
             (filters::form(selection))
             (bulk::buttons(caller, selection, &listing.filter, &counts, counted_at))
             (table(&page, &troubles, selection, now))
+            (pager(&page, &newer, total, selection))
         }
     })
 }
@@ -109,7 +127,6 @@ async fn troubles(service: &Service, caller: &Principal, jobs: &[JobView], now: 
 }
 
 fn table(page: &JobPage, troubles: &Troubles, selection: &Selection, now: Time) -> Markup {
-    let is_first_page = selection.get("cursor").is_none();
     html! {
         @if !page.jobs.is_empty() {
             table #jobs .rows {
@@ -124,15 +141,35 @@ fn table(page: &JobPage, troubles: &Troubles, selection: &Selection, now: Time) 
         } @else {
             p.empty { "No job matches." }
         }
-        @if !is_first_page || page.next.is_some() {
+    }
+}
+
+fn pager(page: &JobPage, newer: &NewerJobs, total: i64, selection: &Selection) -> Markup {
+    let from = |key: Option<i64>| match key {
+        Some(key) => selection.with("cursor", &query::cursor_after(key)).url(),
+        None => selection.without("cursor").url(),
+    };
+    let last = newer.count + page.jobs.len() as i64;
+    html! {
+        @if newer.count > 0 || page.next.is_some() {
             nav.pager aria-label="Pages" {
-                @if !is_first_page { a.button href=(selection.without("cursor").url()) { "Newest" } }
-                @if let Some(next) = page.next {
-                    a.button href=(selection.with("cursor", &query::cursor_after(next)).url()) { "Older" }
+                @if last > newer.count {
+                    span #position .muted { (count(newer.count + 1)) " to " (count(last)) " of " (count(total.max(last))) }
                 }
+                @if newer.count > 0 {
+                    a.button href=(from(None)) { "Newest" }
+                    a.button href=(from(newer.previous)) { "Newer" }
+                }
+                @if page.next.is_some() { a.button href=(from(page.next)) { "Older" } }
             }
         }
     }
+}
+
+/// A download that answers 202 is retried as a failure is, but nothing has failed.
+pub fn awaits_download(job: &JobView) -> bool {
+    job.state == keywords::State::Fetching
+        && job.retrying.as_ref().is_some_and(|retrying| retrying.reason.starts_with("HTTP 202"))
 }
 
 fn row(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) -> Markup {
@@ -168,7 +205,9 @@ fn latest(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) 
         @if let Some(progress) = job.progress.as_ref().filter(|_| !job.state.has_ended()) {
             " " code.clipped.progress { (excerpt(progress.text())) }
         }
-        @if let Some(retrying) = &job.retrying {
+        @if awaits_download(job) {
+            " " span.mark.pending { "waiting for a download" }
+        } @else if let Some(retrying) = &job.retrying {
             " " a.mark.retry href=(selection.with("retrying", "true").url()) title=(retrying.reason) { "retrying" }
         }
         @if troubles.failing_webhooks.contains(&job.id) {

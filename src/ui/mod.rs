@@ -2,6 +2,7 @@
 
 mod bulk;
 mod buttons;
+mod change;
 mod details;
 mod filters;
 mod find;
@@ -40,6 +41,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 pub fn router() -> Router<Arc<Web>> {
     let asset = |kind: &'static str, text: &'static str| get(async move || ([(header::CONTENT_TYPE, kind)], text));
     Router::new()
+        .route("/", get(async || Redirect::to(&link("/ui"))))
         .route("/ui", get(jobs::show).post(bulk::press))
         .route("/ui/", get(async || Redirect::to(&link("/ui"))))
         .route("/ui/jobs", get(find::find))

@@ -5,9 +5,22 @@ use url::form_urlencoded;
 
 use crate::base::text::excerpt;
 use crate::base::time::Time;
-use crate::web::link;
+use crate::domain::input::Invalid;
+use crate::service::Listing;
+use crate::web::{Problem, link, query};
 
 const PAGING: [&str; 2] = ["cursor", "limit"];
+
+fn is_time(name: &str) -> bool {
+    matches!(name, "created_after" | "created_before" | "finished_after")
+}
+
+/// People leave leading zeros out, which ISO 8601 does not allow.
+fn typed_time(text: &str) -> Option<DateTime> {
+    let forms = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%d %H:%M", "%Y-%m-%d"];
+    let text = text.trim_end_matches("UTC").trim_end();
+    text.parse().ok().or_else(|| forms.into_iter().find_map(|form| DateTime::strptime(form, text).ok()))
+}
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Selection(Vec<(String, String)>);
@@ -17,15 +30,23 @@ impl Selection {
     pub fn parse(query: &str) -> Selection {
         let given = form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.trim().is_empty());
         let mut selection = Selection(given.map(|(name, value)| (name.into(), value.into())).collect());
-        for (_, value) in
-            selection.0.iter_mut().filter(|(name, _)| name.ends_with("_after") || name.ends_with("_before"))
-        {
+        for (_, value) in selection.0.iter_mut().filter(|(name, _)| is_time(name)) {
             // The dashboard shows times in UTC, so that is what a date or a time with no offset means.
-            if let (None, Ok(time)) = (Time::parse_rfc3339(value.trim()), value.trim().parse::<DateTime>()) {
+            if let (None, Some(time)) = (Time::parse_rfc3339(value.trim()), typed_time(value.trim())) {
                 *value = format!("{time}Z");
             }
         }
         selection
+    }
+
+    pub fn listing(&self) -> Result<Listing, Problem> {
+        query::listing(Some(&self.query())).map_err(|problem| match problem.field.as_deref() {
+            Some(name) if is_time(name) => {
+                let forms = "must be one date or time in UTC, such as 2027-01-31 or 2027-01-31 9:30";
+                Problem::of_query(Invalid::new(name, forms))
+            }
+            _ => problem,
+        })
     }
 
     /// Without the spaces around the names and values of its labels.
@@ -108,6 +129,7 @@ mod tests {
             ("2027-01-31", "2027-01-31T00:00:00Z"),
             ("+2027-01-31+09:30+", "2027-01-31T09:30:00Z"),
             ("2027-01-31T09:30:00%2B02:00", "2027-01-31T09:30:00+02:00"),
+            ("2027-1-5+9:30+UTC", "2027-01-05T09:30:00Z"),
             ("yesterday", "yesterday"),
         ] {
             assert_eq!(Selection::parse(&format!("finished_after={typed}")).get("finished_after"), Some(meant));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::body::{Body, to_bytes};
 use axum::extract::{FromRequestParts, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use bytes::Bytes;
 use cookie::{Cookie, SameSite};
@@ -34,11 +34,19 @@ impl FromRequestParts<Arc<Web>> for Viewer {
     async fn from_request_parts(parts: &mut Parts, _: &Arc<Web>) -> Result<Viewer, Response> {
         let is_signed_in = parts.extensions.get::<SignedIn>().is_some();
         let Some(caller) = parts.extensions.get::<Principal>().cloned() else {
-            let next = link(parts.uri.path_and_query().map_or("/ui", |target| target.as_str()));
+            let next = link(page_for(&parts.uri));
             return Err(sign_in_page(&next, None, fetch_site(&parts.headers) == Some(b"cross-site")));
         };
         caller.tenant_for(Permission::Read).map_err(|refusal| ErrorPage::from(refusal).into_response())?;
         Ok(Viewer { caller, is_signed_in })
+    }
+}
+
+/// Where signing in leads. A download would leave the form on the screen, so its job's page stands in for it.
+fn page_for(target: &Uri) -> String {
+    match target.path().split('/').collect::<Vec<_>>()[..] {
+        ["", "ui", "jobs", id, card @ ("result" | "parts"), ..] => format!("/ui/jobs/{id}#{card}"),
+        _ => target.path_and_query().map_or("/ui", |target| target.as_str()).into(),
     }
 }
 

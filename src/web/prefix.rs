@@ -28,10 +28,13 @@ pub fn strip(prefix: &str, target: &Uri) -> Option<Uri> {
         return None;
     }
     let is_own = |path: &str| path.split('/').nth(1).is_some_and(|root| ROOTS.contains(&root));
-    let rest = target.path().strip_prefix(prefix).filter(|rest| rest.starts_with('/'))?;
+    let rest = target.path().strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
     // With the prefix `/ui`, the path `/ui/jobs` has already lost it.
     if is_own(target.path()) && !is_own(rest) {
         return None;
+    }
+    if rest.is_empty() {
+        return Some(Uri::from_static("/"));
     }
     target.path_and_query()?.as_str()[prefix.len()..].parse().ok()
 }
@@ -45,6 +48,8 @@ mod tests {
         for (prefix, target, expected) in [
             ("/a/b", "/a/b/v1/jobs?limit=1", Some("/v1/jobs?limit=1")),
             ("/a/b", "/v1/jobs", None),
+            ("/a", "/a", Some("/")),
+            ("/ui", "/ui", None),
             ("/a", "/ab/v1/jobs", None),
             ("/ui", "/ui/ui/jobs", Some("/ui/jobs")),
             ("/ui", "/ui/jobs", None),

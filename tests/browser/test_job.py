@@ -63,7 +63,7 @@ def test_resume(page: Page, polld: Polld, mock: Mock) -> None:
 def test_a_job_with_nothing_to_poll_offers_no_resume(page: Page, polld: Polld, mock: Mock) -> None:
     page.goto(polld.page_of(polld.run(mock.url + "/job", submit={"url": mock.on("/start", Reply(code=400))})))
     expect(state(page)).to_have_text("failed")
-    expect(buttons(page)).to_have_text(["Submit again"])
+    expect(buttons(page)).to_have_text(["Submit again", "Rerun"])
 
 
 def test_cancel_upstream_happens_on_a_press_and_not_on_a_look(page: Page, polld: Polld, mock: Mock) -> None:
@@ -72,7 +72,7 @@ def test_cancel_upstream_happens_on_a_press_and_not_on_a_look(page: Page, polld:
     before = polld.job(job)
     page.goto(polld.page_of(job))
     page.reload()
-    expect(buttons(page)).to_have_text(["Resume", "Cancel upstream"])
+    expect(buttons(page)).to_have_text(["Cancel upstream", "Resume"])
     assert (polld.job(job), mock.hits["/cancel"]) == (before, 0)
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Cancel upstream").click()

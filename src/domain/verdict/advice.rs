@@ -13,6 +13,8 @@ use crate::domain::spec::StatusSpec;
 use crate::formats::json::{Json, Kind};
 use crate::formats::reply::Reply;
 
+const LIKELY: &str = " (likely: ";
+const NEEDS_LISTS: &str = "so also list its values in status.succeeded and status.failed";
 const MAX_SUGGESTED: usize = 4;
 const MAX_DEPTH: usize = 3;
 /// Members that are looked at in all, however large the reply is.
@@ -120,14 +122,28 @@ pub fn likely_members(reply: &Reply) -> String {
     members.sort_by_key(|member| member.rank);
     let Some(first) = members.first() else { return String::new() };
     let places: Vec<_> = members.iter().take(MAX_SUGGESTED).map(|member| member.place.as_str()).collect();
-    let needs_lists =
-        |what| format!("; {} is {what}, so also list its values in status.succeeded and status.failed", first.place);
+    let needs_lists = |what| format!("; {} is {what}, {NEEDS_LISTS}", first.place);
     let more = match first.kind {
         Kind::Number => needs_lists("a number"),
         Kind::Bool => needs_lists("a boolean"),
         _ => String::new(),
     };
-    format!(" (likely: {}){more}", places.join(", "))
+    format!("{LIKELY}{}){more}", places.join(", "))
+}
+
+/// The first member that [`likely_members`] has named.
+pub struct Likeliest<'a> {
+    pub place: &'a str,
+    pub needs_lists: bool,
+}
+
+/// Reads the advice back from an error's message, which is all that is kept of it.
+pub fn likeliest_in(message: &str) -> Option<Likeliest<'_>> {
+    // What comes before the last closing quote may be the upstream's own words.
+    let (before, members) = message.rsplit('”').next()?.split_once(LIKELY)?;
+    let is_advice = before.ends_with("with status.from") || before.ends_with("never found a word");
+    let place = members.split([',', ')']).next().filter(|_| is_advice)?;
+    Some(Likeliest { place, needs_lists: members.contains(NEEDS_LISTS) })
 }
 
 /// The lists of endings that an unknown word could belong in.

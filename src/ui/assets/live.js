@@ -95,11 +95,14 @@ window.addEventListener("pageshow", (event) => {
   if (event.persisted) document.querySelector("form.filters")?.reset();
 });
 
+// On a narrow screen the open form would hide the jobs. It stays open beside a complaint about it.
+if (matchMedia("(max-width: 980px)").matches && !document.querySelector("#list [role=alert]")) {
+  document.getElementById("filters")?.removeAttribute("open");
+}
+
 const content = document.getElementById("content");
 if (content) keepFresh(content, document.getElementById("live"));
 
 // A link from another site arrives without the cookie; a request from this page carries it.
-if (document.querySelector("[data-recheck]")) {
-  const here = location.pathname + location.search;
-  if ((await fetch(here, { method: "HEAD" })).status !== 401) location.replace(here);
-}
+const next = document.querySelector("[data-recheck] [name=next]")?.value;
+if (next && (await fetch(next, { method: "HEAD" })).status !== 401) location.replace(next);
