@@ -7,7 +7,11 @@ use sqlx::{Connection, SqliteConnection};
 
 use crate::harness::*;
 
+const STARTS: &str = "format-2-starts";
+const PUBLIC_URL: &str = "https://polld.test";
+
 on_both_databases!(
+    steps_files_callbacks_and_tokens_of_format_2_go_on,
     jobs_of_format_1_go_on,
     jobs_groups_and_events_of_format_2_go_on,
     a_wrong_key_migrates_nothing,
@@ -97,13 +101,45 @@ fn jobs_groups_and_events_of_format_2_go_on(site: &Site) {
     assert_eq!(column(&later, "type"), json!(["job.succeeded", "group.ended"]));
 }
 
+fn steps_files_callbacks_and_tokens_of_format_2_go_on(site: &Site) {
+    let (polld, proxy, gate) = open(site, STARTS);
+    let id = |case: &str| polld.jobs(&format!("label=case:{case}"))[0].id();
+    let hook = polld.job(&id("called-back"))["remote_id"].text().replace(PUBLIC_URL, "");
+    polld.send("POST", &hook, "").expect(204);
+    gate.open();
+    polld.assert_all_end(&["mid-step", "called-back"].map(id), "succeeded");
+
+    assert_eq!((proxy.count("/steps/sign-in"), proxy.count("/start/called-back")), (0, 0));
+    assert_eq!(proxy.first("/steps/upload").body, "rows");
+    assert_eq!(proxy.first("/start/mid-step").json(), json!({"input": "for the submit", "session": "SESSION"}));
+    for case in ["mid-step", "called-back"] {
+        let poll = proxy.first(&format!("/jobs/{case}"));
+        assert_eq!((poll.header("x-session"), poll.header("x-key")), (Some("SESSION"), Some(case)));
+    }
+    assert_eq!(polld.post("/v1/jobs", &called_back()).ok().id(), id("called-back"));
+    polld.run_to("succeeded", &case("renewing").with(json!({"credential": "vendor"})));
+    assert_eq!(proxy.first("/token").form()["refresh_token"], "refresh-1");
+    polld.stop();
+    if let Some(database) = site.database() {
+        assert!(!database.dump().contains(&hex::encode("SESSION")));
+    }
+}
+
 fn with_stored_key(site: &Site) -> Site {
     let key = std::fs::read_to_string(project_path("tests/fixtures/secret-key.txt")).unwrap();
     site.with_env("POLLD_SECRET_KEY", key.trim())
 }
 
 fn start(site: &Site, proxy: &Mock) -> Node {
-    with_stored_key(site).start_with(&["--no-auth", "--proxy", &proxy.url, "--retention", "315360000"])
+    with_stored_key(site).start_with(&[
+        "--no-auth",
+        "--proxy",
+        &proxy.url,
+        "--retention",
+        "315360000",
+        "--public-url",
+        PUBLIC_URL,
+    ])
 }
 
 fn restore(site: &Site, format: &str) {
@@ -112,7 +148,11 @@ fn restore(site: &Site, format: &str) {
     if std::env::var("POLLD_WRITE_FIXTURES").as_deref() == Ok(format) {
         std::fs::create_dir_all(file.parent().unwrap()).unwrap();
         let scratch = site.database().map_or_else(Site::sqlite, |_| Site::postgres().unwrap());
-        kill_in_mid_work(&scratch, format);
+        if format == STARTS {
+            kill_in_mid_start(&scratch)
+        } else {
+            kill_in_mid_work(&scratch, format)
+        }
         copy_database(&scratch, &file);
     }
     match site.database() {
@@ -133,6 +173,8 @@ fn start_behind_gate(site: &Site) -> (Node, Mock, Gate) {
     proxy.on("/jobs/*", [done().behind(&gate)]);
     proxy.on("/pages/*", [Reply::json(json!({"rows": "last"})).behind(&gate)]);
     proxy.on("/hooks/*", [code(204).behind(&gate)]);
+    proxy.on("/steps/*", [code(200).behind(&gate)]);
+    proxy.on("/token", [tokens(2)]);
     (start(site, &proxy), proxy, gate)
 }
 
@@ -223,6 +265,52 @@ fn kill_in_mid_work(site: &Site, format: &str) {
     for route in in_flight {
         proxy.first(route);
     }
+    polld.kill();
+}
+
+fn tokens(number: u32) -> Reply {
+    Reply::json(json!({"access_token": "access", "refresh_token": format!("refresh-{number}"), "expires_in": 1}))
+}
+
+/// A job that signs in, and whose polls need the session.
+fn signing_in(name: &str) -> Value {
+    case(name).with(json!({
+        "vars": {"key": name, "input": "for the submit"},
+        "prepare": [{"name": "in", "request": {"url": "steps/sign-in"}}],
+        "poll": {"headers": {"X-Session": "{{ steps.in.body.session }}", "X-Key": "{{ vars.key }}"}},
+    }))
+}
+
+/// Its `remote_id` is its callback URL.
+fn called_back() -> Value {
+    signing_in("called-back").with(json!({
+        "submit": {"url": "start/called-back", "fill": {"hook": "{{ callback_url }}"}},
+        "remote_id": "{{ submit.body.hook }}", "strategy": {"initial_delay": 315_360_000}, "idempotency_key": "once",
+    }))
+}
+
+fn kill_in_mid_start(site: &Site) {
+    let proxy = Mock::start();
+    proxy.on("/token", [tokens(1)]);
+    proxy.on("/jobs/*", [done()]);
+    proxy.on("/hooks/*", [code(204)]);
+    proxy.on("/steps/sign-in", [Reply::json(json!({"session": "SESSION"}))]);
+    proxy.on("/steps/upload", [Reply::hang()]);
+    proxy.answer("/start/called-back", |request, _| Reply::json(request.json()));
+
+    let polld = start(site, &proxy);
+    let oauth2 = json!({"token_url": "http://issuer.test/token", "client_id": "me", "refresh_token": "refresh-0"});
+    polld.set_credential("vendor", json!({"origins": ["http://vendor.test"], "oauth2": oauth2}));
+    polld.run_to("succeeded", &case("rotated").with(json!({"credential": "vendor"})));
+    polld.job_when(&polld.add(&called_back()), |job| job["state"] == "polling");
+    let file = polld.send("POST", "/v1/files?name=rows.txt", "rows").expect(201).id();
+    let fill = json!({"input": "{{ vars.input }}", "session": "{{ steps.in.body.session }}"});
+    let mut job = signing_in("mid-step")
+        .with(json!({"files": {"rows": file}, "submit": {"url": "start/mid-step", "fill": fill}}));
+    let upload = json!({"name": "up", "request": {"url": "steps/upload", "file": "rows", "idempotent": true}});
+    job["prepare"].as_array_mut().unwrap().push(upload);
+    polld.add(&job);
+    proxy.first("/steps/upload");
     polld.kill();
 }
 
