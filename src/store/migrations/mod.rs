@@ -56,7 +56,10 @@ impl<'a> Migration<'a> {
         let mut log = Log::default();
         loop {
             match self.advance(&mut log).await {
-                Ok(Some(tx)) => return Ok(tx),
+                Ok(Some(mut tx)) => {
+                    keep_scratch_in(&mut tx, "MEMORY").await?;
+                    return Ok(tx);
+                }
                 Ok(None) => {}
                 Err(Stop::Store(error)) if error.is_about_locks() => {
                     tracing::warn!(%error, "the schema waits for another session, such as a backup or a migration");
@@ -71,6 +74,8 @@ impl<'a> Migration<'a> {
     /// Does one transaction's worth of work. If none is left, it gives that transaction.
     async fn advance(&self, log: &mut Log) -> Result<Option<Tx<'a>>, Stop> {
         let mut tx = self.db.begin(Access::Migration).await?;
+        // Indexing or rewriting every job takes scratch space in proportion to their number.
+        keep_scratch_in(&mut tx, "FILE").await?;
         let Position { format, next } = read_position(&mut tx).await?;
         if format > FORMAT {
             return Err(Stop::Refused(OpenError(format!(
@@ -95,23 +100,21 @@ impl<'a> Migration<'a> {
         keyring.record_use(&mut tx).await?;
         log.begin(step);
         let last_key = match &step.action {
-            Action::Sql(scripts) => {
-                if !tx.is_postgres() {
-                    // Indexing or updating every job takes scratch space in proportion to their number.
-                    tx.script("PRAGMA temp_store = FILE").await?;
-                }
-                tx.script(scripts.for_database_of(&tx)).await.map(|()| None)?
-            }
+            Action::Sql(scripts) => tx.script(scripts.for_database_of(&tx)).await.map(|()| None)?,
             Action::Rows(table, convert) => convert_page(&mut tx, &keyring, table, *convert, last_key, log).await?,
         };
         note(&mut tx, step, last_key.as_deref()).await?;
-        if !tx.is_postgres() {
-            // Once scratch space has been used, SQLite takes this setting only between transactions.
-            tx.script("COMMIT; PRAGMA temp_store = MEMORY; BEGIN").await?;
-        }
         tx.commit().await?;
         Ok(None)
     }
+}
+
+/// SQLite takes this setting only between transactions, so what has been done so far is committed.
+async fn keep_scratch_in(tx: &mut Tx<'_>, place: &str) -> Result<()> {
+    if tx.is_postgres() {
+        return Ok(());
+    }
+    tx.script(&format!("COMMIT; PRAGMA temp_store = {place}; BEGIN IMMEDIATE")).await
 }
 
 async fn read_position(tx: &mut Tx<'_>) -> Result<Position> {
