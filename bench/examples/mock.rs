@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use axum::body::Bytes;
-use axum::extract::{Path, Query, State};
+use axum::extract::{DefaultBodyLimit, Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post};
@@ -246,7 +246,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let mock = Mock { reset: Instant::now(), log: Log::default(), bucket, held: 0, large_replies: HashMap::new() };
     let (tls_listener, certificate) = TlsListener::self_signed(listen(tls_port)?)?;
     let app = Router::new()
-        .route("/jobs", post(submit))
+        .route("/jobs", post(submit).layer(DefaultBodyLimit::disable()))
         .route("/jobs/{id}", get(poll))
         .route("/jobs/{id}/result", get(download))
         .route("/certificate", get(Json(json!({"pem": certificate}))))
