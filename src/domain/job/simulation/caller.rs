@@ -5,11 +5,13 @@ use std::sync::LazyLock;
 use rand::RngExt;
 use serde_json::{Value, json};
 
+use super::node::{InFlight, answer};
 use super::plan::{self, Start};
 use super::story::World;
+use super::vendor::Mood;
 use crate::domain::http::address::AddressRule;
 use crate::domain::input;
-use crate::domain::job::{Effects, Job, Resume};
+use crate::domain::job::{Effects, Job, Rerun, Resume};
 use crate::domain::spec::{Admission, JobRequest, Presets, ReplySet};
 use crate::formats::json::Json;
 
@@ -83,6 +85,34 @@ impl World {
         let Ok(effects) = resumed else { return false };
         self.checks.note_resume(named, overlay["files"]["input"]["id"].as_str(), &self.vendor);
         self.save_change(job, effects);
+        true
+    }
+
+    /// False if it is refused.
+    pub fn rerun(&mut self, force: bool) -> bool {
+        let mut job = self.load_whole();
+        let change = match self.plan.start {
+            Start::Uploads if self.rng.random() => json!({"files": {"input": plan::file(job.progress.run)}}),
+            _ => json!({}),
+        };
+        let had_verdict = job.progress.outcome().is_some();
+        let rerun = Rerun { change: read_job(&change), replace: false, force };
+        let stored = self.store.request.clone();
+        let rerun = with_admission(|admission| job.rerun(rerun, stored, admission, None, self.now));
+        self.log.push(format!("  {change}: {:?}", rerun.as_ref().err()));
+        let Ok(effects) = rerun else { return false };
+        assert!(force || had_verdict || self.vendor.started.is_empty(), "work that may be running is started again");
+        self.checks.note_rerun(change["files"]["input"]["id"].as_str());
+        // A request that is still on its way arrives now, and its reply comes once the new run has left the queue.
+        let late =
+            self.in_flight.take().map(|sent| (self.vendor.answer(&sent.request, Mood::Slow, &mut self.rng), sent));
+        self.vendor.expect_new_work();
+        self.save_change(job, effects);
+        if let Some((reply, sent)) = late {
+            let now = self.now;
+            self.change(|job| job.progress.leave_queue(now).then(Effects::default));
+            self.decide(InFlight { job: None, ..sent }, Ok(answer(reply)));
+        }
         true
     }
 }

@@ -16,8 +16,18 @@ const SUCCESS_OF_OTHER_WORK: &str = "a success of other work";
 const NEW_FILE: &str = "a resume with a new file";
 const PARTS_LEFT: &str = "parts that a run without a verdict left";
 const NEW_ORIGIN: &str = "a request to a new origin";
+const SUCCESS_AFTER_RERUN: &str = "a success after a rerun";
+const RERUN_OF_NAMED_WORK: &str = "a rerun of work that a resume had named";
 /// The cases that a run of many seeds must reach.
-pub const CASES: [&str; 5] = [SUCCESS_AFTER_RESUME, SUCCESS_OF_OTHER_WORK, NEW_FILE, PARTS_LEFT, NEW_ORIGIN];
+pub const CASES: [&str; 7] = [
+    SUCCESS_AFTER_RERUN,
+    RERUN_OF_NAMED_WORK,
+    SUCCESS_AFTER_RESUME,
+    SUCCESS_OF_OTHER_WORK,
+    NEW_FILE,
+    PARTS_LEFT,
+    NEW_ORIGIN,
+];
 
 /// What callers could get when the job last ended.
 #[derive(Default)]
@@ -59,6 +69,13 @@ impl Checks {
         self.has_changed_work |= named.is_some() && named != self.named_work(vendor);
         self.reach(NEW_FILE, new_file.is_some());
         self.named = named.or(self.named);
+        self.new_file = new_file.map(String::from).or(self.new_file.take());
+    }
+
+    pub fn note_rerun(&mut self, new_file: Option<&str>) {
+        self.reach(RERUN_OF_NAMED_WORK, self.named.is_some());
+        self.named = None;
+        self.has_changed_work = false;
         self.new_file = new_file.map(String::from).or(self.new_file.take());
     }
 
@@ -108,7 +125,8 @@ impl Checks {
         if let Some((given, used)) = self.new_file.as_ref().zip(vendor.works[work].input.as_ref()) {
             assert_eq!(given, used, "the work was started with a file that the job no longer names");
         }
-        self.reach(SUCCESS_AFTER_RESUME, progress.run > 1);
+        self.reach(SUCCESS_AFTER_RESUME, progress.run > progress.latest_rerun.unwrap_or(1));
+        self.reach(SUCCESS_AFTER_RERUN, progress.latest_rerun.is_some());
         self.reach(SUCCESS_OF_OTHER_WORK, self.has_changed_work);
     }
 
@@ -118,7 +136,7 @@ impl Checks {
 
     pub fn at_rest(&self, progress: &Progress, store: &Store, vendor: &Vendor) {
         assert!(progress.ended().is_some(), "the job has nothing to do, and has not ended");
-        assert!(vendor.started.len() <= 1 && vendor.drafts.len() <= 1, "work was started twice");
+        vendor.assert_started_once();
         assert_eq!(store.endings.iter().collect::<HashSet<_>>().len() as u32, progress.run, "endings share an id");
     }
 }

@@ -1,6 +1,6 @@
 //! A seeded simulation of a whole job, because most faults lie where two features meet.
 //!
-//! Each seed draws a [`plan`] for a job, and plays a [`story`] of faults, crashes, limits, cancels and resumes. The
+//! Each seed draws a [`plan`] for a job, and plays a [`story`] of faults, crashes, limits, cancels, resumes and reruns. The
 //! [`vendor`] knows the true rows, the [`store`] knows only what effects have told it, the [`node`] does what the engine
 //! does between the two, and [`checks`] says what must hold. A new feature joins with a field of the plan, the vendor's
 //! answer to it, and any happening or check of its own.

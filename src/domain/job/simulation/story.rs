@@ -51,6 +51,9 @@ pub enum Happening {
     Ask(Asker),
     Cancel,
     Resume(Mend, bool),
+    Rerun {
+        force: bool,
+    },
 }
 
 pub struct World {
@@ -109,6 +112,7 @@ impl World {
         let state = self.checks.state;
         let rng = &mut self.rng;
         Some(match rng.random_range(0..100) {
+            0..8 if state.has_ended() => Happening::Rerun { force: rng.random() },
             0..50 if state.can_resume() => {
                 let mends = [
                     (8, Mend::Nothing),
@@ -161,6 +165,7 @@ impl World {
             }),
             Happening::Cancel => self.change(|job| job.cancel(now).ok().flatten()),
             Happening::Resume(mend, resubmit) => drop(self.resume(mend, resubmit)),
+            Happening::Rerun { force } => drop(self.rerun(force)),
         }
     }
 

@@ -37,8 +37,10 @@ pub struct Vendor {
     plan: Plan,
     pub works: Vec<Work>,
     /// The id of the file in each draft.
-    pub drafts: Vec<String>,
-    /// The works that submits have started.
+    drafts: Vec<String>,
+    /// How many of them were made before the latest rerun.
+    earlier_drafts: usize,
+    /// The works that submits have started since the latest rerun.
     pub started: Vec<usize>,
     by_idempotency_key: HashMap<HeaderValue, usize>,
     /// Makes replies differ, as timestamps do.
@@ -57,7 +59,26 @@ pub fn reply(request: &Outgoing, code: u16, headers: HeaderMap, body: &Value) ->
 impl Vendor {
     pub fn new(plan: Plan) -> Vendor {
         let by_idempotency_key = HashMap::new();
-        Vendor { plan, works: Vec::new(), drafts: Vec::new(), started: Vec::new(), by_idempotency_key, requests: 0 }
+        Vendor {
+            plan,
+            works: Vec::new(),
+            drafts: Vec::new(),
+            earlier_drafts: 0,
+            started: Vec::new(),
+            by_idempotency_key,
+            requests: 0,
+        }
+    }
+
+    pub fn assert_started_once(&self) {
+        assert!(self.started.len() <= 1 && self.drafts.len() <= self.earlier_drafts + 1, "work was started twice");
+    }
+
+    /// The caller has rerun the job, and so will pay once more. The idempotency keys are still remembered.
+    pub fn expect_new_work(&mut self) {
+        self.assert_started_once();
+        self.started.clear();
+        self.earlier_drafts = self.drafts.len();
     }
 
     pub fn add_work(&mut self, input: Option<String>, rng: &mut StdRng) -> usize {
