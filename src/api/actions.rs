@@ -26,9 +26,9 @@ type Counted = Result<Json<Count>, Problem>;
 #[derive(Serialize, ToSchema)]
 pub struct Count {
     /// How many jobs were changed.
-    count: u64,
+    pub(super) count: u64,
     /// How many were selected and left as they were, because the action does not fit them.
-    skipped: u64,
+    pub(super) skipped: u64,
 }
 
 async fn act(web: &Web, caller: &Principal, id: JobId, action: Action) -> Changed {

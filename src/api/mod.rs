@@ -17,6 +17,7 @@ mod reference;
 mod register;
 mod secrets;
 mod upstreams;
+mod withdraw;
 
 use std::sync::Arc;
 
@@ -57,6 +58,7 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
         .routes(routes!(actions::rerun_jobs))
         .routes(routes!(actions::redeliver_jobs))
         .routes(routes!(actions::delete_jobs))
+        .routes(routes!(withdraw::withdraw_jobs))
         .routes(routes!(jobs::summarize_jobs))
         .routes(routes!(events::list_events))
         .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))

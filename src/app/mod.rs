@@ -1,5 +1,6 @@
 //! The running server: the service, its listener, and an orderly stop.
 
+mod embedded;
 mod listener;
 
 use std::net::SocketAddr;
@@ -11,6 +12,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use self::embedded::EmbeddedApi;
 use self::listener::Listener;
 pub use crate::api::job_schema;
 use crate::config::ServeFlags;

@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use tabwriter::TabWriter;
 
 use crate::base::text::clean;
@@ -68,10 +68,10 @@ pub fn print_json(json: &str) -> Result<(), Error> {
 }
 
 /// Rows of cells, in aligned columns.
-pub fn print_table<const COLUMNS: usize>(rows: impl IntoIterator<Item = [String; COLUMNS]>) -> Result<(), Error> {
+pub fn print_table(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> Result<(), Error> {
     let mut table = TabWriter::new(Vec::new());
     for row in rows {
-        written(writeln!(table, "{}", row.map(|cell| clean(&cell)).join("\t")))?;
+        written(writeln!(table, "{}", row.into_iter().map(|cell| clean(&cell)).collect::<Vec<_>>().join("\t")))?;
     }
     let aligned = table.into_inner().expect("writing to memory cannot fail");
     String::from_utf8_lossy(&aligned).lines().try_for_each(|line| print(line.trim_end()))
@@ -99,23 +99,49 @@ pub fn for_terminal(text: &str) -> String {
     shown
 }
 
-/// Drawn on stderr if that is a terminal, until it is dropped.
-pub fn bar_of_jobs(total: u64) -> ProgressBar {
-    animated(ProgressBar::new(total), "{spinner:.cyan} {bar:30.cyan/dim} {human_pos}/{human_len} jobs {wide_msg}")
+/// Drawn on stderr if that is a terminal, until it is dropped. With a million jobs it fits 80 columns, and leaves room
+/// for a short message that starts with a comma. `done_before` count toward the total, but not toward the rate.
+pub fn bar_of(noun: &'static str, done_before: u64, total: u64) -> ProgressBar {
+    let template = "{spinner:.cyan} {bar:14.cyan/dim} {human_pos}/{human_len} {prefix}{pace}{wide_msg}";
+    let bar = ProgressBar::new(total).with_position(done_before).with_prefix(noun);
+    let pace = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let left = state.len().unwrap_or(0).saturating_sub(state.pos());
+        out.write_str(&describe_pace(state.pos().saturating_sub(done_before), left, state.elapsed())).ok();
+    };
+    animated(bar, style(template).with_key("pace", pace))
+}
+
+/// Jobs end in bursts, so the rate is that since the start.
+fn describe_pace(done: u64, left: u64, elapsed: Duration) -> String {
+    if done == 0 || elapsed < Duration::from_secs(1) {
+        return String::new();
+    }
+    let per_second = done as f64 / elapsed.as_secs_f64();
+    let rate = match per_second {
+        10.0.. => format!("{}/s", HumanCount(per_second as u64)),
+        1.0.. => format!("{per_second:.1}/s"),
+        0.02.. => format!("{:.0}/min", per_second * 60.0),
+        _ => format!("{:.1}/h", per_second * 3600.0),
+    };
+    format!(", {rate}, {:#} left", HumanDuration(Duration::from_secs_f64(left as f64 / per_second)))
 }
 
 pub fn bar_of_bytes(total: u64) -> ProgressBar {
-    animated(ProgressBar::new(total), "{spinner:.cyan} {bar:30.cyan/dim} {bytes}/{total_bytes}, {eta} left")
+    animated(ProgressBar::new(total), style("{spinner:.cyan} {bar:30.cyan/dim} {bytes}/{total_bytes}, {eta} left"))
 }
 
 /// For work of unknown length.
 pub fn spinner() -> ProgressBar {
-    animated(ProgressBar::new_spinner(), "{spinner:.cyan} {elapsed_precise:.dim} {wide_msg}")
+    animated(ProgressBar::new_spinner(), style("{spinner:.cyan} {elapsed_precise:.dim} {wide_msg}"))
 }
 
-fn animated(bar: ProgressBar, template: &str) -> ProgressBar {
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the template is valid")
+}
+
+fn animated(bar: ProgressBar, style: ProgressStyle) -> ProgressBar {
     if !bar.is_hidden() {
-        bar.set_style(ProgressStyle::with_template(template).expect("the template is valid"));
+        bar.set_style(style);
         bar.enable_steady_tick(Duration::from_millis(100));
     }
     bar
@@ -124,6 +150,18 @@ fn animated(bar: ProgressBar, template: &str) -> ProgressBar {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pace_is_given_in_a_unit_that_suits_it() {
+        for (done, left, seconds, expected) in [
+            (0, 9, 60, ""),
+            (30_000, 90_000, 20, ", 1,500/s, 60s left"),
+            (5, 1500, 2, ", 2.5/s, 10m left"),
+            (6, 1800, 60, ", 6/min, 5h left"),
+        ] {
+            assert_eq!(describe_pace(done, left, Duration::from_secs(seconds)), expected);
+        }
+    }
 
     #[test]
     fn a_terminal_gets_lines_and_no_commands() {

@@ -9,7 +9,10 @@ mod preview;
 mod process;
 mod rekey;
 mod remote;
+mod run;
+mod saving;
 mod scratch;
+mod tally;
 mod wait;
 
 use std::io::Write;
@@ -40,6 +43,8 @@ enum Command {
     Demo(Box<demo::DemoFlags>),
     /// Run one job without a server: progress on stderr, the result on stdout
     Wait(Box<wait::WaitFlags>),
+    /// Run one job for each row of a table, and save the results
+    Run(Box<run::RunFlags>),
     /// Play a job against scripted replies, without a server and without sending anything
     Preview(Box<preview::PreviewFlags>),
     /// Add, find, follow, steer and download the jobs of a server
@@ -78,6 +83,7 @@ pub fn run() -> ExitCode {
         Command::Serve(flags) => block_on(serve(*flags)),
         Command::Demo(flags) => block_on(demo::run(*flags)),
         Command::Wait(flags) => wait::run(*flags),
+        Command::Run(flags) => run_reporting(run::run(*flags)),
         Command::Rekey(flags) => block_on(rekey::run(*flags)),
         Command::Preview(flags) => run_reporting(preview::run(*flags)),
         Command::Jobs(flags) => run_reporting(remote::jobs(*flags)),

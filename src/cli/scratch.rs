@@ -1,5 +1,7 @@
 //! A database that lasts as long as one command.
 
+use std::path::Path;
+
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tempfile::TempDir;
 
@@ -10,10 +12,13 @@ use crate::service::SecretKey;
 pub fn database(flags: &mut ServeFlags) -> Result<TempDir, String> {
     let folder = TempDir::with_prefix("polld-")
         .map_err(|error| format!("cannot make a temporary folder: {error}; set TMPDIR to a writable one"))?;
-    let file = folder.path().join("jobs.db");
-    flags.database_url = format!("sqlite://{}", utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC));
+    flags.database_url = sqlite_url(&folder.path().join("jobs.db"));
     flags.secret_key = Some(SecretKey::generate().expose());
     flags.database_url_file = None;
     flags.secret_key_file = None;
     Ok(folder)
+}
+
+pub fn sqlite_url(file: &Path) -> String {
+    format!("sqlite://{}", utf8_percent_encode(&file.to_string_lossy(), NON_ALPHANUMERIC))
 }

@@ -52,6 +52,7 @@ names! {
     CallbackUrl = "callback_url",
     RemoteId = "remote_id",
     Vars = "vars",
+    Row = "row",
     JobId = "job_id",
     Item = "item",
     Cursor = "cursor",
@@ -79,6 +80,7 @@ pub struct Scope {
     pub files: Option<Json>,
     pub callback_url: Option<String>,
     pub remote_id: Option<Json>,
+    /// Its member `row` is also the name `row`.
     pub vars: Option<Json>,
     pub job_id: String,
     pub item: Option<Json>,
@@ -107,6 +109,7 @@ impl Scope {
             Name::CallbackUrl => text(self.callback_url.as_deref(), budget),
             Name::RemoteId => read_json(self.remote_id.clone(), budget),
             Name::Vars => read_json(self.vars.clone(), budget),
+            Name::Row => read_json(self.vars.as_ref().and_then(|vars| vars.get("row")), budget),
             Name::JobId => text(Some(&self.job_id), budget),
             Name::Item => read_json(self.item.clone(), budget),
             Name::Cursor => read_json(self.cursor.clone(), budget),

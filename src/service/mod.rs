@@ -16,6 +16,7 @@ mod register;
 mod secrets;
 mod sessions;
 mod upstreams;
+mod withdraw;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -143,6 +144,18 @@ pub struct Service {
 impl Service {
     /// Opens the database and starts running its jobs.
     pub async fn start(settings: Settings) -> Result<Arc<Service>, OpenError> {
+        Service::start_after(settings, async |_| Ok(())).await
+    }
+
+    /// The same, but the jobs that have not begun are withdrawn before any can be sent.
+    pub async fn start_with_begun_jobs(settings: Settings) -> Result<Arc<Service>, OpenError> {
+        Service::start_after(settings, withdraw::withdraw_all).await
+    }
+
+    async fn start_after(
+        settings: Settings,
+        prepare: impl AsyncFnOnce(&Store) -> Result<(), StoreError>,
+    ) -> Result<Arc<Service>, OpenError> {
         let public_url = settings.public_url.as_ref();
         let link_base = public_url.map_or("", |url| url.as_str().trim_end_matches('/')).to_owned();
         let path_prefix = public_url.map_or("", |url| url.path().trim_end_matches('/')).into();
@@ -158,6 +171,7 @@ impl Service {
             tenants: settings.tenants.clone(),
         };
         let (store, notices) = Store::open(storage, clock.clone(), metrics.clone()).await?;
+        prepare(&store).await?;
         let store = Arc::new(store);
         Ok(Arc::new(Service {
             engine: Engine::start(store.clone(), notices, outbound, clock.clone(), metrics.clone(), &settings.engine)

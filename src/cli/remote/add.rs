@@ -5,27 +5,22 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use futures_util::TryStreamExt;
 use http::Method;
-use http::header::CONTENT_TYPE;
 use indexmap::IndexMap;
-use reqwest::Body;
-use serde::{Deserialize, Serialize};
+use indicatif::ProgressBar;
 use serde_json::json;
-use tokio_util::io::ReaderStream;
 
 use super::Format;
+use super::batch::{self, BATCH_JOBS};
 use super::client::Client;
-use super::replies::{Group, Job, Page, Problem, Received};
-use crate::cli::console::{Error, REFUSED, bar_of_bytes, bar_of_jobs, say};
+use super::replies::{Group, Job, Received};
+use super::uploads::LocalFile;
+use crate::cli::console::{Error, REFUSED, bar_of, say};
 use crate::cli::files::{self, Entry};
+use crate::cli::follow::counted;
+use crate::cli::tally::Tally;
 use crate::domain::input;
 use crate::formats::json::{Json, Kind};
-
-/// The most that the server takes at a time.
-const BATCH_JOBS: usize = 1000;
-/// Half of what the server takes, which leaves room for the JSON around the jobs.
-const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(clap::Args)]
 pub struct AddFlags {
@@ -53,6 +48,8 @@ struct NewJob {
     /// Where it is in the file.
     place: String,
     members: Members,
+    /// Its idempotency key was made here, from its own content.
+    is_keyed_by_content: bool,
 }
 
 impl NewJob {
@@ -65,22 +62,16 @@ impl NewJob {
     }
 }
 
-#[derive(Deserialize)]
-struct Uploaded {
-    id: Json,
-}
-
-#[derive(Serialize)]
-struct Batch<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    defaults: Option<&'a Json>,
-    jobs: Vec<&'a Members>,
-}
-
-#[derive(Deserialize)]
-struct BatchItem {
-    job: Option<Received<Job>>,
-    error: Option<Problem>,
+struct Adder<'a> {
+    client: &'a Client,
+    format: Format,
+    flags: &'a AddFlags,
+    defaults: Option<Json>,
+    bar: ProgressBar,
+    refusals: Tally,
+    warnings: HashSet<String>,
+    /// How many jobs were added before, with other defaults or files.
+    kept: u32,
 }
 
 /// The whole file is read before any job is sent. A job that the server refuses harms no other.
@@ -89,55 +80,115 @@ pub async fn run(client: &Client, format: Format, flags: AddFlags) -> Result<Exi
     let mut jobs = read_jobs(&flags.path, flags.group.as_deref()).map_err(|why| in_file(&flags.path, why))?;
     let read_defaults = |path: &PathBuf| files::read_one(path).map_err(|why| in_file(path, why));
     let defaults = flags.defaults.as_ref().map(read_defaults).transpose()?;
-    let mut earlier_members = 0;
-    if let Some(name) = &flags.group {
-        earlier_members = declare_group(client, name, flags.size.unwrap_or(jobs.len() as u32)).await?.registered;
-    }
-    for pair in &flags.file {
-        let (name, id) = upload(client, pair).await?;
-        jobs.iter_mut().for_each(|job| job.name_file(name, &id));
+    let earlier_jobs = flags.group.clone().map(|name| vec![("group", name)]);
+    for file in flags.file.iter().map(|pair| LocalFile::find(pair)).collect::<Result<Vec<_>, _>>()? {
+        let id = Json::string(&file.store(client, earlier_jobs.as_ref()).await?);
+        jobs.iter_mut().for_each(|job| job.name_file(&file.name, &id));
     }
 
-    let bar = bar_of_jobs(jobs.len() as u64);
-    let mut status = ExitCode::SUCCESS;
-    let mut warnings = HashSet::new();
-    while !jobs.is_empty() {
-        let batch: Vec<NewJob> = jobs.drain(..batch_length(&jobs, defaults.as_ref())).collect();
-        let body = Batch { defaults: defaults.as_ref(), jobs: batch.iter().map(|job| &job.members).collect() };
-        let body = serde_json::to_vec(&body).expect("a batch is plain JSON");
-        let reply: Page<BatchItem> =
-            client.call(client.request(Method::POST, &["jobs", "batch"], &[]).body(body)).await?;
-        for (index, (sent, item)) in batch.iter().zip(&reply.items).enumerate() {
-            let place = format!("{}, {}", flags.path.display(), sent.place);
-            if let Some(problem) = &item.error {
-                let why =
-                    problem.detail.trim_start_matches(&format!("jobs[{index}]")).trim_start_matches(['.', ':', ' ']);
-                bar.suspend(|| say(&format!("polld: {place}: {why}")));
-                status = REFUSED.into();
+    let (bar, (refusals, warnings, kept)) = (bar_of("jobs", 0, jobs.len() as u64), Default::default());
+    let mut adder = Adder { client, format, flags: &flags, defaults, bar, refusals, warnings, kept };
+    let added = match &flags.group {
+        Some(name) => adder.add_to_group(name, jobs).await.map(Some),
+        None => adder.add(jobs, false).await.map(|_| None),
+    };
+    adder.bar.finish_and_clear();
+    for line in adder.refusals.lines(usize::MAX) {
+        say(&format!("polld: {}, {line}", flags.path.display()));
+    }
+    if adder.kept > 0 {
+        say(&format!("{} had been added with other defaults or files, and stayed so", counted(adder.kept, "job")));
+    }
+    added?.iter().for_each(|summary| say(summary));
+    Ok(if adder.refusals.total() > 0 { REFUSED.into() } else { ExitCode::SUCCESS })
+}
+
+impl Adder<'_> {
+    /// The group's size follows what was added, so that it neither waits for a refused job nor shuts out a mended one.
+    /// Gives a line about the group.
+    async fn add_to_group(&mut self, name: &str, jobs: Vec<NewJob>) -> Result<String, Error> {
+        let (client, path) = (self.client, ["groups", name]);
+        let set_size = async |method, size: u64| {
+            client.call::<Group>(client.request(method, &path, &[]).body(json!({"size": size}).to_string())).await
+        };
+        // A group that exists is not declared again, since a `PUT` would replace its webhook.
+        let (before, is_new) = match client.get::<Group>(&path, &[]).await {
+            Err(Error::Refused { status: 404, .. }) => {
+                (set_size(Method::PUT, self.flags.size.map_or(jobs.len() as u64, u64::from)).await?, true)
             }
-            let Some(job) = &item.job else { continue };
-            for warning in job.warnings.iter().map(|warning| format!("{}: {}", warning.field, warning.message)) {
-                if warnings.insert(warning.clone()) {
-                    bar.suspend(|| say(&format!("warning: {place}: {warning}")));
+            found => (found?, false),
+        };
+        let shut_out = self.add(jobs, true).await?;
+        let mut group: Group = client.get(&path, &[]).await?;
+        if !shut_out.is_empty() {
+            set_size(Method::PATCH, group.registered + shut_out.len() as u64).await?;
+            self.add(shut_out, false).await?;
+            group = client.get(&path, &[]).await?;
+        }
+        let expects_others = !is_new || self.flags.size.is_some();
+        let wanted = if expects_others { group.size.saturating_sub(self.refusals.total()) } else { 0 };
+        match wanted.max(group.registered) {
+            0 if is_new => {
+                client.send(client.request(Method::DELETE, &path, &[])).await?;
+                return Ok(format!("group {name} got no job, and was not kept"));
+            }
+            size if size > 0 && size < group.size => group = set_size(Method::PATCH, size).await?,
+            _ => {}
+        }
+        let Group { size, registered, .. } = group;
+        Ok(match registered.saturating_sub(before.registered) {
+            0 if self.refusals.total() == 0 => format!(
+                "group {name} has {registered} of its {size} jobs, 0 of them new; to run them again, name a new group"
+            ),
+            new => format!("group {name} has {registered} of its {size} jobs, {new} of them new"),
+        })
+    }
+
+    /// If the group `may_grow`, gives the jobs that it had no place for.
+    async fn add(&mut self, jobs: Vec<NewJob>, may_grow: bool) -> Result<Vec<NewJob>, Error> {
+        let (mut jobs, mut shut_out) = (jobs.into_iter().peekable(), Vec::new());
+        while jobs.peek().is_some() {
+            let batch: Vec<_> = jobs.by_ref().take(BATCH_JOBS).collect();
+            let texts = batch.iter().map(|job| serde_json::to_string(&job.members).expect("a job is plain JSON"));
+            let outcomes = batch::register(self.client, &texts.collect::<Vec<_>>(), self.defaults.as_ref()).await?;
+            for (sent, outcome) in batch.into_iter().zip(outcomes) {
+                match outcome {
+                    Ok(job) => self.print(&sent, &job)?,
+                    Err(problem) if may_grow && problem.field == "group" => {
+                        shut_out.push(sent);
+                        continue;
+                    }
+                    Err(problem) if sent.is_keyed_by_content && problem.code == "idempotency_conflict" => {
+                        self.kept += 1
+                    }
+                    Err(problem) => drop(self.refusals.add(sent.place, &problem.detail)),
                 }
-            }
-            match bar.suspend(|| format.print(job, |job| job.id.to_string())) {
-                // The other jobs are still to be added, though nobody reads their ids.
-                Err(Error::StdoutClosed) => {}
-                printed => printed?,
+                self.bar.inc(1);
             }
         }
-        bar.inc(batch.len() as u64);
+        Ok(shut_out)
     }
-    drop(bar);
-    if let Some(name) = &flags.group {
-        let Group { size, registered, .. } = client.get(&["groups", name], &[]).await?;
-        say(&format!("group {name} has {registered} of its {size} jobs, {} of them new", registered - earlier_members));
+
+    fn print(&mut self, sent: &NewJob, job: &Received<Job>) -> Result<(), Error> {
+        for warning in job.warnings.iter().map(|warning| format!("{}: {}", warning.field, warning.message)) {
+            if self.warnings.insert(warning.clone()) {
+                self.bar.suspend(|| say(&format!("warning: {}, {}: {warning}", self.flags.path.display(), sent.place)));
+            }
+        }
+        match self.bar.suspend(|| self.format.print(job, |job| job.id.to_string())) {
+            // The other jobs are still to be added, though nobody reads their ids.
+            Err(Error::StdoutClosed) => Ok(()),
+            printed => printed,
+        }
     }
-    Ok(status)
 }
 
 fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
+    let is_table =
+        |extension: &std::ffi::OsStr| ["csv", "tsv", "xlsx"].iter().any(|table| extension.eq_ignore_ascii_case(table));
+    if path.extension().is_some_and(is_table) {
+        return Err("it is a table, and not a file of jobs; `polld run JOB --rows FILE` runs a job for each row".into());
+    }
     let mut repeats: HashMap<Vec<u8>, u32> = HashMap::new();
     let mut jobs = Vec::new();
     for Entry { place, json } in files::read_all(path)? {
@@ -145,56 +196,19 @@ fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
             return Err(format!("{place}: a job must be an object; give several one after another, not in a list"));
         }
         let mut members: Members = json.members().map(|(name, value)| (name.into_owned(), value)).collect();
+        let is_keyed_by_content =
+            group.is_some() && members.get("idempotency_key").is_none_or(|own| own.kind() == Kind::Null);
         if let Some(group) = group {
             members.insert("group".into(), Json::string(group));
             // The key stands for what the job is and not for its line, so that the file may be mended and added again.
             let hash = digest(&SHA256, &[&input::fingerprint(&json)[..], group.as_bytes()].concat());
             let repeat = repeats.entry(hash.as_ref().to_vec()).or_default();
             *repeat += 1;
-            if members.get("idempotency_key").is_none_or(|own| own.kind() == Kind::Null) {
+            if is_keyed_by_content {
                 members.insert("idempotency_key".into(), Json::string(&format!("{}/{repeat}", hex::encode(hash))));
             }
         }
-        jobs.push(NewJob { place, members });
+        jobs.push(NewJob { place, members, is_keyed_by_content });
     }
     if jobs.is_empty() { Err("it holds no job".into()) } else { Ok(jobs) }
-}
-
-/// Gives the name in `NAME=PATH`, and the stored file's id.
-async fn upload<'a>(client: &Client, pair: &'a str) -> Result<(&'a str, Json), Error> {
-    let refuse = |why: String| Error::BadInput(format!("--file {pair}: {why}"));
-    let (name, path) =
-        pair.split_once('=').ok_or_else(|| refuse("must be NAME=PATH, such as input=in.jsonl".into()))?;
-    let path = Path::new(path);
-    let file = tokio::fs::File::open(path).await.map_err(|error| refuse(error.to_string()))?;
-    let size = file.metadata().await.map_err(|error| refuse(error.to_string()))?.len();
-    let bar = bar_of_bytes(size);
-    let pieces = ReaderStream::with_capacity(file, 1 << 16).inspect_ok(move |piece| bar.inc(piece.len() as u64));
-    let query = [("name", path.file_name().unwrap_or_default().to_string_lossy().into_owned())];
-    let content_type = mime_guess::from_path(path).first_or_octet_stream().to_string();
-    let request = client.request(Method::POST, &["files"], &query).header(CONTENT_TYPE, content_type);
-    let request = request.body(Body::wrap_stream(pieces));
-    Ok((name.trim(), client.call::<Uploaded>(request).await?.id))
-}
-
-/// A group that exists is left as it is, since a `PUT` would replace its webhook.
-async fn declare_group(client: &Client, name: &str, size: u32) -> Result<Group, Error> {
-    match client.get(&["groups", name], &[]).await {
-        Err(Error::Refused { status: 404, .. }) => {
-            let body = json!({"size": size}).to_string();
-            client.call(client.request(Method::PUT, &["groups", name], &[]).body(body)).await
-        }
-        found => found,
-    }
-}
-
-/// How many of the first jobs go in one request. The server counts the defaults once for each.
-fn batch_length(jobs: &[NewJob], defaults: Option<&Json>) -> usize {
-    let mut bytes = 0;
-    let fits = |job: &&NewJob| {
-        bytes += defaults.map_or(0, |defaults| defaults.bytes().len());
-        bytes += job.members.iter().map(|(name, value)| name.len() + value.bytes().len()).sum::<usize>();
-        bytes <= BATCH_BYTES
-    };
-    jobs.iter().take(BATCH_JOBS).take_while(fits).count().max(1)
 }

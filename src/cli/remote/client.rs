@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::redirect::Policy;
-use reqwest::{RequestBuilder, Response};
+use reqwest::{Body, RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
 use super::replies::Problem;
+use crate::app::EmbeddedApi;
 use crate::base::text::shown_url;
 use crate::cli::console::{Error, say};
 
@@ -27,6 +28,8 @@ pub type Query = Vec<(&'static str, String)>;
 pub struct Client {
     http: reqwest::Client,
     base: Url,
+    /// Answers in place of a server.
+    embedded: Option<EmbeddedApi>,
     outlasts_outages: bool,
     has_been_answered: Cell<bool>,
     /// Since when the server has been away.
@@ -56,7 +59,12 @@ impl Client {
             builder = builder.no_proxy();
         }
         let http = builder.build().map_err(|error| Error::BadInput(format!("cannot make an HTTP client: {error}")))?;
-        Ok(Client { http, base, outlasts_outages: false, has_been_answered: Cell::new(false), outage: Cell::new(None) })
+        let (has_been_answered, outage) = Default::default();
+        Ok(Client { http, base, embedded: None, outlasts_outages: false, has_been_answered, outage })
+    }
+
+    pub fn embedded(api: EmbeddedApi) -> Result<Client, Error> {
+        Ok(Client { embedded: Some(api), ..Client::new("http://localhost", None)? })
     }
 
     /// For a command that runs for long: once the server has answered, reads are tried again while it restarts.
@@ -91,7 +99,7 @@ impl Client {
 
     /// Any reply but a 2xx is an error.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let reply = request.send().await.map_err(|error| self.unreachable(&error))?;
+        let reply = self.exchange(request).await.map_err(|error| self.unreachable(&error))?;
         let status = reply.status();
         if status.is_success() {
             self.has_been_answered.set(true);
@@ -108,6 +116,12 @@ impl Client {
             502..=504 => Error::Unreachable(detail),
             status => Error::Refused { status, detail },
         })
+    }
+
+    async fn exchange(&self, request: RequestBuilder) -> reqwest::Result<Response> {
+        let Some(api) = &self.embedded else { return request.send().await };
+        let reply = api.answer(http::Request::<Body>::try_from(request.build()?)?.map(axum::body::Body::new)).await;
+        Ok(reply.map(|body| Body::wrap_stream(body.into_data_stream())).into())
     }
 
     /// `attempt` must be safe to repeat.

@@ -6,6 +6,7 @@ use indicatif::{HumanBytes, HumanCount};
 
 use super::Format;
 use super::client::{Client, Query};
+use super::endings::LabelFlag;
 use super::filters::Filters;
 use super::replies::{Job, Page, Received, Summary};
 use crate::base::id::JobId;
@@ -22,6 +23,8 @@ pub struct ListFlags {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
     #[command(flatten)]
+    label: LabelFlag,
+    #[command(flatten)]
     filters: Filters,
 }
 
@@ -34,8 +37,8 @@ pub struct Pages {
 }
 
 impl Pages {
-    pub fn of(filters: &Filters) -> Pages {
-        Pages { filters: filters.query(), cursor: Some(String::new()), jobs_left: usize::MAX }
+    pub fn of(filters: Query) -> Pages {
+        Pages { filters, cursor: Some(String::new()), jobs_left: usize::MAX }
     }
 
     pub async fn next(&mut self, client: &Client) -> Result<Option<Vec<Received<Job>>>, Error> {
@@ -51,19 +54,28 @@ impl Pages {
 
 pub async fn list(client: &Client, format: Format, flags: ListFlags) -> Result<ExitCode, Error> {
     let jobs_left = flags.limit.map_or(usize::MAX, |limit| limit as usize);
-    let mut pages = Pages { jobs_left, ..Pages::of(&flags.filters) };
-    let mut heading = Some(["ID", "STATE", "UPSTREAM", "REMOTE ID", "POLLS", "CREATED", "LATEST"].map(String::from));
+    let mut pages = Pages { jobs_left, ..Pages::of(flags.filters.query()) };
+    let heading = ["ID", "STATE", "UPSTREAM", "REMOTE ID", "POLLS", "CREATED", "LATEST"].map(String::from);
+    let mut heading = Some(with_label(heading, flags.label.heading()));
+    let row = |job: &Received<Job>| with_label(row(job), flags.label.of(job));
     while let Some(jobs) = pages.next(client).await? {
         match format {
             Format::Json => jobs.iter().try_for_each(|job| print_json(job.json()))?,
             Format::Text if jobs.is_empty() => {}
-            Format::Text => print_table(heading.take().into_iter().chain(jobs.iter().map(|job| row(job))))?,
+            Format::Text => print_table(heading.take().into_iter().chain(jobs.iter().map(row)))?,
         }
     }
     if format == Format::Text && heading.is_some() {
         say("no jobs");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The label goes after the id.
+fn with_label(cells: [String; 7], label: Option<String>) -> Vec<String> {
+    let mut cells = Vec::from(cells);
+    cells.splice(1..1, label);
+    cells
 }
 
 fn row(job: &Job) -> [String; 7] {

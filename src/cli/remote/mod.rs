@@ -2,14 +2,17 @@
 
 mod act;
 mod add;
-mod client;
+pub mod batch;
+pub mod client;
 mod credentials;
 mod download;
-mod events;
+mod endings;
+pub mod events;
 mod filters;
 mod follow;
-mod list;
-mod replies;
+pub mod list;
+pub mod replies;
+pub mod uploads;
 mod upstreams;
 
 use std::process::ExitCode;
@@ -110,7 +113,7 @@ fn name(text: &str) -> Result<String, String> {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+pub enum Format {
     Text,
     Json,
 }

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use crate::base::id::JobId;
 use crate::base::text::{clean, excerpt};
 use crate::base::time::Time;
-use crate::domain::keywords::{Phase, State, Verdict};
+use crate::domain::keywords::{Outcome, Phase, State, Verdict};
 use crate::formats::json::Json;
 
 /// A value, with the JSON that it was read from.
@@ -55,8 +55,12 @@ fn job_id<'de, D: Deserializer<'de>>(deserializer: D) -> Result<JobId, D::Error>
     JobId::parse(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("a job's id is not one"))
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Problem {
+    #[serde(default)]
+    pub code: String,
+    #[serde(default)]
+    pub field: String,
     pub detail: String,
 }
 
@@ -72,6 +76,7 @@ pub struct Job {
     #[serde(deserialize_with = "job_id")]
     pub id: JobId,
     pub state: State,
+    pub outcome: Option<Outcome>,
     pub error: Option<JobError>,
     pub remote_id: Option<String>,
     pub last_status: Option<String>,
@@ -137,6 +142,7 @@ pub struct Response {
 #[derive(Deserialize)]
 pub struct Part {
     pub index: u32,
+    pub name: String,
     pub filename: String,
     pub size: u64,
 }

@@ -28,6 +28,21 @@ pub struct WaitFlags {
     /// Write the fetched parts to this folder, which is made if it is missing [default: polld-ID]
     #[arg(long, short, value_name = "DIR", value_parser = crate::cli::files::folder())]
     pub output: Option<PathBuf>,
+    /// Send the job's `cancel` on Ctrl-C or SIGTERM, instead of leaving its work running
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
+    cancel_on_interrupt: Option<Switch>,
+    #[command(flatten)]
+    pub inputs: super::inputs::InputFlags,
+    #[command(flatten)]
+    pub fields: JobFlags,
+    #[command(flatten)]
+    pub reach: ReachFlags,
+}
+
+/// The flags that set a job's fields, which `polld run` takes too.
+#[derive(Args)]
+#[command(about = None, long_about = None)]
+pub struct JobFlags {
     /// A header for the job's requests. Repeatable
     #[arg(long, short = 'H', value_name = "NAME: VALUE")]
     header: Vec<String>,
@@ -43,17 +58,10 @@ pub struct WaitFlags {
     /// The upstream's own id for the job, for a preset to follow
     #[arg(long, value_name = "ID")]
     remote_id: Option<String>,
-    /// Send the job's `cancel` on Ctrl-C or SIGTERM, instead of leaving its work running
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
-    cancel_on_interrupt: Option<Switch>,
-    #[command(flatten)]
-    pub inputs: super::inputs::InputFlags,
     #[command(flatten)]
     status: StatusFlags,
     #[command(flatten)]
     strategy: StrategyFlags,
-    #[command(flatten)]
-    pub reach: ReachFlags,
 }
 
 #[derive(Args)]
@@ -206,22 +214,41 @@ impl WaitFlags {
     /// The job file, if any, with the flags laid over it.
     pub fn job(&self) -> Result<JobRequest, String> {
         let url = self.url()?;
-        if url.is_none() && self.job.is_none() && self.preset.is_none() {
+        if url.is_none() && self.job.is_none() && self.fields.preset.is_none() {
             return Err("give the URL to poll, or --job FILE; `polld wait --help` says more".into());
         }
+        let poll = url.map(|url| RequestFields { url: Some(url.into()), ..Default::default() });
+        let filed = self.job.as_deref().map(read_job).transpose()?.unwrap_or_default();
+        self.fields.over(JobRequest { poll, ..Default::default() }.over(filed))
+    }
+
+    pub fn cancel_on_interrupt(&self) -> bool {
+        self.cancel_on_interrupt.as_ref().is_some_and(|switch| switch.is_on)
+    }
+
+    fn url(&self) -> Result<Option<&str>, String> {
+        let own = [self.cancel_on_interrupt.as_ref().and_then(|switch| switch.url.as_deref()), self.url.as_deref()];
+        let mut urls = self.fields.urls().chain(own.into_iter().flatten());
+        match (urls.next(), urls.next()) {
+            (url, None) => Ok(url),
+            _ => Err("give one URL; each `polld wait` runs one job".into()),
+        }
+    }
+}
+
+impl JobFlags {
+    pub fn over(&self, mut filed: JobRequest) -> Result<JobRequest, String> {
         let flagged = JobRequest {
             preset: self.preset.clone(),
             base_url: self.base_url.clone(),
             headers: Some(self.headers()?).filter(|headers| !headers.is_empty()),
             vars: Some(self.vars()?).filter(|vars| !vars.is_empty()),
             remote_id: self.remote_id.as_deref().and_then(json_string),
-            poll: url.map(|url| RequestFields { url: Some(url.into()), ..Default::default() }),
             status: Some(self.status.fields()),
             until: self.status.until.clone(),
             strategy: Some(self.strategy.fields()),
             ..Default::default()
         };
-        let mut filed = self.job.as_deref().map(read_job).transpose()?.unwrap_or_default();
         // Laid over the file, `--max-attempts none` would count as absent and leave the file's limit in force.
         if let (Some(strategy), Some(_)) = (&mut filed.strategy, self.strategy.max_attempts) {
             strategy.max_attempts = None;
@@ -238,18 +265,10 @@ impl WaitFlags {
         Ok(durations)
     }
 
-    pub fn cancel_on_interrupt(&self) -> bool {
-        self.cancel_on_interrupt.as_ref().is_some_and(|switch| switch.is_on)
-    }
-
-    fn url(&self) -> Result<Option<&str>, String> {
-        let switches =
-            [&self.strategy.jitter, &self.strategy.final_poll, &self.strategy.adaptive, &self.cancel_on_interrupt];
-        let mut urls = switches.into_iter().flatten().map(|switch| &switch.url).chain([&self.url]).flatten();
-        match (urls.next(), urls.next()) {
-            (url, None) => Ok(url.map(String::as_str)),
-            _ => Err("give one URL; each `polld wait` runs one job".into()),
-        }
+    /// Those that followed a switch, and were taken for its value.
+    fn urls(&self) -> impl Iterator<Item = &str> {
+        let switches = [&self.strategy.jitter, &self.strategy.final_poll, &self.strategy.adaptive];
+        switches.into_iter().flatten().filter_map(|switch| switch.url.as_deref())
     }
 
     fn headers(&self) -> Result<Strings, String> {

@@ -18,10 +18,10 @@ use crate::tenants::Principal;
 pub struct InputFlags {
     /// A local file for the job's `files`, such as input=in.jsonl. Repeatable
     #[arg(long, value_name = "NAME=PATH")]
-    file: Vec<String>,
+    pub file: Vec<String>,
     /// A credential for the job, as the body of PUT /v1/credentials/NAME
     #[arg(long, value_name = "FILE")]
-    credential: Option<PathBuf>,
+    pub credential: Option<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use self::flags::explain;
-pub use self::flags::{ReachFlags, WaitFlags};
+pub use self::flags::{JobFlags, ReachFlags, WaitFlags, explain};
+pub use self::inputs::InputFlags;
 use self::screen::Screen;
 use super::console::{INTERRUPTED, REFUSED, exit_status};
 use super::follow::{Follower, counted, describe_ending};
@@ -74,7 +74,7 @@ async fn run_job(
         has_public_url: false,
     };
     let spec = job.clone().admit(&admission).map_err(explain)?.spec;
-    let durations = flags.durations()?;
+    let durations = flags.fields.durations()?;
     output::prepare_folder(flags.output.as_deref(), &spec)?;
 
     if !durations.is_empty() {

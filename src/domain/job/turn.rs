@@ -35,6 +35,16 @@ impl Progress {
         }
     }
 
+    /// False while the job is active, and an upstream surely has taken none of its requests.
+    pub fn has_begun(&self) -> bool {
+        match self.stage {
+            Stage::Queued | Stage::Starting(_) => self.start.step > 0 || self.start.sending != Sending::NotTaken,
+            // One with no submit starts here.
+            Stage::Polling(_) => self.history.count > 0 || self.start.sending != Sending::NotTaken,
+            Stage::Fetching(_) | Stage::Ended(_) => true,
+        }
+    }
+
     /// Makes the job wait for a place under `max_active_jobs`. False if the upstream may have taken its request.
     pub fn join_queue(&mut self) -> bool {
         let (Stage::Starting(starting), Sending::NotTaken) = (&self.stage, self.start.sending) else { return false };

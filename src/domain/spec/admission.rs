@@ -170,7 +170,7 @@ fn drop_unwanted_steps(job: &mut JobRequest) {
     let is_ruled_out = |source: &str| {
         let Ok(when) = lets.compile(source, Form::Expression, Expression::compile) else { return false };
         let is_known_now =
-            Name::ALL.into_iter().all(|name| matches!(name, Name::Vars | Name::Files) || !when.reads(name));
+            Name::ALL.into_iter().all(|name| matches!(name, Name::Vars | Name::Row | Name::Files) || !when.reads(name));
         is_known_now && when.eval(&scope).is_ok_and(|value| !value.is_true())
     };
     job.prepare.iter_mut().for_each(|steps| steps.retain(|step| !step.when.as_deref().is_some_and(is_ruled_out)));
@@ -180,8 +180,9 @@ fn drop_unwanted_steps(job: &mut JobRequest) {
 fn would_use_callback(mention: &Mention, spec: &JobSpec) -> bool {
     const STAND_IN: &str = "https://callback.invalid";
     let Some(template) = &mention.with_callback else { return false };
-    let is_known_now =
-        Name::ALL.into_iter().all(|name| matches!(name, Name::Vars | Name::CallbackUrl) || !template.reads(name));
+    let is_known_now = Name::ALL
+        .into_iter()
+        .all(|name| matches!(name, Name::Vars | Name::Row | Name::CallbackUrl) || !template.reads(name));
     let render = |callback_url: Option<&str>| {
         let scope = Scope { vars: spec.vars.clone(), callback_url: callback_url.map(Into::into), ..Scope::default() };
         template.render_value(&scope).ok().map(|value| value.and_then(|value| value.to_text()))
@@ -249,6 +250,7 @@ fn never_defined(name: Name, member: Option<&str>, site: Site, job: &JobRequest)
         {
             Some(format!("the step `{step}` does not run before this request"))
         }
+        (Name::Row, ..) if !has_var("row") => Some("needs `row`, which `polld run` gives, or else `vars.row`".into()),
         (Name::Vars, Some(var), _) if !has_var(var) => Some(format!("needs `vars.{var}`, which the job does not give")),
         (Name::Files, Some(file), _) => Files::of(&job.files).get(file).err(),
         (Name::Submit, ..) if job.submit.is_none() => Some("needs `submit`, but the job has none".into()),

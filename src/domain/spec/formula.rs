@@ -146,7 +146,7 @@ impl Compiler {
         let inner = self.lets.compile(source, Form::Expression, Expression::shared);
         let inner = inner.map_err(|error| bad_expression(&field, source, &error))?;
         self.note(|name| inner.reads(name), inner.members(Name::Poll), &field, at)?;
-        self.note_vars(inner.only_members(Name::Vars));
+        self.note_vars(inner.only_members(Name::Vars), inner.reads(Name::Row));
         if let Some(mentions) = &mut self.mentions {
             let steps = inner.members(Name::Steps).to_vec();
             mentions.push(Mention {
@@ -181,7 +181,7 @@ impl Compiler {
         let inner = inner.map_err(|error| Invalid::new(&field, error.to_string()))?;
         if inner.literal().is_none() {
             self.note(|name| inner.reads(name), inner.members(Name::Poll), &field, at)?;
-            self.note_vars(inner.only_members(Name::Vars));
+            self.note_vars(inner.only_members(Name::Vars), inner.reads(Name::Row));
             let may_be_absent =
                 absent == IfAbsent::IsIgnored || (absent == IfAbsent::IsLeftOut && inner.is_single_value());
             if let Some(mentions) = &mut self.mentions {
@@ -219,10 +219,10 @@ impl Compiler {
         self.note_replies(ReplySet { start: !follows_poll, poll: follows_poll });
     }
 
-    fn note_vars(&mut self, names: Option<&[String]>) {
+    fn note_vars(&mut self, names: Option<&[String]>, reads_row: bool) {
         match (&mut self.vars_read, names) {
             _ if matches!(self.site, Site::Start(_)) => {}
-            (Some(read), Some(names)) => read.extend_from_slice(names),
+            (Some(read), Some(names)) => read.extend(names.iter().cloned().chain(reads_row.then(|| "row".into()))),
             _ => self.vars_read = None,
         }
     }

@@ -101,14 +101,14 @@ async fn batch_length(tx: &mut Tx<'_>, keys: &[i64]) -> Result<usize> {
     Ok(fitting.count())
 }
 
-struct Erased {
+pub(super) struct Erased {
     jobs: usize,
     /// The tenant and the number of each of their events.
     events: Vec<(String, i64)>,
 }
 
 /// The jobs must be locked.
-async fn erase_settled(tx: &mut Tx<'_>, keys: &[i64], notices: &mut Vec<Notice>) -> Result<Erased> {
+pub(super) async fn erase_settled(tx: &mut Tx<'_>, keys: &[i64], notices: &mut Vec<Notice>) -> Result<Erased> {
     let settled = "DELETE FROM schedule WHERE id IN (SELECT id FROM v) AND due_at IS NULL AND queued = 0 RETURNING id";
     let erased: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied()), settled).await?;
     let keys = Rows::ids(erased.iter().copied());

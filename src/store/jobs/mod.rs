@@ -12,6 +12,7 @@ pub mod register;
 pub mod replies;
 pub mod result;
 pub mod specs;
+mod withdraw;
 
 use std::sync::Arc;
 

@@ -1,0 +1,147 @@
+//! Sets rows going: registers a new row's job, and takes up one that failed or timed out.
+
+use http::Method;
+
+use super::check::Upstreams;
+use super::flags::RunFlags;
+use super::job_file::JobFile;
+use super::rows::{Rows, digest};
+use super::standing::RowJob;
+use super::state::{ROW_LABEL, RUN_LABEL, RunState};
+use crate::base::id::JobId;
+use crate::cli::console::Error;
+use crate::cli::remote::batch;
+use crate::cli::remote::client::Query;
+use crate::cli::remote::replies::Job;
+use crate::domain::keywords::{Outcome, State};
+use crate::domain::spec::JobRequest;
+
+pub struct Starter<'a> {
+    pub flags: &'a RunFlags,
+    pub state: &'a RunState,
+    pub rows: &'a Rows,
+    pub job_file: &'a JobFile,
+    /// The stored credential and files, which are laid over each job.
+    pub stored: JobRequest,
+    pub upstreams: Upstreams,
+}
+
+pub enum Start {
+    /// The job may have ended already.
+    Going(Box<RowJob>),
+    /// The tenant has all the active jobs that it may.
+    Later,
+    Refused(String),
+}
+
+/// The ways to take up a job that has ended. The server refuses one that does not fit.
+#[derive(Clone, Copy)]
+enum Retry {
+    /// Goes on with the work that was paid for.
+    Resume,
+    Rerun,
+    ForcedRerun,
+}
+
+/// How to take up one job.
+pub struct RetryPlan {
+    id: JobId,
+    ways: &'static [Retry],
+    /// A job file that now names another vendor has no token to give this job.
+    takes_changes: bool,
+}
+
+pub fn label(job: &mut JobRequest, run: &str, mark: String) {
+    let labels = job.labels.get_or_insert_default();
+    labels.insert(RUN_LABEL.into(), Some(run.into()));
+    labels.insert(ROW_LABEL.into(), Some(mark));
+}
+
+fn to_text(job: &JobRequest) -> String {
+    serde_json::to_string(job).expect("a job is plain JSON")
+}
+
+impl Starter<'_> {
+    pub fn job(&self, row: usize) -> Result<JobRequest, Error> {
+        let job = self.rows.json(row).and_then(|cells| self.job_file.job(&cells)).map_err(Error::BadInput)?;
+        let mut job = self.stored.clone().over(job);
+        label(&mut job, &self.state.name, self.rows.mark(row));
+        Ok(job)
+    }
+
+    pub async fn register(&self, rows: &[usize]) -> Result<Vec<Start>, Error> {
+        let keyed = |&row: &usize| {
+            let key = format!("polld-run-{:032x}", digest([&self.state.name, &self.rows.mark(row)]));
+            Ok(to_text(&JobRequest { idempotency_key: Some(key), ..self.job(row)? }))
+        };
+        let (client, jobs) = (&self.state.client, rows.iter().map(keyed).collect::<Result<Vec<_>, Error>>()?);
+        let outcomes = client.retrying(async || batch::register(client, &jobs, None).await).await?;
+        let starts = outcomes.into_iter().map(|outcome| match outcome {
+            Ok(job) => Start::Going(RowJob::new(&job)),
+            Err(problem) if problem.code == "quota_exceeded" => Start::Later,
+            Err(problem) if problem.code == "idempotency_conflict" => {
+                Start::Refused("another run has just registered this row; run again to follow it".into())
+            }
+            Err(problem) => Start::Refused(problem.detail),
+        });
+        Ok(starts.collect())
+    }
+
+    pub fn plan_retry(&self, job: &RowJob) -> RetryPlan {
+        let ways: &[Retry] = match (job.state, job.outcome) {
+            (State::TimedOut, _) if !self.flags.retry_failed => &[Retry::Resume],
+            // A job with no submit has nothing to rerun, but can be asked after again.
+            (_, Some(Outcome::Failed | Outcome::Canceled)) => &[Retry::Rerun, Retry::Resume],
+            (State::TimedOut, _) if self.flags.force => &[Retry::Resume, Retry::ForcedRerun],
+            _ if self.flags.force => &[Retry::ForcedRerun, Retry::Resume],
+            _ => &[Retry::Resume, Retry::Rerun],
+        };
+        RetryPlan { id: job.id, ways, takes_changes: self.upstreams.contains_key(&*job.upstream) }
+    }
+
+    pub async fn retry(&self, row: usize, plan: RetryPlan) -> Result<Start, Error> {
+        let mut refusal = String::new();
+        for way in plan.ways {
+            let on = |name| (name, "true".to_owned());
+            let (route, query, body): (_, Query, _) = match way {
+                Retry::Resume if plan.takes_changes => ("resume", Vec::new(), for_begun_work(self.job(row)?)),
+                Retry::Resume => ("resume", Vec::new(), JobRequest::default()),
+                Retry::Rerun => ("rerun", vec![on("replace")], self.job(row)?),
+                Retry::ForcedRerun => ("rerun", vec![on("replace"), on("force")], self.job(row)?),
+            };
+            let client = &self.state.client;
+            let request = client.request(Method::POST, &["jobs", &plan.id.to_string(), route], &query);
+            match client.call::<Job>(request.body(to_text(&body))).await {
+                Ok(job) => return Ok(Start::Going(RowJob::new(&job))),
+                Err(Error::Refused { status: 429, .. }) => return Ok(Start::Later),
+                Err(Error::Refused { status: 409, detail }) => refusal = detail,
+                Err(Error::Refused { status: 404 | 422, detail }) => return Ok(Start::Refused(detail)),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(Start::Refused(match plan.ways.last() {
+            Some(Retry::Rerun) => {
+                "the upstream may have the work; --retry-failed --force starts it anew even so".into()
+            }
+            _ => refusal,
+        }))
+    }
+}
+
+/// The fields that can change without naming other work.
+fn for_begun_work(job: JobRequest) -> JobRequest {
+    let mut poll = job.poll;
+    poll.iter_mut().for_each(|poll| poll.url = None);
+    JobRequest {
+        preset: None,
+        base_url: None,
+        prepare: None,
+        submit: None,
+        remote_id: None,
+        files: None,
+        group: None,
+        upstream: None,
+        poll,
+        ..job
+    }
+}
