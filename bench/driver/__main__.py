@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 import psutil
 
-from . import chart, feed, limits, million, politeness, poll_cost, soak, speed
+from . import chart, feed, limits, million, politeness, poll_cost, soak, speed, table
 from .processes import LOGS, ROOT, TARGET, Broken
 from .report import Figure, Figures, Settings, save_result
 from .servers import POLLD
@@ -36,6 +36,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "feed-latency": feed.latency,
     "feed-streams": feed.streams,
     "feed-tail": feed.tail,
+    "table": table.table,
     "soak": soak.soak,
 }
 GROUPS = {
