@@ -35,6 +35,7 @@ impl NoticeRouter {
             Notice::WebhookDue(lane, due) => self.webhooks.send(Event::Due(lane, Priority::WEBHOOK, due)),
             Notice::Revoked(Queue::Jobs, key, claim) => self.jobs.send(Event::Revoked(key, claim)),
             Notice::Revoked(Queue::Webhooks, key, claim) => self.webhooks.send(Event::Revoked(key, claim)),
+            Notice::Asked(key, claim) => self.jobs.send(Event::Asked(key, claim)),
             Notice::Claimed(webhook) => {
                 let ClaimedDelivery { lane, due, sender, stored } = *webhook;
                 self.webhooks.send_claimed_row(lane, stored.key, due, stored, sender.claim, sender.epoch);

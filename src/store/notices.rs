@@ -21,6 +21,8 @@ pub enum Notice {
     WebhookDue(Lane, Time),
     /// The claim on this row, which may be this node's, is void.
     Revoked(Queue, i64, Claim),
+    /// An early poll has been asked of the job that bears this claim, which may be this node's.
+    Asked(i64, Claim),
     /// This node is to send the webhook, or give the claim back.
     Claimed(Box<ClaimedDelivery>),
     Ended(Arc<EndedJob>),

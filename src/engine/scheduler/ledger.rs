@@ -1,6 +1,6 @@
 //! The claims that this node holds, and the memory that their rows take.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::messages::ClaimedRow;
 use crate::domain::upstream::Lane;
@@ -19,6 +19,8 @@ pub struct LaneAccount {
 pub struct Ledger {
     /// The claims that stand, as far as this node knows.
     claims: HashMap<i64, Claim>,
+    /// Those of them that are not to be kept after a run, because their rows have an ask on them.
+    pub asked: HashSet<i64>,
     memory: FairShares,
     /// Claims that have yet to be given back in the database.
     pub to_release: Vec<(Lane, ClaimedRow)>,
@@ -26,7 +28,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn new(memory: FairShares) -> Ledger {
-        Ledger { claims: HashMap::new(), memory, to_release: Vec::new() }
+        Ledger { claims: HashMap::new(), asked: HashSet::new(), memory, to_release: Vec::new() }
     }
 
     pub fn claim_on(&self, key: i64) -> Option<Claim> {
@@ -63,6 +65,7 @@ impl Ledger {
     pub fn revoke(&mut self, key: i64, claim: Claim) {
         if self.claim_on(key) == Some(claim) {
             self.claims.remove(&key);
+            self.asked.remove(&key);
         }
     }
 

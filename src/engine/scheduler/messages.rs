@@ -15,6 +15,8 @@ pub enum Event<Item, Asker> {
     Discovered(Vec<(Lane, Priority, Time)>),
     /// The claim on the row with this key is void.
     Revoked(i64, Claim),
+    /// The row with this key has an ask on it, which its job gets only by being claimed anew.
+    Asked(i64, Claim),
     UpstreamsChanged(Vec<Upstream>),
     /// Every upstream that is stored. Any other that was known from before `as_of` has been deleted.
     AllUpstreams {

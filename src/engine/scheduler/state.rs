@@ -48,6 +48,8 @@ pub struct Scheduler<Item, Asker> {
     /// By due time, and then in the order that they were set.
     timers: BTreeMap<(Time, u64), Timer<Item>>,
     timers_set: u64,
+    /// Where in `timers` each row is that has kept its claim after a run.
+    kept_timers: HashMap<i64, (Time, u64)>,
     lane_wakeups: BTreeSet<(Time, Lane)>,
     /// Lanes in which something has happened in this round.
     to_serve: Vec<Lane>,
@@ -68,6 +70,7 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
             forget_upstreams_at: Time(0),
             timers: BTreeMap::new(),
             timers_set: 0,
+            kept_timers: HashMap::new(),
             lane_wakeups: BTreeSet::new(),
             to_serve: Vec::new(),
             epoch,
@@ -143,6 +146,7 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
                 lanes.into_iter().for_each(|(lane, priority, due)| self.note_discovered(lane, priority, due, now));
             }
             Event::Revoked(key, claim) => self.node.ledger.revoke(key, claim),
+            Event::Asked(key, claim) => self.note_ask(key, claim, now),
             Event::UpstreamsChanged(upstreams) => {
                 upstreams.into_iter().for_each(|upstream| self.update_upstream(upstream, now));
             }
@@ -254,6 +258,22 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
         }
     }
 
+    /// A row that waits for a later run is given back at once. One that runs, or is about to, is given back after that.
+    fn note_ask(&mut self, key: i64, claim: Claim, now: Time) {
+        if self.node.ledger.claim_on(key) != Some(claim) {
+            return;
+        }
+        let place = self.kept_timers.remove(&key);
+        // The timer of a claim that was revoked stays until its time.
+        let place = place.filter(|place| self.timers.get(place).is_some_and(|timer| timer.row.claim == claim));
+        if let Some(Timer { lane, row, .. }) = place.and_then(|place| self.timers.remove(&place)) {
+            let (state, node) = self.touch(lane, now);
+            node.ledger.release(&mut state.account, ClaimedRow { due: now, ..row });
+        } else {
+            self.node.ledger.asked.insert(key);
+        }
+    }
+
     fn end_run(&mut self, lane: Lane, row: ClaimedRow, after: AfterRun<Item>, now: Time) {
         let (state, node) = self.touch(lane, now);
         node.running -= 1;
@@ -264,6 +284,9 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
                 let (state, node) = self.touch(lane.clone(), now);
                 node.ledger.resize(&mut state.account, 0, kept.bytes);
                 self.set_timer(Timer { lane, row: kept, item, origin: Origin::KeptAfterRun });
+                if self.node.ledger.asked.remove(&row.key) {
+                    self.note_ask(row.key, row.claim, now);
+                }
             }
             AfterRun::ClaimGone => node.ledger.remove(&mut state.account, &row),
             AfterRun::ReleaseClaim => node.ledger.release(&mut state.account, row),
@@ -272,10 +295,15 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
 
     fn set_timer(&mut self, timer: Timer<Item>) {
         self.timers_set += 1;
-        self.timers.insert((timer.row.due, self.timers_set), timer);
+        let place = (timer.row.due, self.timers_set);
+        if timer.origin == Origin::KeptAfterRun {
+            self.kept_timers.insert(timer.row.key, place);
+        }
+        self.timers.insert(place, timer);
     }
 
     fn make_ready(&mut self, timer: Timer<Item>, now: Time) {
+        self.kept_timers.remove(&timer.row.key);
         let tier = &mut self.lane(timer.lane, now).backlog[timer.row.priority];
         tier.early -= usize::from(timer.origin == Origin::JustClaimed);
         tier.ready.push_back(Waiter::Row(timer.row, timer.item));

@@ -1,7 +1,7 @@
 //! Asking for a job to be polled ahead of its time.
 //!
 //! An ask only wakes the row, and takes no claim away: a request in flight is kept, and whoever next claims the job
-//! hands the ask to it.
+//! hands the ask to it. If this node keeps the job's claim between requests, it is told to give that back.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -12,6 +12,7 @@ use crate::domain::job::Asker;
 use crate::domain::job::progress::Progress;
 use crate::domain::upstream::{Lane, Priority};
 use crate::store::db::sql::{Rows, params};
+use crate::store::queue::claims::Claim;
 use crate::store::{Batched, Notice, Result};
 
 /// A call to a job's `callback_url`. However many come at once, they share one read and one commit.
@@ -87,11 +88,15 @@ impl JobStore {
         let update = "UPDATE schedule SET asked_at = v.moment, asked_by = v.asker, \
                       wake_at = CASE WHEN wake_at > v.moment THEN v.moment ELSE wake_at END, \
                       due_at = CASE WHEN due_at > v.moment THEN v.moment ELSE due_at END \
-                      FROM v WHERE schedule.id = v.job_id AND due_at IS NOT NULL RETURNING lane, priority";
-        let lanes: Vec<(Lane, Priority)> = tx.query_batch(&asks, update).await?;
+                      FROM v WHERE schedule.id = v.job_id AND due_at IS NOT NULL \
+                      RETURNING id, lane, priority, claim";
+        let asked: Vec<(i64, Lane, Priority, Option<Claim>)> = tx.query_batch(&asks, update).await?;
         tx.commit().await?;
-        self.announcer
-            .announce(lanes.into_iter().map(|(lane, priority)| Notice::JobDue(lane, priority, now)).collect());
+        let notice = |(key, lane, priority, claim)| match claim {
+            Some(claim) => Notice::Asked(key, claim),
+            None => Notice::JobDue(lane, priority, now),
+        };
+        self.announcer.announce(asked.into_iter().map(notice).collect());
         Ok(())
     }
 }

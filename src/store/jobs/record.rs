@@ -319,19 +319,22 @@ async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
     let spares_indexes = tx.reindexes_unchanged_columns();
     let (short, full): (Vec<&JobWrite>, Vec<_>) =
         writes.iter().partition(|write| write.fence.keeps_claim() && spares_indexes);
-    let short = short
-        .iter()
-        .map(|w| params![w.id.key, claim(w), &*w.waiting_lane().0, w.home(), w.priority as i64, w.due, &w.progress]);
-    let short = Rows::new("id, claim, lane, home, priority, due_at, progress", short);
-    let stay = "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, \
-         due_at = v.due_at, progress = v.progress FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim";
+    let new_ask = "nullif(schedule.asked_at, v.taken_ask)";
+    let due = format!("CASE WHEN {new_ask} < v.due_at THEN schedule.asked_at ELSE v.due_at END");
+    let short = short.iter().map(|w| {
+        let (lane, priority) = (&*w.waiting_lane().0, w.priority as i64);
+        params![w.id.key, claim(w), lane, w.home(), priority, w.due, w.taken_ask, &w.progress]
+    });
+    let short = Rows::new("id, claim, lane, home, priority, due_at, taken_ask, progress", short);
+    let stay = format!(
+        "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, progress = v.progress, \
+         asked_at = {new_ask}, due_at = {due} FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim"
+    );
     let full = full.iter().map(|w| {
         let (stays, lane, priority) = (w.fence.keeps_claim(), &*w.waiting_lane().0, w.priority as i64);
         params![w.id.key, claim(w), stays, lane, w.home(), priority, w.is_queued, w.due, w.taken_ask, &w.progress]
     });
     let full = Rows::new("id, claim, stays, lane, home, priority, queued, due_at, taken_ask, progress", full);
-    let new_ask = "nullif(schedule.asked_at, v.taken_ask)";
-    let due = format!("CASE WHEN {new_ask} < v.due_at THEN schedule.asked_at ELSE v.due_at END");
     let stay_or_leave = format!(
         "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, \
          queued = v.queued, progress = v.progress, \
@@ -339,7 +342,7 @@ async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
          node = CASE v.stays WHEN 1 THEN schedule.node END, claim = CASE v.stays WHEN 1 THEN schedule.claim END \
          FROM v WHERE schedule.id = v.id AND (v.claim IS NULL OR schedule.claim = v.claim)"
     );
-    Ok(tx.execute_batch(&short, stay).await? + tx.execute_batch(&full, &stay_or_leave).await?)
+    Ok(tx.execute_batch(&short, &stay).await? + tx.execute_batch(&full, &stay_or_leave).await?)
 }
 
 async fn write_history(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::{at, healthy, new_scheduler};
 use crate::domain::pacing::Signal;
 use crate::domain::upstream::{Lane, Limits, Priority, Upstream};
-use crate::engine::scheduler::messages::{ClaimedLane, Command, Conditions, Event, NewRow, Slot, SlotAsker};
+use crate::engine::scheduler::messages::{AfterRun, ClaimedLane, Command, Conditions, Event, NewRow, Slot, SlotAsker};
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::Claim;
 
@@ -79,6 +79,21 @@ fn a_row_runs_when_it_is_due_unless_its_claim_is_revoked() {
         assert_eq!(scheduler.next_round_at(), Some(at(0.4)));
         let has_run = matches!(round(scheduler, 0.4, Vec::new())[..], [Command::Run { .. }]);
         assert_eq!(has_run, revoked != Claim(7));
+    }
+}
+
+#[test]
+fn an_ask_ends_a_kept_claim_whether_it_comes_during_the_run_or_after() {
+    for (claim, comes_during_run) in [(Claim(7), true), (Claim(7), false), (Claim(8), true), (Claim(8), false)] {
+        let scheduler = &mut new_scheduler();
+        let Some(Command::Run { row, .. }) = round(scheduler, 0.0, vec![claimed(0.0)]).pop() else { panic!("no run") };
+        let after = AfterRun::KeepClaim { item: (), lane: lane(0), priority: Priority::Poll, due: at(1.4), bytes: 0 };
+        let mut events = vec![Event::RunEnded { lane: lane(0), row, after }];
+        events.insert(usize::from(!comes_during_run), Event::Asked(1, claim));
+        let commands = round(scheduler, 0.1, events);
+        let is_released = matches!(&commands[..], [Command::Release(rows)] if rows[0].1.due == at(0.1));
+        let has_run = matches!(round(scheduler, 1.4, Vec::new())[..], [Command::Run { .. }]);
+        assert_eq!((is_released, has_run), (claim == Claim(7), claim != Claim(7)));
     }
 }
 
