@@ -246,7 +246,8 @@ impl Batched for AddNode {
     async fn run(store: &Arc<Store>, batch: &mut [AddNode]) -> Result<Vec<()>> {
         let mut tx = store.db.write().await?;
         for AddNode(id) in &*batch {
-            tx.execute("INSERT INTO nodes (id, expires_at) VALUES ($1, 0)", &[(*id).into()]).await?;
+            let insert = "INSERT INTO nodes (id, expires_at, key_id, format) VALUES ($1, 0, 0, 3)";
+            tx.execute(insert, &[(*id).into()]).await?;
             assert!(*id > 0, "a bug");
         }
         tx.commit().await.map(|()| vec![(); batch.len()])
