@@ -5,6 +5,7 @@ mod demo;
 mod files;
 mod follow;
 mod healthcheck;
+mod local;
 mod preview;
 mod process;
 mod rekey;
@@ -45,6 +46,8 @@ enum Command {
     Wait(Box<wait::WaitFlags>),
     /// Run one job for each row of a table, and save the results
     Run(Box<run::RunFlags>),
+    /// Serve the program that runs this: print {"url", "key"}, and stop when stdin closes or that program ends
+    Local(Box<local::LocalFlags>),
     /// Play a job against scripted replies, without a server and without sending anything
     Preview(Box<preview::PreviewFlags>),
     /// Add, find, follow, steer and download the jobs of a server
@@ -82,6 +85,7 @@ pub fn run() -> ExitCode {
     let result = match parse().command {
         Command::Serve(flags) => block_on(serve(*flags)),
         Command::Demo(flags) => block_on(demo::run(*flags)),
+        Command::Local(flags) => block_on(local::run(*flags)),
         Command::Wait(flags) => wait::run(*flags),
         Command::Run(flags) => run_reporting(run::run(*flags)),
         Command::Rekey(flags) => block_on(rekey::run(*flags)),

@@ -110,6 +110,9 @@ pub struct ServeFlags {
     /// Where no keys are set, also give metrics by upstream. With keys, the role `metrics` gets them
     #[arg(long, env = "POLLD_METRICS_BY_UPSTREAM", value_parser = BoolishValueParser::new())]
     pub metrics_by_upstream: bool,
+    /// Jobs reach what they do in local mode, though there is a key: only the program that started polld has it.
+    #[arg(skip)]
+    pub reaches_private_networks: bool,
     /// How many connections callers may have open. Tests lower it
     #[arg(long, hide = true, default_value = "10000")]
     pub max_connections: u32,
@@ -234,7 +237,7 @@ impl ServeFlags {
                 .ok_or_else(|| format!("--allow-network: {text:?} is not a network, such as 10.0.0.0/8"))
         };
         let allowed = listed(&self.allow_network).map(network).collect::<Result<_, _>>()?;
-        let addresses = AddressRule { local: mode == AccessMode::Local, allowed };
+        let addresses = AddressRule { local: mode == AccessMode::Local || self.reaches_private_networks, allowed };
         Ok(tenants::Settings { mode, keys, addresses, file: self.tenants_file.clone() })
     }
 

@@ -61,6 +61,8 @@ fn lock_out_others(path: &Path) -> Result<File, OpenError> {
             path.display()
         )),
     })?;
+    // The last holder may have left its mark: `polld local` fills the file once it is stopping.
+    lock.set_len(0).map_err(cannot)?;
     Ok(lock)
 }
 
