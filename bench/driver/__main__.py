@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 import psutil
 
-from . import chart, feed, limits, million, politeness, poll_cost, soak, speed, table
+from . import chart, feed, limits, million, packages, politeness, poll_cost, soak, speed, table
 from .processes import LOGS, ROOT, TARGET, Broken
 from .report import Figure, Figures, Settings, save_result
 from .servers import POLLD
@@ -37,6 +37,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "feed-streams": feed.streams,
     "feed-tail": feed.tail,
     "table": table.table,
+    "packages": packages.packages,
     "soak": soak.soak,
 }
 GROUPS = {
