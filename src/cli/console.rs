@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{HumanBytes, HumanCount, HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use tabwriter::TabWriter;
 
 use crate::base::text::clean;
@@ -128,6 +128,18 @@ fn describe_pace(done: u64, left: u64, elapsed: Duration) -> String {
 
 pub fn bar_of_bytes(total: u64) -> ProgressBar {
     animated(ProgressBar::new(total), style("{spinner:.cyan} {bar:30.cyan/dim} {bytes}/{total_bytes}, {eta} left"))
+}
+
+/// Such as `1.20 GiB of 3.00 GiB, 85.00 MiB/s, 22s left`.
+pub fn describe_transfer(bytes: u64, total: Option<u64>, per_second: u64) -> String {
+    let mut text = HumanBytes(bytes).to_string();
+    text.extend(total.map(|total| format!(" of {}", HumanBytes(total))));
+    if per_second > 0 {
+        let time_left = |total: u64| Duration::from_secs(total.saturating_sub(bytes).div_ceil(per_second));
+        text += &format!(", {}/s", HumanBytes(per_second));
+        text.extend(total.map(|total| format!(", {:#} left", HumanDuration(time_left(total)))));
+    }
+    text
 }
 
 /// For work of unknown length.

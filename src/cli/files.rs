@@ -28,6 +28,18 @@ pub fn folder() -> impl TypedValueParser<Value = PathBuf> {
     })
 }
 
+/// For a flag that names a folder, or a place in a bucket.
+pub fn folder_or_bucket() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        let text = path.to_string_lossy();
+        let is_bucket = ["s3://", "gs://", "az://"].iter().any(|scheme| text.starts_with(scheme));
+        match is_bucket || !link::has_scheme(&text) {
+            true => Ok(path.clone()),
+            false => Err("it must be a local folder, or a URL that starts with s3://, gs:// or az://"),
+        }
+    })
+}
+
 pub fn read_one(path: &Path) -> Result<Json, String> {
     let bytes = read_bytes(path, MAX_DOCUMENT_BYTES)?;
     yaml::or_json(path, bytes)

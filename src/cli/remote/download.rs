@@ -26,8 +26,8 @@ const PAUSE_BETWEEN_ROUNDS: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct DownloadFlags {
-    /// The folder, which is made if it is missing. The files that it has are skipped
-    #[arg(long, short, value_name = "DIR", value_parser = crate::cli::files::folder())]
+    /// A folder, which is made if it is missing, or s3://BUCKET/PREFIX. The files that it has are skipped
+    #[arg(long, short, value_name = "DIR", value_parser = crate::cli::files::folder_or_bucket())]
     output: PathBuf,
     /// Go on until none of the jobs is active
     #[arg(long, short)]

@@ -19,8 +19,8 @@ pub struct RunFlags {
     /// The table: CSV or TSV, or JSON Lines if the name ends in .jsonl
     #[arg(long, value_name = "FILE")]
     pub rows: PathBuf,
-    /// Where results go: a folder, or a template such as 'pages/{{ row.sku }}.html'
-    #[arg(long, short, value_name = "PATH", value_parser = crate::cli::files::folder())]
+    /// Where results go: a folder, s3://BUCKET/PREFIX, or a template such as 'pages/{{ row.sku }}.html'
+    #[arg(long, short, value_name = "PATH", value_parser = crate::cli::files::folder_or_bucket())]
     pub output: Option<PathBuf>,
     /// Write the table here, with each row's state, error, files and output
     #[arg(long, value_name = "FILE")]

@@ -1,90 +1,98 @@
-//! Where results are saved: a local folder.
-//!
-//! Commands run on the main thread, which serves no job. It writes by itself, because handing each call to another
-//! thread would cost more than a small file does.
+//! Where results are saved: a local folder, or a bucket.
 
-use std::path::{Component, Path, PathBuf};
+use std::fmt;
+use std::path::Path;
 use std::time::SystemTime;
-use std::{fmt, fs, io};
 
+use bytes::Bytes;
+use http::HeaderValue;
+
+use super::bucket::{Bucket, BucketDraft};
+use super::folder::{Folder, FolderDraft};
+use super::{Incoming, Saved};
 use crate::cli::console::Error;
+use crate::domain::spec::link;
 
-/// A smaller file is left for the system to sync: if a power cut empties it, the next command writes it again.
-const SYNCED_FROM_BYTES: u64 = 1 << 20;
-
-pub struct Destination {
-    folder: PathBuf,
+pub enum Destination {
+    Folder(Folder),
+    Bucket(Bucket),
 }
 
-/// A file that the destination has.
-pub struct Saved {
-    pub size: u64,
-    pub date: SystemTime,
-}
-
-/// A file that is being written. It gets its name only when it is whole, and is removed if it is dropped before.
+/// A file that is being written. It gets its name only when it is whole.
 pub struct Draft {
-    file: fs::File,
-    size: u64,
-    partial: tempfile::TempPath,
-    path: PathBuf,
+    /// How much of it is written.
+    pub size: u64,
+    /// The `ETag` of what it is a copy of.
+    pub version: Option<HeaderValue>,
+    writer: Writer,
+}
+
+enum Writer {
+    Folder(FolderDraft),
+    Bucket(Box<BucketDraft>),
 }
 
 impl Destination {
-    /// Makes the folder if need be, and tries it, so that no work is paid for whose results could not be written.
-    pub async fn open(folder: &Path) -> Result<Destination, Error> {
-        fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).map_err(cannot_write(folder))?;
-        Ok(Destination { folder: folder.to_owned() })
+    /// Tries the place, so that no work is paid for whose results could not be written.
+    pub async fn open(place: &Path) -> Result<Destination, Error> {
+        match place.to_str().filter(|text| link::has_scheme(text)) {
+            Some(url) => Bucket::open(url).await.map(Destination::Bucket),
+            None => Folder::open(place).map(Destination::Folder),
+        }
     }
 
     pub async fn find(&self, name: &str) -> Option<Saved> {
-        let found = fs::metadata(self.folder.join(name)).ok().filter(fs::Metadata::is_file)?;
-        Some(Saved { size: found.len(), date: found.modified().ok()? })
+        match self {
+            Destination::Folder(folder) => folder.find(name),
+            Destination::Bucket(bucket) => bucket.find(name).await,
+        }
     }
 
-    pub async fn begin(&self, name: &str) -> Result<Draft, Error> {
-        let path = self.folder.join(name);
-        let stays_inside = Path::new(name).components().all(|step| matches!(step, Component::Normal(_)));
-        let (Some(folder), Some(file_name), true) = (path.parent(), path.file_name(), stays_inside) else {
-            return Err(Error::CannotWrite(format!("the name {name} leads out of {self}")));
+    /// What an earlier command has left of this file.
+    pub fn unfinished(&self, name: &str) -> Option<Draft> {
+        let Destination::Folder(folder) = self else { return None };
+        let (draft, size, version) = folder.unfinished(name)?;
+        Some(Draft { size, version: Some(version), writer: Writer::Folder(draft) })
+    }
+
+    pub fn begin(&self, name: &str, incoming: &Incoming) -> Result<Draft, Error> {
+        let writer = match self {
+            Destination::Folder(folder) => Writer::Folder(folder.begin(name, incoming)?),
+            Destination::Bucket(bucket) => Writer::Bucket(Box::new(bucket.begin(name, incoming)?)),
         };
-        let partial = folder.join(format!(".{}.partial", file_name.display()));
-        let create = || {
-            fs::File::create_new(&partial).or_else(|_| {
-                fs::create_dir_all(folder)?;
-                // What a killed command left is replaced, but a link in its place is not followed.
-                fs::remove_file(&partial).ok();
-                fs::File::create_new(&partial)
-            })
-        };
-        let file = create().map_err(cannot_write(&path))?;
-        let partial = tempfile::TempPath::try_from_path(partial).map_err(cannot_write(&path))?;
-        Ok(Draft { file, size: 0, partial, path })
+        Ok(Draft { size: 0, version: incoming.version.clone(), writer })
     }
 }
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.folder.display().fmt(f)
+        match self {
+            Destination::Folder(folder) => folder.path.display().fmt(f),
+            Destination::Bucket(bucket) => f.write_str(&bucket.url),
+        }
     }
 }
 
 impl Draft {
-    pub async fn write(&mut self, piece: &[u8]) -> Result<(), Error> {
+    pub async fn write(&mut self, piece: Bytes) -> Result<(), Error> {
         self.size += piece.len() as u64;
-        io::Write::write_all(&mut self.file, piece).map_err(cannot_write(&self.path))
+        match &mut self.writer {
+            Writer::Folder(draft) => draft.write(&piece),
+            Writer::Bucket(draft) => draft.write(piece).await,
+        }
     }
 
     pub async fn finish(self, date: SystemTime) -> Result<(), Error> {
-        let Draft { file, size, partial, path } = self;
-        file.set_modified(date).map_err(cannot_write(&path))?;
-        if size >= SYNCED_FROM_BYTES {
-            tokio::fs::File::from_std(file).sync_all().await.map_err(cannot_write(&path))?;
+        match self.writer {
+            Writer::Folder(draft) => draft.finish(date).await,
+            Writer::Bucket(draft) => draft.finish().await,
         }
-        partial.persist(&path).map_err(|failure| cannot_write(&path)(failure.error))
     }
-}
 
-fn cannot_write(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |error| Error::CannotWrite(format!("cannot write {}: {error}", path.display()))
+    /// A large file in a folder stays, for a later command to go on with.
+    pub async fn give_up(self) {
+        if let Writer::Bucket(mut draft) = self.writer {
+            draft.abort().await;
+        }
+    }
 }

@@ -1,17 +1,23 @@
 //! Copies the results and parts of ended jobs to a [`Destination`], for `polld jobs download` and `polld run`.
 
+mod bucket;
 mod destination;
+mod folder;
+mod meter;
 
 use std::cell::Cell;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::stream::{self, TryStreamExt};
-use http::Method;
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE};
+use http::{HeaderValue, Method, StatusCode};
 use indicatif::{HumanBytes, ProgressBar};
+use reqwest::Response;
 use tokio::time::timeout;
 
 pub use self::destination::Destination;
-use self::destination::Saved;
+use self::destination::Draft;
+use self::meter::Meter;
 use super::console::Error;
 use super::follow::counted;
 use super::remote::client::{Client, PATIENCE};
@@ -27,6 +33,22 @@ pub struct File {
     /// Its path in the destination, with `/` between folders.
     pub name: String,
     pub known_by: KnownBy,
+}
+
+/// A file that the destination has.
+pub struct Saved {
+    size: u64,
+    date: SystemTime,
+}
+
+/// What is known of a file before its bytes come.
+pub struct Incoming {
+    size: Option<u64>,
+    /// Its `ETag`.
+    version: Option<HeaderValue>,
+    content_type: Option<String>,
+    /// Its job's ending.
+    date: SystemTime,
 }
 
 /// What shows that the destination has a file already. Files are dated by their job's ending.
@@ -55,13 +77,13 @@ pub struct Saver<'a> {
     bar: ProgressBar,
     files_saved: Cell<u32>,
     files_skipped: Cell<u32>,
-    bytes_saved: Cell<u64>,
+    meter: Meter,
 }
 
 impl<'a> Saver<'a> {
     pub fn new(client: &'a Client, destination: Destination, bar: ProgressBar) -> Saver<'a> {
-        let (files_saved, files_skipped, bytes_saved) = Default::default();
-        Saver { client, destination, bar, files_saved, files_skipped, bytes_saved }
+        let (files_saved, files_skipped, meter) = Default::default();
+        Saver { client, destination, bar, files_saved, files_skipped, meter }
     }
 
     /// Saves those of the job's files that the destination lacks. True if there were any.
@@ -73,7 +95,7 @@ impl<'a> Saver<'a> {
                 self.files_skipped.update(|count| count + 1);
                 return Ok(());
             }
-            self.client.retrying(async || self.copy(id, file, ended).await).await?;
+            self.copy(id, file, ended).await?;
             self.files_saved.update(|count| count + 1);
             has_news.set(true);
             Ok::<_, Error>(())
@@ -82,34 +104,90 @@ impl<'a> Saver<'a> {
         Ok(has_news.get())
     }
 
+    /// Goes on from where an earlier command, or a connection that broke, has left the file.
     async fn copy(&self, id: JobId, file: &File, date: SystemTime) -> Result<(), Error> {
+        let between_tries = Cell::new(self.destination.unfinished(&file.name));
+        let size_of = |draft: &Option<Draft>| draft.as_ref().map_or(0, |draft| draft.size);
+        let attempt = async || {
+            let mut draft = between_tries.take();
+            loop {
+                let before = size_of(&draft);
+                match self.receive(id, file, date, &mut draft).await {
+                    Err(Error::Unreachable(_)) if size_of(&draft) > before => {}
+                    outcome => {
+                        between_tries.set(draft);
+                        return outcome;
+                    }
+                }
+            }
+        };
+        let outcome = self.client.retrying(attempt).await;
+        let Some(draft) = between_tries.take() else { return outcome };
+        if outcome.is_ok() {
+            return draft.finish(date).await;
+        }
+        draft.give_up().await;
+        outcome
+    }
+
+    /// Asks for the rest of the draft, and begins it anew if the server has another version by now.
+    async fn receive(&self, id: JobId, file: &File, date: SystemTime, draft: &mut Option<Draft>) -> Result<(), Error> {
         let id = id.to_string();
-        let request = match file.part {
+        let mut request = match file.part {
             Some(index) => self.client.request(Method::GET, &["jobs", &id, "parts", &index.to_string()], &[]),
             None => self.client.request(Method::GET, &["jobs", &id, "result"], &[]),
         };
+        if let Some(Draft { size: size @ 1.., version: Some(version), .. }) = &*draft {
+            request = request.header(RANGE, format!("bytes={size}-")).header(IF_RANGE, version);
+        }
         let fell_silent = |error: tokio::time::error::Elapsed| self.client.unreachable(&error);
         let mut reply = timeout(PATIENCE, self.client.send(request)).await.map_err(fell_silent)??;
-        let mut draft = self.destination.begin(&file.name).await?;
+        let incoming = Incoming {
+            size: header(&reply, CONTENT_LENGTH).and_then(|length| length.parse().ok()),
+            version: reply.headers().get(ETAG).cloned(),
+            content_type: header(&reply, CONTENT_TYPE).map(Into::into),
+            date,
+        };
+        let is_range = reply.status() == StatusCode::PARTIAL_CONTENT;
+        let is_rest_of = |draft: &Draft| {
+            let starts_right = |range: &str| range.starts_with(&format!("bytes {}-", draft.size));
+            is_range && draft.version == incoming.version && header(&reply, CONTENT_RANGE).is_some_and(starts_right)
+        };
+        if let Some(outdated) = draft.take_if(|draft| !is_rest_of(draft)) {
+            outdated.give_up().await;
+        }
+        let draft = match draft {
+            Some(draft) => draft,
+            // A proxy has answered with a range that does not fit. The draft is emptied, so that the next try asks for all.
+            None if is_range => {
+                self.destination.begin(&file.name, &incoming)?.give_up().await;
+                return Err(Error::Unreachable(format!("the server sent the wrong range of {}", file.name)));
+            }
+            none => none.insert(self.destination.begin(&file.name, &incoming)?),
+        };
+        let mut metered = self.meter.expect(incoming.size.unwrap_or(0));
         loop {
             let piece = timeout(PATIENCE, reply.chunk()).await.map_err(fell_silent)?;
-            let Some(piece) = piece.map_err(|error| self.client.unreachable(&error))? else { break };
-            draft.write(&piece).await?;
-            self.bytes_saved.update(|bytes| bytes + piece.len() as u64);
+            let Some(piece) = piece.map_err(|error| self.client.unreachable(&error))? else { return Ok(()) };
+            metered.add(piece.len() as u64);
+            draft.write(piece).await?;
             if !self.bar.is_hidden() {
-                self.bar.set_message(format!(", {}", HumanBytes(self.bytes_saved.get())));
+                self.bar.set_message(format!(", {}", self.meter.describe(Instant::now())));
             }
         }
-        draft.finish(date).await
     }
 
     pub fn summary(&self) -> String {
         format!(
             "saved {} ({}) to {}, and skipped {} that it had",
             counted(self.files_saved.get(), "file"),
-            HumanBytes(self.bytes_saved.get()),
+            HumanBytes(self.meter.saved.get()),
             self.destination,
             self.files_skipped.get(),
         )
     }
+}
+
+fn header(reply: &Response, name: http::HeaderName) -> Option<&str> {
+    reply.headers().get(name)?.to_str().ok()
 }
