@@ -6,6 +6,7 @@ mod callbacks;
 mod caller;
 mod events;
 mod files;
+mod group_list;
 mod groups;
 mod health;
 mod job_schema;
@@ -61,6 +62,7 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
         .routes(routes!(withdraw::withdraw_jobs))
         .routes(routes!(jobs::summarize_jobs))
         .routes(routes!(events::list_events))
+        .routes(routes!(group_list::list_groups))
         .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))
         .routes(routes!(groups::redeliver_group))
         .routes(routes!(secrets::get_webhook_secret))

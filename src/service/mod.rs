@@ -8,6 +8,7 @@ mod callbacks;
 mod downloads;
 mod events;
 mod files;
+mod group_list;
 mod groups;
 mod health;
 mod jobs;

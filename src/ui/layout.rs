@@ -35,11 +35,13 @@ fn brand() -> Markup {
 /// A page whose `content` the script fetches again from `url`. The `notice` stays as it is.
 pub fn live(viewer: &Viewer, title: &str, url: &str, notice: Option<Markup>, content: Markup) -> Page {
     let is_upstreams = url.starts_with(&link("/ui/upstreams"));
+    let is_groups = url.starts_with(&link("/ui/groups"));
     let body = html! {
         header.top {
             (brand())
             nav {
-                a href=(link("/ui")) aria-current=[(!is_upstreams).then_some("true")] { "Jobs" }
+                a href=(link("/ui")) aria-current=[(!is_upstreams && !is_groups).then_some("true")] { "Jobs" }
+                a href=(link("/ui/groups")) aria-current=[is_groups.then_some("true")] { "Groups" }
                 a href=(link("/ui/upstreams")) aria-current=[is_upstreams.then_some("true")] { "Upstreams" }
                 a.wide-only href=(link("/docs")) { "API" }
             }

@@ -8,6 +8,7 @@ mod filters;
 mod find;
 mod format;
 mod group;
+mod groups;
 mod job;
 mod jobs;
 mod layout;
@@ -48,6 +49,7 @@ pub fn router() -> Router<Arc<Web>> {
         .route("/ui/jobs/{id}", get(job::show).post(buttons::press))
         .route("/ui/jobs/{id}/result", get(result))
         .route("/ui/jobs/{id}/parts/{index}", get(part))
+        .route("/ui/groups", get(groups::show).post(groups::press))
         .route("/ui/upstreams", get(upstreams::show))
         .route("/ui/upstreams/{name}", get(upstream::show))
         .route("/ui/sign-in", get(async || Redirect::to(&link("/ui"))).post(session::sign_in))

@@ -11,6 +11,7 @@ use utoipa::IntoParams;
 use super::Problem;
 use crate::base::text::{excerpt, suggest};
 use crate::base::time::Time;
+use crate::domain::events::group::GroupCursor;
 use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::State;
 use crate::domain::label::Label;
@@ -143,6 +144,14 @@ pub fn listing(query: Option<&str>) -> Result<Listing, Problem> {
 
 pub fn filter(query: Option<&str>) -> Result<Filter, Problem> {
     Query::new(query, &names::<FilterQuery>())?.read::<FilterQuery>()?.filter().map_err(Problem::of_query)
+}
+
+/// Where a page of groups starts, and how many it may have.
+pub fn group_listing(query: Option<&str>) -> Result<(GroupCursor, usize), Problem> {
+    let page: PageQuery = Query::new(query, &names::<PageQuery>())?.read()?;
+    let cursor = page.cursor.as_deref().filter(|cursor| !cursor.is_empty());
+    let before = cursor.map_or(Some(GroupCursor::START), GroupCursor::parse).ok_or_else(bad_cursor)?;
+    Ok((before, limit(page.limit.as_deref(), 50, 500).map_err(Problem::of_query)?))
 }
 
 pub fn cursor_after_upstream(name: &str) -> String {

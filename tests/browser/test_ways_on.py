@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
+from urllib.parse import quote
 
 import pytest
 from playwright.sync_api import Page, expect
@@ -79,6 +80,24 @@ def test_work_that_may_be_running_is_not_offered_a_rerun(screen: Page, polld: Po
     expect(screen.get_by_role("status")).to_contain_text("Reran 1 job, and skipped 1.")
     eventually(lambda: polld.job(failed)["state"] == "succeeded")
     assert polld.job(running)["run"] == 1
+
+
+def test_an_old_group_is_found_and_its_webhook_sent_again(screen: Page, polld: Polld, mock: Mock) -> None:
+    url, name = mock.on("/job", DONE), "<b>night & day"
+    webhook = {"url": mock.on("/hook", Reply(code=500), Reply()), "retry_schedule": []}
+    polld.call("PUT", f"/v1/groups/{quote(name)}", {"size": 1, "webhook": webhook})
+    polld.run(url, group=name)
+    polld.call("PUT", "/v1/groups/later", {"size": 2})
+    polld.call("POST", "/v1/jobs/batch", {"jobs": [{"poll": {"url": url}}] * 50})
+    screen.goto(f"{polld.url}/ui")
+    screen.get_by_role("link", name="Groups").click()
+    expect(screen.locator(".group-card h2")).to_have_text(["Group later", f"Group {name}"])
+    screen.goto(f"{polld.url}/ui/groups?limit=1")
+    screen.get_by_role("link", name="Older").click()
+    expect(screen.locator(".webhook")).to_contain_text("webhook failing The receiver answered HTTP 500.")
+    press(screen, "Redeliver webhook")
+    expect(screen.locator(".webhook")).to_contain_text("Its webhook was delivered.")
+    assert mock.hits["/hook"] == 2
 
 
 def test_the_root_and_the_reference_lead_to_the_dashboard(screen: Page, start: Callable[..., Polld]) -> None:

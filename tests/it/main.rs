@@ -33,6 +33,7 @@ mod files;
 mod finding;
 mod fixtures;
 mod floods;
+mod group_lists;
 mod groups;
 mod http;
 mod inspection;

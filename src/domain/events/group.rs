@@ -125,6 +125,29 @@ impl Group {
     }
 }
 
+/// A group's place in the list of groups, which has the newest first.
+#[derive(Clone, Copy, PartialEq)]
+pub struct GroupCursor {
+    pub created_at: i64,
+    pub key: i64,
+}
+
+impl GroupCursor {
+    pub const START: GroupCursor = GroupCursor { created_at: i64::MAX, key: i64::MAX };
+
+    pub fn parse(text: &str) -> Option<GroupCursor> {
+        let number = |hex| i64::from_str_radix(hex, 16).ok();
+        let (created_at, key) = text.split_at_checked(16)?;
+        Some(GroupCursor { created_at: number(created_at)?, key: number(key)? }).filter(|read| read.to_string() == text)
+    }
+}
+
+impl std::fmt::Display for GroupCursor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:016x}{:016x}", self.created_at, self.key)
+    }
+}
+
 /// A group. Jobs that have been deleted still count.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, ToSchema)]

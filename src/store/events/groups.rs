@@ -10,7 +10,7 @@ use super::deliveries::{self, Of, RECORD};
 use super::outbox::NewDelivery;
 use crate::base::time::Time;
 use crate::domain::events::delivery::{Delivery, DeliveryRecord};
-use crate::domain::events::group::{Group, GroupView};
+use crate::domain::events::group::{Group, GroupCursor, GroupView};
 use crate::domain::events::message::{Target, lane_name, webhook_body};
 use crate::domain::job::Refusal;
 use crate::domain::keywords::{EventType, State};
@@ -89,10 +89,12 @@ impl EventStore {
         let (lane, receiver) = (lane.as_ref().map(|lane| &*lane.0), receiver.as_ref());
         let key = rand::random_range(1..i64::MAX);
         let mut tx = self.db.write().await?;
-        let upsert = "INSERT INTO job_groups (id, tenant, name, record, lane, receiver) VALUES ($1, $2, $3, '{}', $4, $5) \
+        let upsert = "INSERT INTO job_groups (id, tenant, name, record, lane, receiver, created_at) \
+                      VALUES ($1, $2, $3, '{}', $4, $5, $6) \
                       ON CONFLICT (tenant, name) DO UPDATE SET lane = excluded.lane, receiver = excluded.receiver \
                       RETURNING id, tenant, name, record, lane, receiver";
-        let mut stored: StoredGroup = tx.query_one(upsert, &params![key, tenant, name, lane, receiver]).await?;
+        let mut stored: StoredGroup =
+            tx.query_one(upsert, &params![key, tenant, name, lane, receiver, self.db.now()]).await?;
         if let Err(refusal) = stored.group.resize(size) {
             return Ok(Err(refusal));
         }
@@ -117,6 +119,30 @@ impl EventStore {
             view.delivery = tx.query_optional::<DeliveryRecord>(&sql, &params![key]).await?.map(Into::into);
         }
         tx.commit().await.map(|()| Some(view))
+    }
+
+    /// Newest first, each with the delivery of its webhook.
+    pub async fn list_groups(
+        &self,
+        tenant: &str,
+        before: GroupCursor,
+        limit: usize,
+    ) -> Result<Vec<(GroupCursor, GroupView)>> {
+        let mut tx = self.db.read_for_caller().await?;
+        let sql = "SELECT created_at, id, name, record FROM job_groups WHERE tenant = $1 AND (created_at, id) < ($2, $3) \
+                   ORDER BY created_at DESC, id DESC LIMIT $4";
+        let rows: Vec<(i64, i64, String, String)> =
+            tx.query(sql, &params![tenant, before.created_at, before.key, limit as i64]).await?;
+        let sql = format!("SELECT v.id, {RECORD} FROM v CROSS JOIN deliveries d WHERE d.group_id = v.id");
+        let keys = Rows::ids(rows.iter().map(|(_, key, ..)| *key));
+        let mut deliveries: HashMap<i64, DeliveryRecord> = tx.query_batch(&keys, &sql).await?.into_iter().collect();
+        tx.commit().await?;
+        let listed = rows.into_iter().map(|(created_at, key, name, record)| {
+            let view = from_json::<Group>(&record)?.view(&name);
+            let delivery = deliveries.remove(&key).filter(|_| view.finished_at.is_some()).map(Into::into);
+            Ok((GroupCursor { created_at, key }, GroupView { delivery, ..view }))
+        });
+        listed.collect()
     }
 
     /// False if there is no such group.

@@ -56,6 +56,7 @@ pub const STEPS: &[Step] = &[
         deliveries::convert_past
     ),
     sql!(3, "0003_held_progress"),
+    sql!(3, "0003_group_order"),
 ];
 
 pub struct Step {
