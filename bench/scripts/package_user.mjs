@@ -1,8 +1,9 @@
 // Does the task on stdin with the npm package, and prints what it cost.
 
 import assert from "node:assert/strict";
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { json } from "node:stream/consumers";
+import { setTimeout } from "node:timers/promises";
 
 import { Client, local } from "polld";
 
@@ -21,6 +22,9 @@ if (task.task === "start") {
   console.log((performance.now() - start) / 1000);
 } else {
   const [part] = (await client.waitForJob(task.id)).raiseForStatus().parts;
+  // Node.js compiles its HTTP parser after the first request, which takes memory for a moment.
+  await setTimeout(3000);
+  writeFileSync("/proc/self/clear_refs", "5");
   const before = memoryMib("VmRSS");
   assert.equal(statSync(await part.save("part")).size, task.size);
   console.log(memoryMib("VmHWM") - before);

@@ -41,7 +41,7 @@ def query_of(parameters: Mapping[str, object]) -> httpx.QueryParams:
 
 
 def encode(value: object) -> bytes:
-    return json.dumps(value, default=_plain, separators=(",", ":"), allow_nan=False).encode()
+    return _ENCODER.encode(value).encode()
 
 
 def _plain(value: object) -> object:
@@ -57,20 +57,32 @@ def _plain(value: object) -> object:
     raise TypeError(f"a job is JSON, and cannot hold a {type(value).__name__}")
 
 
+_ENCODER = json.JSONEncoder(default=_plain, separators=(",", ":"), allow_nan=False)
+
+
 def load(kind: type[T], fields: Mapping[str, Any]) -> T:
-    """Fields that a later server has added are passed over."""
-    converters = _converters(kind)  # type: ignore[arg-type]
-    values = {name: fields[name] for name in converters if name in fields}
-    for name, value in values.items():
-        if (convert := converters[name]) and value is not None:
+    """It goes around `__init__`, which is slow, and would refuse a field that a later server has added."""
+    loaded = object.__new__(kind)
+    values = vars(loaded)
+    values.update(fields)
+    for name, convert, make_empty in _special_fields(kind):  # type: ignore[arg-type]
+        if (value := values.get(name)) is None:
+            values[name] = make_empty and make_empty()
+        elif convert:
             values[name] = convert(value)
-    return kind(**values)
+    return loaded
 
 
 @cache
-def _converters(kind: Any) -> dict[str, Convert | None]:
-    hints = get_type_hints(kind)
-    return {field.name: _converter(hints[field.name]) for field in dataclasses.fields(kind)}
+def _special_fields(kind: Any) -> list[tuple[str, Convert | None, Callable[[], Any] | None]]:
+    """Those that are not plain JSON, or are an empty list or map when they are left out."""
+    hints, special = get_type_hints(kind), []
+    for field in dataclasses.fields(kind):
+        convert = _converter(hints[field.name])
+        make_empty = None if field.default_factory is dataclasses.MISSING else field.default_factory
+        if convert or make_empty:
+            special.append((field.name, convert, make_empty))
+    return special
 
 
 def _converter(hint: Any) -> Convert | None:
