@@ -13,7 +13,6 @@ mod formats;
 mod metrics;
 mod outbound;
 mod service;
-#[allow(dead_code, reason = "nothing is put there yet")]
 mod storage;
 mod store;
 mod tenants;

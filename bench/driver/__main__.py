@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 
 import psutil
 
-from . import chart, feed, limits, million, packages, politeness, poll_cost, soak, speed, table
+from . import chart, feed, large_results, limits, million, packages, politeness, poll_cost, soak, speed, table
 from .processes import LOGS, ROOT, TARGET, Broken
 from .report import Figure, Figures, Settings, save_result
 from .servers import POLLD
@@ -32,6 +32,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "hanging-receiver": politeness.hanging_receiver,
     "overdue-restart": limits.overdue_restart,
     "large-part": limits.large_part,
+    "huge-part": large_results.huge_part,
     "large-replies": limits.large_replies,
     "feed-latency": feed.latency,
     "feed-streams": feed.streams,
@@ -46,7 +47,7 @@ GROUPS = {
     "feed": ["feed-latency", "feed-streams", "feed-tail"],
     "all": list(CASES),
 }
-DEFAULT = [name for name in CASES if name not in ("million-postgres", "soak")]
+DEFAULT = [name for name in CASES if name not in ("million-postgres", "huge-part", "soak")]
 
 
 def parse_arguments() -> tuple[list[str], Settings]:
@@ -59,7 +60,9 @@ def parse_arguments() -> tuple[list[str], Settings]:
         epilog="cases:\n" + "\n".join(f"  {name:<18}{text}" for name, text in listing.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all but million-postgres and soak")
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help="default: all but million-postgres, huge-part and soak"
+    )
     parser.add_argument("--repeat", type=int, metavar="N", help="runs behind each median (3)")
     parser.add_argument("--seconds", type=int, metavar="S", help="length of the soak (600)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness; a miss is no failure")

@@ -10,9 +10,11 @@ CREATE TABLE plans (
 );
 
 -- A job's prepare steps and its submit, which are not read while it polls or downloads.
+-- With a blob_id they are in that blob, and the column sealed has only its size and its key.
 CREATE TABLE starts (
-    job_id bigint PRIMARY KEY,
-    sealed bytea NOT NULL -- sealed
+    job_id  bigint PRIMARY KEY,
+    blob_id bigint,
+    sealed  bytea NOT NULL -- sealed
 );
 
 -- The next step leaves in inputs only what is the job's own. spec_bytes is the size of that and the plan.

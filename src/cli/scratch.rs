@@ -16,6 +16,9 @@ pub fn database(flags: &mut ServeFlags) -> Result<TempDir, String> {
     flags.secret_key = Some(SecretKey::generate().expose());
     flags.database_url_file = None;
     flags.secret_key_file = None;
+    flags.storage_url = None;
+    // A server keeps room free for its other jobs. A command may use all that there is.
+    flags.min_free_bytes = Default::default();
     Ok(folder)
 }
 

@@ -41,6 +41,12 @@ pub struct ServeFlags {
     /// Read --database-url from this file
     #[arg(long, env = "POLLD_DATABASE_URL_FILE", value_name = "FILE")]
     pub database_url_file: Option<PathBuf>,
+    /// Where parts and files of over 256 KiB go: file:///FOLDER, s3://BUCKET/PREFIX, gs://… or az://…
+    #[arg(long, env = "POLLD_STORAGE_URL", hide_env_values = true, value_name = "URL")]
+    pub storage_url: Option<String>,
+    /// Downloads wait while the disk of the SQLite file, or of the storage folder, has less free
+    #[arg(long, env = "POLLD_MIN_FREE_BYTES", default_value = "512MiB", value_name = "SIZE")]
+    pub min_free_bytes: bytesize::ByteSize,
     /// A key, and the tenant that it belongs to. Repeatable
     #[arg(long, env = "POLLD_API_KEY", hide_env_values = true, value_delimiter = ',', value_name = "TENANT=KEY")]
     pub api_key: Vec<String>,
@@ -183,6 +189,8 @@ impl ServeFlags {
         Ok(service::Settings {
             database_url: self.database_url()?,
             database_timeout: Duration::from_secs_f64(self.database_timeout),
+            storage_url: given(&self.storage_url).map(Into::into),
+            min_free_bytes: self.min_free_bytes.0,
             secret_keys: self.secret_keys()?,
             presets: self.presets_dir.as_deref().map_or_else(|| Ok(Presets::built_in()), presets::load)?,
             public_url: self.public_url()?,

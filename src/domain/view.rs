@@ -54,6 +54,8 @@ pub struct JobView {
     #[schema(value_type = Option<HashMap<String, Value>>)]
     pub output: Option<Json>,
     pub retrying: Option<RetryingView>,
+    /// Left out of lists.
+    pub downloading: Option<DownloadingView>,
     /// This run's polls that were judged pending or terminal.
     pub attempts: u32,
     /// Seconds from the start of polling until now, or until the job ended.
@@ -97,6 +99,28 @@ pub struct RetryingView {
     pub reason: String,
 }
 
+/// The large downloads of a job that are under way, taken together.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, ToSchema)]
+#[schema(as = Downloading)]
+pub struct DownloadingView {
+    /// How much of them is stored.
+    pub bytes: u64,
+    /// Left out unless each has stated its length.
+    pub total_bytes: Option<u64>,
+    /// Over the last few seconds.
+    pub bytes_per_second: u64,
+    pub seconds_left: Option<f64>,
+}
+
+impl DownloadingView {
+    pub fn new(bytes: u64, total_bytes: Option<u64>, bytes_per_second: u64) -> DownloadingView {
+        let left = total_bytes.filter(|_| bytes_per_second > 0).map(|total| total.saturating_sub(bytes));
+        let seconds_left = left.map(|left| (left as f64 / bytes_per_second as f64).ceil());
+        DownloadingView { bytes, total_bytes, bytes_per_second, seconds_left }
+    }
+}
+
 /// The latest poll reply, or else the submit's.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, ToSchema)]
@@ -128,6 +152,8 @@ pub struct PartView {
     pub code: u16,
     pub content_type: Option<String>,
     pub size: u64,
+    /// Of its bytes, in hexadecimal.
+    pub sha256: Option<String>,
     /// A harmless name to save it under, which no other part of the job has.
     #[schema(required = false, example = "0000-report.csv")]
     pub filename: String,
@@ -152,6 +178,7 @@ impl JobView {
                 .retrying
                 .as_ref()
                 .map(|retrying| RetryingView { since: Stamp(retrying.since), reason: retrying.reason.clone() }),
+            downloading: None,
             attempts: progress.attempts,
             elapsed: (progress.elapsed(now) * 1e3).round() / 1e3,
             run: progress.run,
@@ -202,6 +229,7 @@ impl JobView {
             code: part.code,
             content_type: part.content_type,
             size: part.size,
+            sha256: part.sha256,
             url: format!("{base}/v1/jobs/{}/parts/{index}", self.id),
         };
         self.parts = Some((0..).zip(parts).map(view).collect());

@@ -22,8 +22,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::background::{
-    BackgroundService, DiscoverDueLanes, FindQueues, FinishNewCaps, ForgetIdleUpstreams, NewCaps, PruneJobs,
-    QueueWatch, RefreshUpstreams, SaveKinds, StartQueuedJobs, WakeWaiters,
+    BackgroundService, CheckRoom, DiscoverDueLanes, EraseBlobs, EraseOrphans, FindQueues, FinishNewCaps,
+    ForgetIdleUpstreams, NewCaps, PruneJobs, QueueWatch, RefreshUpstreams, SaveKinds, StartQueuedJobs, WakeWaiters,
 };
 pub use self::budget::memory::{MemoryBudget, MemoryPermit, Purpose};
 use self::credentials::secrets::Secrets;
@@ -199,6 +199,9 @@ impl Engine {
         engine.keep_running(StartQueuedJobs { store: store.clone(), watch: queues });
         engine.keep_running(WakeWaiters { store: store.clone(), lease, waiters });
         engine.keep_running(PruneJobs { store: store.clone(), clock, retention: settings.retention });
+        engine.keep_running(CheckRoom(store.blobs().clone()));
+        engine.keep_running(EraseBlobs(store.blobs().clone()));
+        engine.keep_running(EraseOrphans { blobs: store.blobs().clone(), next_wait: Duration::ZERO });
         engine.keep_running(SaveKinds { kinds });
         engine.keep_running(ForgetIdleUpstreams { store });
         Ok(engine)

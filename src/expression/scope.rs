@@ -41,6 +41,9 @@ names! {
     Text = "text",
     Xml = "xml",
     Method = "method",
+    Size = "size",
+    Sha256 = "sha256",
+    Md5 = "md5",
     Status = "status",
     Attempt = "attempt",
     Elapsed = "elapsed",
@@ -64,7 +67,7 @@ names! {
 /// What the names in an expression stand for. Whatever is `None` is undefined.
 #[derive(Clone, Default)]
 pub struct Scope {
-    /// Gives `code`, `headers`, `body`, `text`, `xml` and `method`.
+    /// Gives `code`, `headers`, `body`, `text`, `xml`, `method`, `size`, `sha256` and `md5`.
     pub reply: Option<Arc<Reply>>,
     pub status: Option<String>,
     pub attempt: u32,
@@ -95,6 +98,9 @@ impl Scope {
             Name::Code | Name::Headers | Name::Body | Name::Text | Name::Xml | Name::Method => {
                 self.reply.as_ref().map_or(Ok(Data::Undefined), |reply| reply_field(reply, name.as_str(), budget))
             }
+            Name::Size => Ok(self.reply.as_ref().map_or(Data::Undefined, |reply| Data::int(reply.size() as i64))),
+            Name::Sha256 => digest(self.reply.as_deref(), |reply| Some(hex::encode(reply.sha256())), budget),
+            Name::Md5 => digest(self.reply.as_deref(), |reply| reply.md5().map(hex::encode), budget),
             Name::Status => text(self.status.as_deref(), budget),
             Name::Attempt => Ok(Data::int(self.attempt)),
             Name::Elapsed => Ok(seconds(Some(self.elapsed))),
@@ -128,6 +134,12 @@ fn copy(text: &str, budget: &Budget) -> Evaluated<Bytes> {
 
 fn text(text: Option<&str>, budget: &Budget) -> Evaluated<Data> {
     text.map_or(Ok(Data::Undefined), |text| copy(text, budget).map(Data::Text))
+}
+
+fn digest(reply: Option<&Reply>, of: fn(&Reply) -> Option<String>, budget: &Budget) -> Evaluated<Data> {
+    let Some(reply) = reply else { return Ok(Data::Undefined) };
+    budget.spend(if reply.digests.is_some() { 0 } else { reply.body.len() })?;
+    text(of(reply).as_deref(), budget)
 }
 
 fn seconds(seconds: Option<f64>) -> Data {

@@ -6,8 +6,10 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 use http::{HeaderMap, Method};
+use md5::Md5;
 use mime::Mime;
 use quick_xml::events::Event;
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::json::{Json, share};
@@ -15,6 +17,15 @@ use crate::formats::filename;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const MAX_XML_DECLARATION_BYTES: usize = 256;
+
+/// Of a download's bytes, made as they went by.
+#[derive(Clone)]
+pub struct Digests {
+    pub size: u64,
+    pub sha256: [u8; 32],
+    /// Only if the job reads it.
+    pub md5: Option<[u8; 16]>,
+}
 
 pub struct Reply {
     /// The method of the request that was answered.
@@ -29,6 +40,8 @@ pub struct Reply {
     pub is_body_left_out: bool,
     /// Whether what is stored of it is a gzip file. A part's `body` may then be unpacked, or left out.
     pub is_gzip: bool,
+    /// Set for a download, whose `body` need not be the bytes that came.
+    pub digests: Option<Box<Digests>>,
     json: OnceLock<Option<Json>>,
     xml: OnceLock<Option<Json>>,
 }
@@ -44,6 +57,7 @@ impl Reply {
             url,
             is_body_left_out: false,
             is_gzip,
+            digests: None,
             json: OnceLock::new(),
             xml: OnceLock::new(),
         }
@@ -54,7 +68,7 @@ impl Reply {
         let is_body_left_out = body.is_none();
         let Reply { method, code, headers, url, .. } = self;
         let reply = Reply::new(method.clone(), *code, headers.clone(), body.unwrap_or_default(), url.clone());
-        Reply { is_body_left_out, is_gzip, ..reply }
+        Reply { is_body_left_out, is_gzip, digests: self.digests.clone(), ..reply }
     }
 
     /// A copy whose body has not been read as JSON or XML yet.
@@ -104,6 +118,18 @@ impl Reply {
     /// The upstream's own name for this download, if it gives one.
     pub fn offered_name(&self) -> Option<String> {
         filename::offered(self.header("content-disposition"), self.url.path())
+    }
+
+    pub fn size(&self) -> u64 {
+        self.digests.as_ref().map_or(self.body.len() as u64, |digests| digests.size)
+    }
+
+    pub fn sha256(&self) -> [u8; 32] {
+        self.digests.as_ref().map_or_else(|| Sha256::digest(&self.body).into(), |digests| digests.sha256)
+    }
+
+    pub fn md5(&self) -> Option<[u8; 16]> {
+        self.digests.as_ref().map_or_else(|| Some(Md5::digest(&self.body).into()), |digests| digests.md5)
     }
 
     pub fn is_2xx(&self) -> bool {

@@ -109,6 +109,11 @@ impl ReplyBody {
         }
     }
 
+    /// Whether what is read differs from what was sent, by a content coding.
+    pub fn is_decoded(&self) -> bool {
+        matches!(self.source, Source::Coded { .. })
+    }
+
     /// The memory that the decoders hold once they have put out this much.
     pub fn decoder_bytes(&self, decoded: usize) -> usize {
         self.window_bytes.min(decoded)

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use bytes::Bytes;
@@ -13,7 +12,7 @@ use super::{Error, NO_SUCH_JOB, Service};
 use crate::base::id::JobId;
 use crate::domain::job::part_name;
 use crate::formats::filename;
-use crate::store::{Store, StoredPart};
+use crate::store::{BlobStore, StoredPart};
 use crate::tenants::{Permission, Principal};
 
 /// Stored bytes that came from an upstream.
@@ -30,7 +29,7 @@ pub struct Download {
 
 enum Source {
     Result(Bytes),
-    Part(Arc<Store>, Box<StoredPart>),
+    Part(BlobStore, Box<StoredPart>),
 }
 
 impl Download {
@@ -38,7 +37,15 @@ impl Download {
     pub fn read(self, range: Range<u64>) -> BoxStream<'static, io::Result<Bytes>> {
         match self.source {
             Source::Result(body) => stream::iter([Ok(body.slice(range.start as usize..range.end as usize))]).boxed(),
-            Source::Part(store, part) => store.read_part(*part, range).map_err(io::Error::other).boxed(),
+            Source::Part(blobs, part) => blobs.read_part(*part, range).map_err(io::Error::other).boxed(),
+        }
+    }
+
+    /// Frees a part's room in the storage as it goes, so the part cannot be read again. For a scratch database only.
+    pub fn drain(self) -> BoxStream<'static, io::Result<Bytes>> {
+        match self.source {
+            Source::Result(body) => stream::iter([Ok(body)]).boxed(),
+            Source::Part(blobs, part) => blobs.drain_part(*part).map_err(io::Error::other).boxed(),
         }
     }
 
@@ -76,15 +83,15 @@ impl Service {
         if !state.has_ended() {
             return Err(Error::Conflict(format!("the job is still {state}, so its parts are not numbered yet")));
         }
-        let stored = self.store.part(id.key, index).await?.ok_or(Error::NotFound("part"))?;
+        let stored = self.store.blobs().part(id.key, index).await?.ok_or(Error::NotFound("part"))?;
         Ok(Download {
             filename: part_name::of_part(index, &stored.part),
             content_type: stored.part.content_type.clone(),
             coding: stored.part.coding.clone(),
             size: stored.part.size,
-            // Each part that is stored has a random `upload`.
-            version: format!("{:x}-{index}-{:x}", id.key, stored.upload),
-            source: Source::Part(self.store.clone(), Box::new(stored)),
+            // Each part that is stored has a random id.
+            version: format!("{:x}-{index}-{:x}", id.key, stored.bytes.blob_id),
+            source: Source::Part(self.store.blobs().clone(), Box::new(stored)),
         })
     }
 }

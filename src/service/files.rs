@@ -5,9 +5,9 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 
 use super::{Error, Service};
-use crate::domain::http::file::{self, CHUNK_BYTES, FileInfo};
+use crate::domain::http::file::{self, FileInfo};
 use crate::domain::spec::{JobRequest, MAX_FILES};
-use crate::store::{FileDeletion, FileWriter};
+use crate::store::{BlobWriter, FileDeletion};
 use crate::tenants::{Permission, Principal};
 
 const NO_SUCH_FILE: Error = Error::NotFound("file");
@@ -29,11 +29,14 @@ impl Service {
     ) -> Result<FileInfo, E> {
         let tenant = caller.tenant_for(Permission::Write).map_err(Error::from)?;
         self.check_file_size(new.stated_size.unwrap_or(0))?;
-        let mut writer = self.store.begin_file(tenant, file::new_id()).await.map_err(Error::from)?;
+        if let Some(quota) = self.exceeded_storage_quota(tenant).await {
+            return Err(self.refuse_over_storage_quota(tenant, quota).into());
+        }
+        let mut writer = BlobWriter::for_upload(tenant);
         let stored = self.store_pieces(caller, &mut writer, new, pieces).await;
         if stored.is_err() {
-            // Retention erases whatever this cannot.
-            self.store.abandon_file(writer).await.ok();
+            // Whatever this leaves expires.
+            self.store.blobs().discard(&writer).await.ok();
         }
         stored
     }
@@ -41,13 +44,14 @@ impl Service {
     async fn store_pieces<E: From<Error>>(
         &self,
         caller: &Principal,
-        writer: &mut FileWriter,
+        writer: &mut BlobWriter,
         new: NewFile,
         pieces: impl Stream<Item = Result<Bytes, E>>,
     ) -> Result<FileInfo, E> {
         let mut pieces = std::pin::pin!(pieces);
         let mut memory = self.memory_for_body(caller);
         let mut digest = Context::new(&SHA256);
+        let blobs = self.store.blobs();
         let mut chunk = Vec::new();
         let mut size = 0;
         while let Some(piece) = pieces.next().await.transpose()? {
@@ -56,17 +60,17 @@ impl Service {
             digest.update(&piece);
             chunk.extend_from_slice(&piece);
             // Where memory is short, a smaller chunk is better than a wait.
-            if chunk.len() >= CHUNK_BYTES || !memory.try_grow_to(chunk.len()) {
-                self.store.append_to_file(writer, std::mem::take(&mut chunk)).await.map_err(Error::from)?;
+            if chunk.len() >= blobs.chunk_bytes(writer) || !memory.try_grow_to(chunk.len()) {
+                blobs.append(writer, std::mem::take(&mut chunk).into()).await.map_err(Error::from)?;
                 memory.clear();
             }
         }
         if !chunk.is_empty() {
-            self.store.append_to_file(writer, chunk).await.map_err(Error::from)?;
+            blobs.append(writer, chunk.into()).await.map_err(Error::from)?;
         }
         let sha256 = hex::encode(digest.finish());
-        let info = FileInfo { id: writer.id.clone(), name: new.name, size, sha256, content_type: new.content_type };
-        self.store.finish_file(writer, info.clone()).await.map_err(Error::from)?;
+        let info = FileInfo { id: file::new_id(), name: new.name, size, sha256, content_type: new.content_type };
+        blobs.add_file(writer, info.clone()).await.map_err(Error::from)?;
         Ok(info)
     }
 
@@ -107,12 +111,12 @@ impl Service {
 
     async fn find_file(&self, tenant: &str, id: &str) -> Result<Option<FileInfo>, Error> {
         let Some(id) = file::parse_id(id) else { return Ok(None) };
-        Ok(self.store.file(tenant, &id).await?.map(|file| file.info))
+        Ok(self.store.blobs().file(tenant, &id).await?.map(|file| file.info))
     }
 
     pub async fn delete_file(&self, caller: &Principal, id: &str) -> Result<(), Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
-        match self.store.delete_file(tenant, &file::parse_id(id).ok_or(NO_SUCH_FILE)?).await? {
+        match self.store.blobs().delete_file(tenant, &file::parse_id(id).ok_or(NO_SUCH_FILE)?).await? {
             FileDeletion::Deleted => Ok(()),
             FileDeletion::NotFound => Err(NO_SUCH_FILE),
             FileDeletion::InUse => {

@@ -16,6 +16,7 @@ mod links;
 mod register;
 mod secrets;
 mod sessions;
+mod stored_bytes;
 mod upstreams;
 mod withdraw;
 
@@ -33,6 +34,7 @@ pub use self::files::NewFile;
 pub use self::health::Readiness;
 pub use self::jobs::{JobPage, Listing, NewerJobs};
 pub use self::register::{Admitted, Defaults};
+use self::stored_bytes::StoredBytes;
 pub use self::upstreams::{KindView, UpstreamListing, UpstreamView};
 use crate::clock::Clock;
 use crate::domain::http::exchange::ByteLimits;
@@ -44,6 +46,7 @@ pub use crate::engine::MemoryPermit;
 use crate::engine::{self, Engine, Purpose};
 use crate::metrics::{Detail, Metrics, tenant_label};
 use crate::outbound::{Egress, Outbound};
+use crate::storage::Storage;
 use crate::store::{BadCursor, Batcher, OpenError, Registration, Store, StoreError, Timeouts};
 pub use crate::store::{Filter, RekeyProgress, SecretKey, SecretKeys, rekey};
 use crate::tenants::{Forbidden, Principal, Tenants};
@@ -56,6 +59,8 @@ const CLOSE_TIME: Duration = Duration::from_millis(700);
 pub struct Settings {
     pub database_url: String,
     pub database_timeout: Duration,
+    pub storage_url: Option<String>,
+    pub min_free_bytes: u64,
     pub secret_keys: SecretKeys,
     pub presets: Presets,
     /// Where callers reach polld, if the operator has said.
@@ -86,6 +91,8 @@ pub enum Error {
     UnknownCursor,
     #[error("the tenant has all the active jobs that it may (max_active_jobs is {0}); try again once some have ended")]
     QuotaExceeded(u32),
+    #[error("the tenant stores more than it may (max_stored_bytes is {0}); delete some jobs or files")]
+    StorageQuotaExceeded(u64),
     #[error("{0}")]
     Invalid(Invalid),
     #[error(transparent)]
@@ -138,6 +145,7 @@ pub struct Service {
     previews: Semaphore,
     registrar: Batcher<Registration>,
     callbacks: Callbacks,
+    stored_bytes: StoredBytes,
     /// That of the latest job registered here, so that the next one sorts after it.
     latest_key: Mutex<i64>,
 }
@@ -161,17 +169,28 @@ impl Service {
         let link_base = public_url.map_or("", |url| url.as_str().trim_end_matches('/')).to_owned();
         let path_prefix = public_url.map_or("", |url| url.path().trim_end_matches('/')).into();
         let traces = Traces::from_environment(settings.egress.roots.as_deref()).map_err(OpenError)?;
+        let open_storage = |url: String| match Storage::open(&url, settings.egress.roots.as_deref()) {
+            Ok(storage) => Ok((url, storage)),
+            Err(why) => Err(OpenError(format!("--storage-url {why}"))),
+        };
+        let storage = settings.storage_url.map(open_storage).transpose()?;
         let outbound = Arc::new(Outbound::new(settings.egress, settings.tenants.clone()).map_err(OpenError)?);
         let clock = Clock::default();
         let metrics = Arc::new(Metrics::new(settings.metrics, traces));
-        let storage = crate::store::Settings {
+        let database = crate::store::Settings {
+            min_free_bytes: settings.min_free_bytes,
             url: settings.database_url,
             keys: settings.secret_keys,
             timeouts: Timeouts::new(settings.database_timeout),
             public_url: link_base.clone(),
             tenants: settings.tenants.clone(),
         };
-        let (store, notices) = Store::open(storage, clock.clone(), metrics.clone()).await?;
+        let (store, notices) = Store::open(database, clock.clone(), metrics.clone()).await?;
+        match storage {
+            Some((url, storage)) => store.blobs().attach(&url, storage).await?,
+            None => store.blobs().check_no_storage_is_needed().await?,
+        }
+        store.blobs().check_room().await;
         prepare(&store).await?;
         let store = Arc::new(store);
         Ok(Arc::new(Service {
@@ -190,9 +209,16 @@ impl Service {
             previews: Semaphore::new(PREVIEWS_AT_ONCE),
             registrar: Batcher::start(store.jobs().clone()),
             callbacks: Callbacks::start(&store),
+            stored_bytes: StoredBytes::default(),
             latest_key: Mutex::default(),
             store,
         }))
+    }
+
+    /// For a service that was started with no storage: large parts go into this folder from now on.
+    pub async fn store_parts_in(&self, folder: &std::path::Path) -> Result<(), OpenError> {
+        let storage = Storage::in_folder(folder).map_err(OpenError)?;
+        self.store.blobs().attach(&folder.to_string_lossy(), storage).await
     }
 
     /// An empty permit, to grow as the body of the caller's request comes in.
@@ -200,10 +226,19 @@ impl Service {
         self.engine.memory.permit(&Lane::new(caller.tenant_name(), ""), Purpose::ApiBody)
     }
 
-    fn refuse_over_quota(&self, tenant: &str) -> Error {
+    fn count_quota_refusal(&self, tenant: &str) {
         if let Some(breakdown) = &self.metrics.breakdown {
             breakdown.quota_refusals.get_or_create(&tenant_label(tenant)).inc();
         }
+    }
+
+    fn refuse_over_storage_quota(&self, tenant: &str, quota: u64) -> Error {
+        self.count_quota_refusal(tenant);
+        Error::StorageQuotaExceeded(quota)
+    }
+
+    fn refuse_over_quota(&self, tenant: &str) -> Error {
+        self.count_quota_refusal(tenant);
         Error::QuotaExceeded(self.tenants.max_active_jobs(tenant).unwrap_or_default())
     }
 

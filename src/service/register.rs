@@ -68,6 +68,7 @@ impl Service {
     ) -> Result<Vec<Result<Admitted, Error>>, Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
         let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::with_capacity(jobs.len()), HashMap::new());
+        let exceeded_quota = self.exceeded_storage_quota(tenant).await;
         let mut files = Vec::new();
         if let Some(defaults) = defaults {
             self.find_files(tenant, &defaults.file_ids, &mut files).await?;
@@ -90,28 +91,39 @@ impl Service {
                 }
                 job = credentials[&name].clone().and(job);
             }
+            let mut job = match (job, exceeded_quota) {
+                (Ok(_), Some(quota)) => Err(self.refuse_over_storage_quota(tenant, quota)),
+                (job, _) => job.map_err(Error::from),
+            };
             if let Ok((new, _)) = &mut job {
                 new.job.progress.trace_parent = trace_parent;
+                self.store.jobs().offload_start(new).await;
             }
             let job = job.map(|(new, warnings)| {
                 valid.push(new);
                 warnings
             });
-            checks.push(job.map_err(|invalid| (invalid, idempotency)));
+            checks.push(job.map_err(|refusal| (refusal, idempotency)));
         }
         let (Registration(valid), outcomes) = match valid.is_empty() {
             true => (Registration(valid), Ok(Vec::new())),
             false => self.registrar.run(Registration(valid)).await,
         };
-        let (mut stored, mut results) = (valid.into_iter().zip(outcomes?), Vec::new());
+        let outcomes = outcomes?;
+        for (new, outcome) in valid.iter().zip(&outcomes) {
+            if !matches!(outcome, Registered::Created) {
+                self.store.jobs().discard_start(new).await;
+            }
+        }
+        let (mut stored, mut results) = (valid.into_iter().zip(outcomes), Vec::new());
         for check in checks {
             let warnings = check.as_ref().ok().cloned().flatten();
             results.push(match check.map(|_| stored.next().expect("each valid job has an outcome")) {
-                Err((invalid, None)) => Err(invalid.into()),
-                // It may have been valid when it first came, before its credential or its network was taken away.
-                Err((invalid, Some(idempotency))) => match self.store.jobs().registered_as(&idempotency).await? {
+                Err((refusal, None)) => Err(refusal),
+                // It may have been valid when it first came, before its credential, its network or its room was gone.
+                Err((refusal, Some(idempotency))) => match self.store.jobs().registered_as(&idempotency).await? {
                     Some(id) => self.repeat(tenant, id).await?,
-                    None => Err(invalid.into()),
+                    None => Err(refusal),
                 },
                 Ok((_, Registered::Conflict)) => Err(Error::IdempotencyConflict),
                 Ok((_, Registered::OverQuota)) => Err(self.refuse_over_quota(tenant)),

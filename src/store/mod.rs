@@ -19,12 +19,12 @@ mod upstreams;
 use std::sync::Arc;
 
 pub use self::batcher::{Batched, Batcher};
-pub use self::blobs::files::{FileDeletion, FileWriter, StoredFile};
-pub use self::blobs::parts::{PartWriter, StoredPart};
+pub use self::blobs::files::FileDeletion;
+pub use self::blobs::parts::{PartBytes, StoredPart};
+pub use self::blobs::{Blob, BlobStore, BlobWriter, Chunk, SMALL_BYTES, Speed};
 use self::crypto::SecretStore;
 pub use self::crypto::keyring::SecretKeys;
 pub use self::crypto::rekey::{RekeyProgress, rekey};
-use self::crypto::seal::Sealer;
 pub use self::crypto::seal::SecretKey;
 pub use self::db::error::{OpenError, Result, StoreError};
 use self::db::json::{from_json, to_json, to_raw_json};
@@ -56,7 +56,7 @@ pub use self::upstreams::state::UpstreamLoad;
 
 pub struct Store {
     db: Arc<Db>,
-    sealer: Arc<Sealer>,
+    blobs: BlobStore,
     jobs: JobStore,
     queue: QueueStore,
     search: SearchStore,
@@ -67,6 +67,10 @@ pub struct Store {
 }
 
 impl Store {
+    pub fn blobs(&self) -> &BlobStore {
+        &self.blobs
+    }
+
     pub fn jobs(&self) -> &JobStore {
         &self.jobs
     }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::blobs::BlobStore;
 use super::crypto::SecretStore;
 use super::crypto::keyring::{Keyring, SecretKeys};
 use super::db::access::Purpose;
@@ -60,12 +61,14 @@ pub struct Settings {
     /// What the links in webhooks start with.
     pub public_url: String,
     pub tenants: Arc<Tenants>,
+    /// Downloads wait while a local disk has less free.
+    pub min_free_bytes: u64,
 }
 
 impl Store {
     /// On Postgres, the store keeps `clock` in step with the database's.
     pub async fn open(settings: Settings, clock: Clock, metrics: Arc<Metrics>) -> Result<(Store, Notices), OpenError> {
-        let Settings { url, keys, timeouts, public_url, tenants } = settings;
+        let Settings { url, keys, timeouts, public_url, tenants, min_free_bytes } = settings;
         let Database { db, key_file, file_lock } =
             connect(&url, &keys, Purpose::RunJobs, timeouts, clock, metrics).await?;
         let mut tx = Migration { db: &db, keys: &keys, key_file: key_file.as_deref(), is_alone: file_lock.is_some() }
@@ -81,11 +84,14 @@ impl Store {
         let (db, sealer) = (Arc::new(db), Arc::new(keyring.sealer));
         let public_url: Arc<str> = public_url.into();
         let (announcer, notices) = Announcer::new();
+        // The key file is beside the database, and so on its disk.
+        let blobs = BlobStore::new(db.clone(), sealer.clone(), key_file, min_free_bytes);
         let search = SearchStore { db: db.clone(), sealer: sealer.clone() };
         let upstreams = UpstreamStore { db: db.clone(), announcer: announcer.clone() };
         let events =
             EventStore { db: db.clone(), sealer: sealer.clone(), announcer: announcer.clone(), search: search.clone() };
         let jobs = JobStore {
+            blobs: blobs.clone(),
             db: db.clone(),
             sealer: sealer.clone(),
             announcer: announcer.clone(),
@@ -104,6 +110,6 @@ impl Store {
             upstreams: upstreams.clone(),
         };
         let secrets = SecretStore { db: db.clone(), sealer: sealer.clone(), public_url };
-        Ok((Store { db, sealer, jobs, queue, search, events, upstreams, secrets, _file_lock: file_lock }, notices))
+        Ok((Store { db, blobs, jobs, queue, search, events, upstreams, secrets, _file_lock: file_lock }, notices))
     }
 }

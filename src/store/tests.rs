@@ -74,6 +74,7 @@ async fn open(url: &str) -> Arc<Store> {
         keys: SecretKeys { current: Some(SecretKey::generate()), old: Vec::new() },
         timeouts: Timeouts::default(),
         public_url: String::new(),
+        min_free_bytes: 0,
         tenants: Arc::new(Tenants::load(tenants).unwrap()),
     };
     Arc::new(Store::open(settings, Clock::default(), Arc::default()).await.unwrap().0)

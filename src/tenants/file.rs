@@ -5,6 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -22,6 +23,7 @@ struct FileFields {
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct TenantFields {
     max_active_jobs: Option<u32>,
+    max_stored_bytes: Option<ByteSize>,
     #[serde(default)]
     allow_network: Vec<Spanned<String>>,
     #[serde(default)]
@@ -77,7 +79,8 @@ pub fn read(source: &str, keys: &mut Keys, common: &AddressRule) -> Result<HashM
             let fault = || Fault::new(source, text.span(), field, "must be a network, such as 10.0.0.0/8");
             addresses.allowed.push(parse_network(text.get_ref()).ok_or_else(fault)?);
         }
-        allowances.insert(name, Allowance { max_active_jobs: fields.max_active_jobs, addresses: Arc::new(addresses) });
+        let (max_active_jobs, max_stored_bytes) = (fields.max_active_jobs, fields.max_stored_bytes.map(|size| size.0));
+        allowances.insert(name, Allowance { max_active_jobs, max_stored_bytes, addresses: Arc::new(addresses) });
     }
     Ok(allowances)
 }
@@ -133,6 +136,7 @@ fn reword(path: &str, message: &str) -> (String, String) {
         return (format!("{parent}{shown}"), format!("is not a field here; expected {expected}"));
     }
     let expected = match expected {
+        _ if path.ends_with(".max_stored_bytes") => "a size, such as \"20GiB\"",
         "u32" => "a whole number, not negative",
         "a sequence" => "a list",
         "a map" => "a table",
@@ -164,6 +168,8 @@ mod tests {
             ("keys = [{ KEY = \"read\" }]", "line 2: tenants.a.keys[0].…: is not a field here"),
             ("\nmax_activ_jobs = 1", "line 3: tenants.a.max_activ_jobs: is not a field here; expected one of `max_"),
             ("max_active_jobs = \"KEY\"", "line 2: tenants.a.max_active_jobs: must be a whole number"),
+            ("max_stored_bytes = \"KEY\"", "line 2: tenants.a.max_stored_bytes: must be a size"),
+            ("max_stored_bytes = -1", "line 2: tenants.a.max_stored_bytes: must be a size"),
             ("max_active_jobs = -1", "line 2: tenants.a.max_active_jobs: must be a whole number"),
             ("allow_network = [\"KEY\"]", "line 2: tenants.a.allow_network[0]: must be a network"),
             ("keys = [{ key = \"k\", role = \"KEY\" }]", "line 2: tenants.a.keys[0].role: must be write, read or"),

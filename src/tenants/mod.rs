@@ -44,6 +44,7 @@ pub struct Settings {
 /// What the tenants file sets for one tenant, besides its keys.
 struct Allowance {
     max_active_jobs: Option<u32>,
+    max_stored_bytes: Option<u64>,
     addresses: Arc<AddressRule>,
 }
 
@@ -103,6 +104,10 @@ impl Tenants {
 
     pub fn max_active_jobs(&self, tenant: &str) -> Option<u32> {
         self.directory.borrow().allowances.get(tenant)?.max_active_jobs
+    }
+
+    pub fn max_stored_bytes(&self, tenant: &str) -> Option<u64> {
+        self.directory.borrow().allowances.get(tenant)?.max_stored_bytes
     }
 
     /// Each tenant that has a `max_active_jobs`, with it.

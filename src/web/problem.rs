@@ -90,7 +90,7 @@ impl From<Error> for Problem {
             Error::Forbidden(forbidden) => return forbidden.into(),
             Error::Store(error) if error.is_passing() => {
                 return Problem::unavailable(
-                    "the database is unavailable; try again shortly, under the same idempotency key if any",
+                    "the database or the storage is unavailable; try again shortly, under the same idempotency key if any",
                 );
             }
             Error::Store(error) => {
@@ -102,7 +102,9 @@ impl From<Error> for Problem {
             Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
             Error::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Error::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
-            Error::QuotaExceeded(_) => (StatusCode::TOO_MANY_REQUESTS, "quota_exceeded"),
+            Error::QuotaExceeded(_) | Error::StorageQuotaExceeded(_) => {
+                (StatusCode::TOO_MANY_REQUESTS, "quota_exceeded")
+            }
             Error::IdempotencyConflict => (StatusCode::CONFLICT, "idempotency_conflict"),
         };
         Problem::new(status, code, error.to_string())

@@ -65,7 +65,7 @@ fn a_file_is_sent_whole_after_a_restart_and_kept_while_a_job_needs_it(site: &Sit
     assert_eq!(sent.query, json!({"size": "1600000", "name": "rows.csv"}));
     polld.delete(&path).expect(204);
     polld.get(&path).problem(404, "not_found");
-    assert_eq!(count_rows(site, "file_chunks"), 0);
+    until("nothing is left", || count_rows(site, "blob_chunks") + count_rows(site, "blobs") == 0);
 }
 
 fn an_upload_that_breaks_off_or_is_too_large_leaves_nothing(site: &Site) {
@@ -83,15 +83,15 @@ fn an_upload_that_breaks_off_or_is_too_large_leaves_nothing(site: &Site) {
     };
     let mut broken = begin("Content-Length: 2000000\r\n\r\n");
     broken.write_all(&content()).unwrap();
-    until("some of it is stored", || count_rows(site, "file_chunks") > 0);
+    until("some of it is stored", || count_rows(site, "blob_chunks") > 0);
     drop(broken);
-    until("nothing is left", || count_rows(site, "file_chunks") + count_rows(site, "files") == 0);
+    until("nothing is left", || count_rows(site, "blob_chunks") + count_rows(site, "files") == 0);
 
     assert_eq!(status(begin("Content-Length: 2000001\r\n\r\n")), "HTTP/1.1 413", "before any of it is sent");
     let mut unstated = begin("Transfer-Encoding: chunked\r\n\r\n1e8481\r\n");
     unstated.write_all(&vec![0; 2_000_001]).unwrap();
     assert_eq!(status(unstated), "HTTP/1.1 413");
-    assert_eq!(count_rows(site, "file_chunks") + count_rows(site, "files"), 0);
+    until("nothing is left", || count_rows(site, "blob_chunks") + count_rows(site, "files") == 0);
 }
 
 fn a_file_goes_when_the_retention_has_passed_since_its_last_job(site: &Site) {
@@ -106,7 +106,7 @@ fn a_file_goes_when_the_retention_has_passed_since_its_last_job(site: &Site) {
     assert!(!is_gone(&used));
     polld.act(&id, "cancel").ok();
     until("the used file goes", || is_gone(&used));
-    until("nothing is left", || count_rows(site, "file_chunks") + count_rows(site, "job_files") == 0);
+    until("nothing is left", || count_rows(site, "blob_chunks") + count_rows(site, "job_files") == 0);
 }
 
 #[test]

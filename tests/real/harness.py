@@ -112,13 +112,15 @@ class Polld:
 
 
 @contextmanager
-def running_polld(folder: Path, *flags: str) -> Iterator[Polld]:
+def running_polld(folder: Path, *flags: str, **variables: str) -> Iterator[Polld]:
     port = free_port()
     with socket.socket() as proxy:
         # Everything but loopback goes to a proxy that takes no connection, so no link can leave the machine.
         proxy.bind(("127.0.0.1", 0))
         confined = f"--proxy=http://127.0.0.1:{proxy.getsockname()[1]}", "--no-proxy=127.0.0.1"
-        with serving(folder, port, BINARY, "serve", f"--listen=127.0.0.1:{port}", *confined, *flags) as url:
+        with serving(
+            folder, port, BINARY, "serve", f"--listen=127.0.0.1:{port}", *confined, *flags, **variables
+        ) as url:
             eventually(lambda: http.get(f"{url}/readyz").ok)
             yield Polld(url)
 

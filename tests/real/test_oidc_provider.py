@@ -1,13 +1,7 @@
 """OAuth2 credentials against oidc-provider, whose tokens last three seconds here."""
 
-import os
-import shutil
-import subprocess
-import tempfile
-from pathlib import Path
-
 import pytest
-from harness import BINARY, SCRIPTS, ending, eventually, free_port, http, running_polld, serving
+from harness import SCRIPTS, ending, free_port, http, running_polld, serving
 
 
 @pytest.fixture(scope="module")
@@ -15,25 +9,6 @@ def server(folder):
     port = free_port()
     with serving(folder, port, "node", SCRIPTS / "oauth.mjs", port) as url:
         yield url
-
-
-@pytest.fixture
-def postgres():
-    """The flags of a node on a new cluster."""
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    programs = Path(initdb).resolve().parent
-    # Postgres refuses to run as root, and another user cannot enter pytest's folders.
-    user = "nobody" if os.geteuid() == 0 else None
-    port = free_port()
-    address = "-h127.0.0.1", f"-p{port}"
-    with tempfile.TemporaryDirectory() as home:
-        if user:
-            shutil.chown(home, user)
-        subprocess.run([initdb, "-Ddata", "-Upolld", "-Atrust", "-EUTF8", "-N"], cwd=home, user=user, check=True)
-        with serving(Path(home), port, programs / "postgres", "-Ddata", *address, "-k", "", user=user):
-            eventually(lambda: subprocess.call([programs / "pg_isready", *address]) == 0)
-            key = subprocess.check_output([BINARY, "keygen"], text=True).strip()
-            yield f"--database-url=postgres://polld@127.0.0.1:{port}/postgres", f"--secret-key={key}"
 
 
 def client(server, **fields):

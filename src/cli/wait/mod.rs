@@ -49,7 +49,9 @@ async fn start(flags: WaitFlags, job: JobRequest) -> Result<ExitCode, String> {
     let _folder = scratch::database(&mut reach)?;
     let settings = reach.service_settings()?;
     let service = Service::start(settings).await.map_err(|error| error.to_string())?;
-    let status = run_job(flags, job, &service, stop).await;
+    // It is removed only once nothing writes to it.
+    let mut storage = None;
+    let status = run_job(flags, job, &service, &mut storage, stop).await;
     timeout(STOP_TIME, service.drain()).await.ok();
     timeout(STOP_TIME, service.close()).await.ok();
     status
@@ -59,6 +61,7 @@ async fn run_job(
     flags: WaitFlags,
     mut job: JobRequest,
     service: &Arc<Service>,
+    storage: &mut Option<tempfile::TempDir>,
     stop: impl Future<Output = ()>,
 ) -> Result<ExitCode, String> {
     let caller = Principal::trusted(DEFAULT_TENANT);
@@ -75,7 +78,10 @@ async fn run_job(
     };
     let spec = job.clone().admit(&admission).map_err(explain)?.spec;
     let durations = flags.fields.durations()?;
-    output::prepare_folder(flags.output.as_deref(), &spec)?;
+    *storage = output::prepare_folder(flags.output.as_deref(), &spec)?;
+    if let Some(folder) = storage {
+        service.store_parts_in(folder.path()).await.map_err(|error| error.to_string())?;
+    }
 
     if !durations.is_empty() {
         service.learn_durations(&caller, &spec.public, durations).await.map_err(|error| error.to_string())?;

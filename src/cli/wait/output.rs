@@ -4,24 +4,30 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::path::Path;
 
 use futures_util::TryStreamExt;
+use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 
 use crate::cli::console::for_terminal;
 use crate::domain::spec::JobSpec;
 use crate::service::Download;
 
+/// Gives the hidden folder in which the parts wait until the job has ended, if it may have any. That is on the disk
+/// that they are bound for, since the temporary one may be small.
+///
 /// Done before the job starts, so that paid work is not lost to a folder that cannot be written.
-pub fn prepare_folder(folder: Option<&Path>, spec: &JobSpec) -> Result<(), String> {
-    let Some(folder) = folder else {
-        if spec.fetch.is_empty() && spec.keep_replies.is_none() {
-            return Ok(());
-        }
-        let refusal =
-            |error| format!("the job's parts cannot be saved in the current folder ({error}); give --output DIR");
-        return tempfile::tempfile_in(".").map(drop).map_err(refusal);
+pub fn prepare_folder(folder: Option<&Path>, spec: &JobSpec) -> Result<Option<TempDir>, String> {
+    let has_parts = !spec.fetch.is_empty() || spec.keep_replies.is_some();
+    let hidden_in = |folder| TempDir::with_prefix_in(".polld-", folder);
+    let hidden = match folder {
+        None if !has_parts => return Ok(None),
+        None => hidden_in(Path::new(".")).map_err(|error| {
+            format!("the job's parts cannot be saved in the current folder ({error}); give --output DIR")
+        }),
+        Some(folder) => std::fs::create_dir_all(folder)
+            .and_then(|()| hidden_in(folder))
+            .map_err(|error| format!("--output {}: {error}", folder.display())),
     };
-    let probe = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-    probe.map(drop).map_err(|error| format!("--output {}: {error}", folder.display()))
+    hidden.map(|hidden| has_parts.then_some(hidden))
 }
 
 /// The exact bytes, except on a terminal, which would act on the control characters among them.
@@ -43,7 +49,7 @@ pub async fn write_part(part: Download, folder: &Path) -> io::Result<()> {
     // An earlier run's file is replaced, but a link in its place is not followed.
     tokio::fs::remove_file(&path).await.ok();
     let mut file = tokio::fs::File::create_new(&path).await?;
-    let mut pieces = part.read_all();
+    let mut pieces = part.drain();
     while let Some(piece) = pieces.try_next().await? {
         file.write_all(&piece).await?;
     }

@@ -27,6 +27,8 @@ pub struct Exchange {
     /// False if it asked for something other than JSON of any kind.
     pub accepts_json: bool,
     pub result: Result<Answer, Fault>,
+    /// For a download whose body broke off: how many of its bytes the next try need not ask for.
+    pub kept_bytes: Option<u64>,
 }
 
 impl Exchange {
@@ -42,6 +44,7 @@ impl Exchange {
             accepts_html,
             accepts_json,
             result,
+            kept_bytes: None,
         }
     }
 
@@ -74,7 +77,7 @@ fn allows(accept: &str, covering: &[&str]) -> bool {
 
 #[derive(Clone)]
 pub struct Answer {
-    /// A part's body is here only if [`crate::domain::job::Job::reads_page`] asked for it, and it is small enough to read.
+    /// A part's body is here only if [`crate::domain::job::Job::page_need`] asked for it, and it is small enough to read.
     pub reply: Arc<Reply>,
     pub size: u64,
     pub after_303: bool,

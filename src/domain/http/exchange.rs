@@ -103,6 +103,9 @@ impl<'a> Hop<'a> {
         }
         // The other codings are decoded too, but not asked for: their decoders need megabytes each.
         built.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        if let Some(headers) = &self.request.range_headers {
+            built.headers.extend(HeaderMap::clone(headers));
+        }
         if let Some(authority) = authority.filter(|authority| authority.credential.origins.contains(&origin)) {
             authority.authorize(&mut built, now).map_err(Fault::Fatal)?;
             built.auth = authority.token.map_or(Auth::Credential, |token| Auth::Token { issued_at: token.issued_at });

@@ -9,6 +9,8 @@ use crate::domain::input::{Invalid, require};
 pub const DEFAULT_CONTENT_TYPE: &str = "application/octet-stream";
 /// A file is stored, and sent on, in pieces of about this size.
 pub const CHUNK_BYTES: usize = 512 * 1024;
+/// In object storage, where each piece costs a request, they are this large.
+pub const LARGEST_CHUNK_BYTES: usize = 2 << 20;
 
 /// An uploaded file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -85,7 +87,7 @@ impl Payload {
         }
     }
 
-    /// What it takes while it is sent: of a file, one chunk that is being read and one that is being written.
+    /// What it takes while it is sent: of a file, the chunk that is going out.
     pub fn memory_bytes(&self) -> usize {
         let text = match self {
             Payload::Bytes(bytes) => bytes.len(),
@@ -93,7 +95,7 @@ impl Payload {
             Payload::Multipart(fields) => fields.iter().map(|field| field.value.text().len()).sum(),
         };
         let largest_file = self.files().iter().map(|file| file.size).max().unwrap_or(0);
-        text + largest_file.min(2 * CHUNK_BYTES as u64) as usize
+        text + largest_file.min(LARGEST_CHUNK_BYTES as u64) as usize
     }
 
     /// For a preview, which shows a file's name in place of its bytes.

@@ -6,3 +6,4 @@ pub mod cookies;
 pub mod exchange;
 pub mod file;
 pub mod hint;
+pub mod ranges;

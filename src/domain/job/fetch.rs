@@ -2,12 +2,14 @@
 
 mod fresh_links;
 mod hosts;
+mod interruptions;
 mod paging;
 
 use http::{HeaderMap, Method};
 
 use self::fresh_links::refuses_signed_link;
 use self::hosts::host_of;
+pub use self::interruptions::Standing;
 use self::paging::Paging;
 use super::effects::{Effects, NewPart, SourcePart};
 use super::progress::Part;
@@ -49,6 +51,7 @@ pub(super) fn describe_part(name: &str, page: u32, item: Option<Json>, answer: &
         coding: remaining_coding(&answer.reply).map(clean),
         offered_name: answer.reply.offered_name(),
         size: answer.size,
+        sha256: Some(hex::encode(answer.reply.sha256())),
         is_gzip: remaining_coding(&answer.reply).is_none().then_some(answer.reply.is_gzip),
         cursor_digest: None,
         content_digest: None,
@@ -81,6 +84,28 @@ impl Fetching {
         };
         let messages = self.reason.iter().chain(loss.as_ref().map(|loss| &loss.message));
         Some(code.because(messages.map(String::as_str).collect::<Vec<_>>().join("; ")))
+    }
+}
+
+/// How much judging a page needs of its body, which otherwise goes straight to storage.
+#[derive(Clone, Copy, PartialEq)]
+pub enum PageNeed {
+    None,
+    /// The page is only compared with the one before: by its lists if it is a document, else by its digest.
+    IfDocument,
+    Whole,
+}
+
+impl PageNeed {
+    /// Whether it is for a body that starts so.
+    pub fn covers(self, start: &[u8]) -> bool {
+        let first = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start).trim_ascii_start().first();
+        match self {
+            PageNeed::None => false,
+            // The last three begin gzip and UTF-16.
+            PageNeed::IfDocument => matches!(first, None | Some(b'{' | b'[' | b'<' | 0x1f | 0xfe | 0xff)),
+            PageNeed::Whole => true,
+        }
     }
 }
 
@@ -125,15 +150,22 @@ impl Job {
         self.progress.stage = Stage::Fetching(Box::new(fetching));
     }
 
-    /// Whether judging a page with this head needs its body, which otherwise goes straight to storage.
-    pub fn reads_page(spec: &JobSpec, key: DownloadKey, code: u16, headers: &HeaderMap) -> bool {
+    pub fn page_need(spec: &JobSpec, key: DownloadKey, code: u16, headers: &HeaderMap) -> PageNeed {
+        let next = spec.fetch[key.entry as usize].next.as_ref();
         let rules = spec.rules.iter().filter(|rule| rule.concerns(Phase::Fetch, code));
-        let is_read = |name| rules.clone().any(|rule| rule.reads(name));
+        let is_read =
+            |name| rules.clone().any(|rule| rule.reads(name)) || next.is_some_and(|next| next.inner.reads(name));
         // An error's body says why, and a web page may stand in for the file that was asked for.
         let is_suspect = !(200..300).contains(&code) || code == 203 || is_typed_html(headers);
-        // Even where a header has the cursor, only the body tells whether a page is new.
-        let is_paged = spec.fetch[key.entry as usize].next.is_some();
-        is_suspect || is_paged || [Name::Body, Name::Text, Name::Xml, Name::Status].into_iter().any(is_read)
+        if is_suspect || [Name::Body, Name::Text, Name::Xml, Name::Status].into_iter().any(is_read) {
+            return PageNeed::Whole;
+        }
+        if next.is_some() { PageNeed::IfDocument } else { PageNeed::None }
+    }
+
+    pub fn reads_md5(spec: &JobSpec, key: DownloadKey) -> bool {
+        let next = spec.fetch[key.entry as usize].next.as_ref();
+        spec.rules.iter().any(|rule| rule.reads(Name::Md5)) || next.is_some_and(|next| next.inner.reads(Name::Md5))
     }
 
     fn fetching_mut(&mut self) -> Option<&mut Fetching> {
@@ -190,13 +222,14 @@ impl Job {
         effects: &mut Effects,
     ) -> Judged {
         let now = inputs.now;
-        let Some(download) = self.download(key).cloned() else { return Judged::fatal(too_many_parts()) };
+        let Some(mut download) = self.download(key).cloned() else { return Judged::fatal(too_many_parts()) };
         let mut scope = self.download_scope(key, now).unwrap_or_default();
         let mut judged = match &exchange.result {
             Ok(answer) => self.judge_page(exchange, answer, &download, &mut scope),
             Err(fault) => Judged::of_fault(fault),
         };
         self.take_outcome_of_rule(&judged);
+        self.note_break(&mut download, exchange, &mut judged);
         let what = format!("{} ({})", self.name_download(&download, scope.item.as_ref()), excerpt(&exchange.url));
         let is_retried = !matches!(judged.finding, Finding::Ended(_) | Finding::Fatal(_));
         if let Some(fetching) = self.fetching_mut().filter(|_| !is_retried) {

@@ -35,6 +35,7 @@ use self::callback::Callback;
 pub use self::control::{Ask, Asker, Refusal};
 pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
+pub use self::fetch::{PageNeed, Standing};
 use self::history::Step;
 use self::progress::{Progress, ReplyKind, Retrying};
 pub use self::resume::{Rerun, Resume};

@@ -42,6 +42,7 @@ mod tests {
 
     fn part(name: &str, item: &str, content_type: &str) -> Part {
         Part {
+            sha256: None,
             cursor_digest: None,
             content_digest: None,
             is_gzip: None,

@@ -345,6 +345,8 @@ pub struct Part {
     /// The upstream's own name for the file, made harmless.
     pub offered_name: Option<String>,
     pub size: u64,
+    /// In hexadecimal. Unknown for a part that was damaged when it was migrated.
+    pub sha256: Option<String>,
     /// Whether its bytes are a gzip file. Unknown for one that is still in a coding, or that format 2 stored.
     pub is_gzip: Option<bool>,
     /// Of the cursor that this page named.

@@ -186,6 +186,7 @@ impl Job {
         self.spec.headers.fill(&mut headers, scope)?;
         let body = upload.or(request.body(scope, &mut headers)?);
         Ok(Outgoing {
+            range_headers: None,
             trace: self.progress.trace(self.id),
             phase: self.phase(task),
             method: request.method.clone(),

@@ -251,6 +251,10 @@ pub struct Download {
     /// Its link was refused, and it has had its poll for a fresh one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_fresh_link: bool,
+    /// Set once the page's body has broken off: the most bytes that any try has kept of it.
+    pub furthest: Option<u64>,
+    /// Set while polld has no room for it.
+    pub waits_since: Option<Time>,
 }
 
 /// Digests by which a page is known when it comes again.

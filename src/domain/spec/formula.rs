@@ -13,7 +13,8 @@ use crate::expression::{EvalError, Expression, Form, Lets, Name, Names, Scope, T
 
 /// Each is bounded by itself; this bounds their sum.
 const MAX_FORMULAS: usize = 400;
-const REPLY_NAMES: [Name; 6] = [Name::Code, Name::Headers, Name::Body, Name::Text, Name::Xml, Name::Method];
+const REPLY_NAMES: [Name; 9] =
+    [Name::Code, Name::Headers, Name::Body, Name::Text, Name::Xml, Name::Method, Name::Size, Name::Sha256, Name::Md5];
 
 static STRING_LITERAL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"'(\\.|[^'\\])*('|$)|"(\\.|[^"\\])*("|$)"#).expect("it is valid"));

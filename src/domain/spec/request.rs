@@ -40,6 +40,8 @@ pub struct Outgoing {
     pub cookies: Option<CookieJar>,
     /// The tag of the latest poll reply, for the URL that gave it alone.
     pub etag: Option<(Url, HeaderValue)>,
+    /// For a download that has broken off before. They hold no secret, and go to any origin.
+    pub range_headers: Option<Box<HeaderMap>>,
     /// It may cost money: no redirect is followed, and it must be known whether it left.
     pub goes_at_most_once: bool,
     pub trusted: Arc<[Origin]>,

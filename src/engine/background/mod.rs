@@ -1,6 +1,7 @@
 //! The work that a node repeats beside running jobs. Each service does one pass in `run_once`, and a pass that fails is
 //! made good by the next.
 
+mod blobs;
 mod discovery;
 mod kinds;
 mod queues;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::sleep;
 
+pub use self::blobs::{CheckRoom, EraseBlobs, EraseOrphans};
 pub use self::discovery::{DiscoverDueLanes, WakeWaiters};
 pub use self::kinds::SaveKinds;
 pub use self::queues::{FindQueues, QueueWatch, StartQueuedJobs};

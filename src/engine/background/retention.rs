@@ -27,7 +27,7 @@ impl BackgroundService for PruneJobs {
         while let Some(next) = self.store.jobs().prune(from, until).await? {
             from = next;
         }
-        self.store.prune_files(until).await
+        self.store.blobs().prune_files(until).await
     }
 
     /// Each pass reads past all the jobs that their groups keep, which may be many.

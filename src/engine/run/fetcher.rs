@@ -8,14 +8,14 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::download::{Download, unpack};
+use super::download::{Download, Stop, unpack};
 use super::download_lanes::lane_for;
 use super::job_run::{Interruption, JobRun};
 use super::runner::Runner;
 use crate::domain::http::answer::Exchange;
 use crate::domain::job::effects::SourcePart;
 use crate::domain::job::stage::DownloadKey;
-use crate::domain::job::{Job, READABLE_PART_BYTES, Task};
+use crate::domain::job::{READABLE_PART_BYTES, Standing, Task};
 use crate::domain::pacing::Signal;
 use crate::domain::spec::{JobSpec, Outgoing};
 use crate::domain::upstream::{Lane, Priority};
@@ -33,7 +33,8 @@ const LOOK_AGAIN: Duration = Duration::from_millis(200);
 /// A download that has come to an end, and that the job is still to judge.
 struct Tried {
     download: Download,
-    exchange: Exchange,
+    /// An error says why polld has no room for it.
+    exchange: Result<Exchange, String>,
     authorization: Option<Authorization>,
     slot: RequestSlot<Runner>,
 }
@@ -57,7 +58,7 @@ struct Fetcher<'r, 'a> {
 /// Returns when no download is under way and none is due. The job's last change may then be unsaved.
 pub async fn fetch_parts(run: &mut JobRun<'_>) -> Result<(), Interruption> {
     for key in run.compiled.job.downloads_lacking_cursors() {
-        let pages = run.runner.store.describe_pages(run.context.row.key, key).await?;
+        let pages = run.runner.store.blobs().describe_pages(run.context.row.key, key).await?;
         run.compiled.job.give_pages(key, &pages);
     }
     let total = Arc::new(AtomicU64::new(run.compiled.job.progress.parts.bytes));
@@ -98,6 +99,12 @@ impl Fetcher<'_, '_> {
             let may_start = |key| !is_under_way(key) && self.lanes.get(&key).is_none_or(|lane| self.has_room_in(lane));
             let due = self.run.compiled.job.downloads().find(|(key, due)| *due <= now && may_start(*key));
             let Some((key, _)) = due else { break };
+            if let Some(why) =
+                self.run.runner.store.blobs().obstacle(self.run.compiled.job.standing_of(key).waits_for_room)
+            {
+                self.postpone(key, why).await;
+                continue;
+            }
             // With others under way the job must not wait for memory, since only it can free what they hold.
             let request = match self.under_way.is_empty() {
                 true => self.run.render_within_budget(Task::Fetch(key)).await,
@@ -118,6 +125,12 @@ impl Fetcher<'_, '_> {
         Ok(())
     }
 
+    async fn postpone(&mut self, key: DownloadKey, why: &str) {
+        let now = self.run.runner.clock.now();
+        let effects = self.run.run_job_code(0, |job| job.postpone_download(key, why, now)).await;
+        self.run.unsaved.extend(effects);
+    }
+
     fn may_start_more(&mut self) -> bool {
         let bytes = self.run.held_bytes() + self.under_way.iter().map(|(_, bytes)| bytes).sum::<usize>();
         self.under_way.is_empty()
@@ -133,7 +146,9 @@ impl Fetcher<'_, '_> {
     async fn load_wanted_sources(&mut self) -> Result<bool, Interruption> {
         while let Some(wanted) = self.run.compiled.job.wanted_source() {
             let mut found = None;
-            if let Some((source, stored)) = self.run.runner.store.source_part(self.run.context.row.key, wanted).await? {
+            if let Some((source, stored)) =
+                self.run.runner.store.blobs().source_part(self.run.context.row.key, wanted).await?
+            {
                 let Some(source) = self.read_source(source, stored).await? else { return Ok(false) };
                 found = Some(source);
             }
@@ -167,7 +182,7 @@ impl Fetcher<'_, '_> {
             self.run.slot = None;
             self.run.memory.grow_to(held).await;
         }
-        let body = self.run.runner.store.clone().read_whole_part(stored).await?;
+        let body = self.run.runner.store.blobs().read_whole_part(stored).await?;
         match (starts_as_gzip(&body), may_wait) {
             (false, _) => with_body(Some(body), false),
             (true, false) => Ok(None),
@@ -185,10 +200,11 @@ impl Fetcher<'_, '_> {
             runner: self.run.runner.clone(),
             context: self.run.context.clone(),
             spec: self.run.compiled.job.spec.clone(),
+            standing: self.run.compiled.job.standing_of(key),
             total: self.total.clone(),
             lane,
         };
-        self.tasks.spawn(async move { (key, attempt.run(key, request, slot).await) });
+        self.tasks.spawn(async move { (key, attempt.run(request, slot).await) });
     }
 
     async fn record(&mut self, key: DownloadKey, tried: Option<Tried>) -> Result<(), Interruption> {
@@ -197,15 +213,26 @@ impl Fetcher<'_, '_> {
             self.closed_lanes.extend(self.lanes.get(&key).cloned());
             return Ok(());
         };
+        let exchange = match exchange {
+            Ok(exchange) => exchange,
+            Err(why) => {
+                self.lanes.remove(&key);
+                slot.finish(Signal::Answered);
+                download.discard().await;
+                self.postpone(key, &why).await;
+                return self.run.save(Fence::KeepClaim, None).await;
+            }
+        };
         let signal = self.run.decide(Task::Fetch(key), &exchange, authorization.as_ref()).await?;
         let JobRun { home, compiled, .. } = &*self.run;
         let answered_in = exchange.reply().map(|reply| lane_for(&reply.url, &compiled.job.spec.trusted, home));
         // An upstream that redirects to another host has answered, whatever that host then says.
         let was_sent_on =
             self.lanes.remove(&key).as_ref() == Some(home) && answered_in.is_some_and(|lane| lane != *home);
-        slot.finish(if was_sent_on { Signal::Answered } else { signal });
+        let has_got_on = exchange.kept_bytes.is_some_and(|bytes| bytes > 0);
+        slot.finish(if was_sent_on || has_got_on { Signal::Answered } else { signal });
         let part = match self.run.unsaved.part {
-            Some(_) => Some(download.keep()),
+            Some(_) => download.keep(),
             None => {
                 download.discard().await;
                 None
@@ -224,28 +251,35 @@ struct Attempt {
     runner: Arc<Runner>,
     context: RunContext<Runner>,
     spec: Arc<JobSpec>,
+    standing: Standing,
     total: Arc<AtomicU64>,
     lane: Lane,
 }
 
 impl Attempt {
-    async fn run(self, key: DownloadKey, request: Outgoing, slot: Option<RequestSlot<Runner>>) -> Option<Tried> {
-        let Attempt { runner, context, spec, total, lane } = self;
+    async fn run(self, mut request: Outgoing, slot: Option<RequestSlot<Runner>>) -> Option<Tried> {
+        let Attempt { runner, context, spec, standing, total, lane } = self;
         // The slot is got before the token, which could expire in a long queue, and is confirmed after it.
         let slot = match slot {
             Some(slot) => slot,
             None => context.request_slot(lane, Priority::Download).await.ok()?,
         };
+        let mut download = Download::new(runner.clone(), context.clone(), spec.clone(), standing, total);
+        download.skip_what_is_stored(&mut request).await;
         let supplies = runner.sender.supplies(context.lane.tenant(), &spec, &request).await;
         let slot = slot.confirm().await?;
         let sent_at = runner.clock.now();
-        let mut download = Download::new(runner, context, total);
-        let reads_page = |code, headers: &_| Job::reads_page(&spec, key, code, headers);
         let result = match &supplies {
-            Ok(supplies) => download.receive(&request, supplies, reads_page).await,
-            Err(fault) => Err(fault.clone()),
+            Ok(supplies) => download.receive(&request, supplies).await,
+            Err(fault) => Err(fault.clone().into()),
         };
-        let exchange = Exchange::new(&request, sent_at, result);
+        let exchange_of =
+            |result| Exchange { kept_bytes: download.kept_bytes, ..Exchange::new(&request, sent_at, result) };
+        let exchange = match result {
+            Ok(answer) => Ok(exchange_of(Ok(answer))),
+            Err(Stop::Fault(fault)) => Ok(exchange_of(Err(fault))),
+            Err(Stop::NoRoom(why)) => Err(why),
+        };
         Some(Tried {
             download,
             exchange,

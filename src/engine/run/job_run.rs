@@ -20,7 +20,7 @@ use crate::engine::budget::memory::{MemoryPermit, Purpose};
 use crate::engine::credentials::secrets::Authorization;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext};
 use crate::engine::{RETRY_STORE_AFTER, retry_while_unavailable};
-use crate::store::{Claim, Fence, JobWrite, Loaded, PartWriter, ResultRead, StoreError, StoredJob};
+use crate::store::{BlobWriter, Claim, Fence, JobWrite, Loaded, PartBytes, ResultRead, StoreError, StoredJob};
 use crate::threads;
 
 /// A job that is due again this soon keeps its claim, which saves a write and its compiling.
@@ -80,6 +80,8 @@ pub struct JobRun<'a> {
     /// `None` once it has been used, or given up for a wait.
     pub slot: Option<RequestSlot<Runner>>,
     pub memory: MemoryPermit,
+    /// Set if the kept reply among the unsaved effects has been put in a blob.
+    kept_reply_bytes: Option<PartBytes>,
     began: Instant,
 }
 
@@ -114,7 +116,18 @@ impl<'a> JobRun<'a> {
         };
         let home = Lane::new(context.lane.tenant(), &compiled.job.spec.public.upstream);
         let unsaved = Effects::default();
-        let mut run = JobRun { runner, context, compiled, home, next_download: None, unsaved, slot, memory, began };
+        let mut run = JobRun {
+            runner,
+            context,
+            compiled,
+            home,
+            next_download: None,
+            unsaved,
+            slot,
+            memory,
+            kept_reply_bytes: None,
+            began,
+        };
         if context.is_capped
             && let Some(effects) = run.compiled.job.join_queue_unless_placed()
         {
@@ -181,11 +194,23 @@ impl<'a> JobRun<'a> {
         let result = sender.exchange(tenant, &request, &supplies, &mut reply_memory).await;
         let exchange = Exchange::new(&request, sent_at, result);
         slot.finish(self.decide(task, &exchange, supplies.authorization.as_ref()).await?);
+        if self.unsaved.kept_reply.is_some() {
+            Box::pin(self.offload_kept_reply()).await;
+        }
         if self.compiled.job.downloads().next().is_some() {
             Box::pin(self.choose_lane_of_next_download(&[])).await;
         }
         let late = matches!(task, Task::Start(_)).then(|| Box::new((task, exchange)));
         Ok(Some(LastWrite { late, _reply_memory: Some(reply_memory), ..self.finish().await }))
+    }
+
+    async fn offload_kept_reply(&mut self) {
+        let Some(kept) = &self.unsaved.kept_reply else { return };
+        let row = &self.context.row;
+        let mut writer = BlobWriter::for_kept_reply(self.home.tenant(), row.key, row.claim);
+        if self.runner.store.blobs().offload(&mut writer, kept.body.clone()).await {
+            self.kept_reply_bytes = Some(PartBytes { blob_id: writer.blob().id, tail: Default::default() });
+        }
     }
 
     /// `None` if the request cannot be made, of which the job has then been told.
@@ -374,8 +399,8 @@ impl<'a> JobRun<'a> {
         (lane, due.into_iter().chain(progress.held_change_due()).min())
     }
 
-    /// `part` has the last bytes of the part among the unsaved effects, if there is one.
-    pub async fn save(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>) -> Result<(), Interruption> {
+    /// `part` has the bytes of the part among the unsaved effects, if there is one.
+    pub async fn save(&mut self, fence: fn(Claim) -> Fence, part: Option<PartBytes>) -> Result<(), Interruption> {
         let messages = self.messages().await;
         record(self.runner, self.take_write(fence, part, messages)).await
     }
@@ -393,8 +418,9 @@ impl<'a> JobRun<'a> {
         Box::pin(runner.store.jobs().messages(job, effects, read)).await
     }
 
-    fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartWriter>, messages: Vec<Message>) -> JobWrite {
+    fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartBytes>, messages: Vec<Message>) -> JobWrite {
         let (lane, due) = self.next_turn();
+        let part = part.or(self.kept_reply_bytes.take());
         let Runner { store, clock, webhooks, lease, .. } = &**self.runner;
         let CompiledJob { job, ask, .. } = &mut *self.compiled;
         let effects = std::mem::take(&mut self.unsaved);

@@ -44,6 +44,7 @@ enum Key {
 const SEALED: &[SealedColumn] = &[
     SealedColumn { table: "credentials", column: "fields", key: Key::TwoTexts("tenant, name") },
     SealedColumn { table: "signing_secrets", column: "secrets", key: Key::Text("tenant") },
+    SealedColumn { table: "blobs", column: "checkpoint", key: Key::Number("id") },
     SealedColumn { table: "files", column: "description", key: Key::Text("id") },
     SealedColumn { table: "plans", column: "sealed", key: Key::Bytes("digest") },
     SealedColumn { table: "jobs", column: "inputs", key: Key::Number("id") },

@@ -126,7 +126,8 @@ impl JobStore {
         refusals: &mut Vec<Refusal>,
     ) -> Result<Vec<Planned>> {
         let mut planned = Vec::new();
-        for Snapshot { id, lane, claim, progress, spec, replies } in self.snapshots(keys).await? {
+        for Snapshot { id, lane, claim, progress, mut spec, replies } in self.snapshots(keys).await? {
+            spec.read_start(&self.blobs, &self.sealer).await?;
             let bytes = spec.held_bytes() + replies.iter().map(StoredReply::bytes).sum::<usize>();
             let plan = || {
                 let mut loaded = self.decode(id, &progress, &spec);
@@ -137,8 +138,11 @@ impl JobStore {
             match run_job_code(&lane.0, bytes, plan).await {
                 Ok(Some((Loaded { mut job, ask, .. }, effects))) => {
                     let messages = self.read_and_render(&job, &effects).await?;
-                    let write =
+                    let mut write =
                         heavy(bytes, || self.job_write(&mut job, effects, messages, &lane, Fence::Locked, ask, None));
+                    if let Some(spec) = write.new_spec() {
+                        spec.offload_start(&self.blobs, &self.sealer, lane.tenant()).await;
+                    }
                     planned.push(Planned { write, claim, progress: progress.sealed });
                 }
                 Ok(None) => {}

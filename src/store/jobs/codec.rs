@@ -155,6 +155,7 @@ impl JobStore {
             let read = reader.run(SpecRead { job: id.key, bytes }).await.1?;
             spec = read.ok_or_else(|| StoreError::rejected("the job has been deleted"))?;
         }
+        spec.read_start(&self.blobs, &self.sealer).await?;
         let (spec, _) = run_job_code(&lane.0, bytes, || spec.compile(&self.sealer, &self.plans, is_past_start)).await?;
         Ok((Job::restore(id, spec, progress), sealed.ask))
     }

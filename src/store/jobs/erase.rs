@@ -2,6 +2,7 @@
 
 use super::{JobStore, replies, specs};
 use crate::base::time::Time;
+use crate::store::blobs;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::deliveries::{self, Of};
 use crate::store::events::{append, groups};
@@ -11,8 +12,8 @@ use crate::store::{Notice, Result, Selection};
 const BATCH_JOBS: usize = 500;
 const BATCH_BYTES: i64 = 32 << 20;
 
-/// The size of the parts of the job `j`.
-const PART_BYTES: &str = "(SELECT coalesce(sum(size), 0) FROM parts WHERE job_id = j.id)";
+/// The size of the small parts of the job `j`. Its blobs are erased later.
+const PART_BYTES: &str = "(SELECT coalesce(sum(length(tail)), 0) FROM parts WHERE job_id = j.id)";
 const OWES_NO_WEBHOOK: &str = "NOT EXISTS (SELECT 1 FROM deliveries d WHERE d.job_id = j.id AND d.due_at IS NOT NULL)";
 
 impl JobStore {
@@ -113,8 +114,9 @@ pub(super) async fn erase_settled(tx: &mut Tx<'_>, keys: &[i64], notices: &mut V
     let erased: Vec<i64> = tx.query_batch(&Rows::ids(keys.iter().copied()), settled).await?;
     let keys = Rows::ids(erased.iter().copied());
     specs::remove(tx, &keys).await?;
+    blobs::release_of_jobs(tx, &keys).await?;
     tx.execute_batch(&keys, "DELETE FROM jobs WHERE id IN (SELECT id FROM v)").await?;
-    for table in ["labels", "replies", "history", "parts", "chunks", "job_files"] {
+    for table in ["labels", "replies", "history", "parts", "job_files"] {
         tx.execute_batch(&keys, &format!("DELETE FROM {table} WHERE job_id IN (SELECT id FROM v)")).await?;
     }
     deliveries::remove(tx, Of::Jobs, &erased, notices).await?;

@@ -17,6 +17,7 @@ mod withdraw;
 use std::sync::Arc;
 
 use self::plans::PlanCache;
+use super::blobs::BlobStore;
 use super::crypto::seal::Sealer;
 use super::db::transactions::Db;
 use super::events::EventStore;
@@ -33,6 +34,7 @@ pub struct JobStore {
     pub(super) plans: Arc<PlanCache>,
     /// What the links in messages start with.
     pub(super) public_url: Arc<str>,
+    pub(super) blobs: BlobStore,
     pub(super) search: SearchStore,
     pub(super) events: EventStore,
 }

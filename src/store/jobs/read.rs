@@ -11,7 +11,7 @@ use crate::domain::job::progress::Progress;
 use crate::domain::keywords::State;
 use crate::domain::spec::{JobRequest, PublicSpec, ReplySet};
 use crate::domain::view::JobView;
-use crate::store::blobs::parts;
+use crate::store::blobs::{self, parts};
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Rows, Tx, params};
@@ -72,7 +72,9 @@ impl JobStore {
         let sql = format!("SELECT {} FROM jobs j WHERE id = $1 AND salt = $2 AND tenant = $3", SealedSpec::WHOLE);
         let sealed: Option<SealedSpec> =
             self.db.query_as(Access::CallerRead, &sql, &params![id.key, id.salt, tenant]).await?.pop();
-        sealed.map(|sealed| heavy(sealed.held_bytes(), || sealed.request(&self.sealer, &self.plans))).transpose()
+        let Some(mut sealed) = sealed else { return Ok(None) };
+        sealed.read_start(&self.blobs, &self.sealer).await?;
+        heavy(sealed.held_bytes(), || sealed.request(&self.sealer, &self.plans)).map(Some)
     }
 
     /// A copy of the job as it runs, with its stored replies. Nothing is locked, so the copy must not be written back.
@@ -85,10 +87,11 @@ impl JobStore {
         );
         let mut tx = self.db.read_for_caller().await?;
         let row = tx.query_optional::<(SealedProgress, SealedSpec)>(&sql, &params![id.key, id.salt, tenant]).await?;
-        let Some((progress, spec)) = row else { return tx.commit().await.map(|()| None) };
+        let Some((progress, mut spec)) = row else { return tx.commit().await.map(|()| None) };
         tx.expect_bytes(progress.open(&self.sealer).map_or(0, |progress| progress.stored_reply_bytes() as usize));
         let stored = replies::read(&mut tx, &[(id.key, ReplySet::ALL)]).await?.pop().unwrap_or_default();
         tx.commit().await?;
+        spec.read_start(&self.blobs, &self.sealer).await?;
         let mut loaded = run_job_code(tenant, spec.held_bytes(), || self.decode(id, &progress, &spec)).await;
         loaded.job.give_replies(ReplySet::ALL, self.open_replies(&stored)?);
         Ok(Some(loaded))
@@ -103,6 +106,9 @@ impl JobStore {
         }
         if view.part_count.is_some() {
             view.set_parts(parts::describe(&mut tx, id.key).await?, "");
+        }
+        if view.state == State::Fetching {
+            view.downloading = blobs::downloading(&mut tx, id.key, self.db.now()).await?;
         }
         tx.commit().await.map(|()| Some(view))
     }

@@ -17,8 +17,9 @@ use crate::domain::job::{Ask, Effects, Job};
 use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::PublicSpec;
 use crate::domain::upstream::{Lane, Priority};
+use crate::store::blobs;
 use crate::store::blobs::files;
-use crate::store::blobs::parts::{self, PartRow, PartWriter};
+use crate::store::blobs::parts::{self, PartBytes, PartRow};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::job_events::{self, JobEvent};
 use crate::store::events::outbox;
@@ -134,6 +135,10 @@ impl JobWrite {
         self.resumed.as_ref().map(|_| self.lane.tenant())
     }
 
+    pub(super) fn new_spec(&mut self) -> Option<&mut NewSpec> {
+        self.resumed.as_mut().map(|resumed| &mut resumed.spec)
+    }
+
     /// Has the job wait in this lane until then, since its next download need not be from its upstream.
     pub fn wait_in(&mut self, lane: Lane, due: Option<Time>) {
         self.other_lane = Some(lane).filter(|lane| *lane != self.lane);
@@ -168,7 +173,7 @@ impl JobStore {
         Box::new(StoredListing { listing, remote_id_digest, names_group: spec.group.is_some() })
     }
 
-    /// `ask` is the one that the job was loaded with. `upload` has the bytes of the part among the effects, if any.
+    /// `ask` is the one that the job was loaded with. `bytes` are those of the part or the kept reply among the effects.
     #[allow(clippy::too_many_arguments, reason = "each is a part of the write")]
     pub fn job_write(
         &self,
@@ -178,13 +183,13 @@ impl JobStore {
         lane: &Lane,
         fence: Fence,
         ask: Option<Ask>,
-        upload: Option<PartWriter>,
+        mut bytes: Option<PartBytes>,
     ) -> JobWrite {
         let history_page = job.progress.history.take_page().map(|(last_step, page)| (last_step, to_json(&page)));
         let tenant = lane.tenant();
         let public = &job.spec.public;
         let lane = if effects.resumed.is_some() { Lane::new(tenant, &public.upstream) } else { lane.clone() };
-        let fetched = effects.part.zip(upload).map(|(part, upload)| parts::part_row(&self.sealer, part, upload));
+        let fetched = effects.part.and_then(|part| Some(parts::part_row(&self.sealer, part, bytes.take()?)));
         // Any earlier event is a change of progress, which the latest one includes.
         let latest = effects.events.into_iter().next_back();
         let event = latest.as_ref().map(|event| Box::new(JobEvent::new(&self.sealer, tenant, job, event, messages)));
@@ -196,7 +201,7 @@ impl JobStore {
                 began: job.progress.since.filter(|_| job.progress.run > 1).unwrap_or(job.id.created_at()),
                 view: event.job,
             }),
-            may_have_parts: !job.spec.fetch.is_empty(),
+            may_have_parts: !job.spec.fetch.is_empty() || job.spec.keep_replies.is_some(),
         });
         JobWrite {
             taken_ask: ask.map(|ask| ask.at),
@@ -204,7 +209,12 @@ impl JobStore {
             drops_earlier_result: effects.drops_earlier_result,
             history_page,
             listing: effects.listing.map(|listing| self.stored_listing(tenant, listing, public)),
-            parts: effects.kept_reply.map(PartRow::of_kept_reply).into_iter().chain(fetched).collect(),
+            parts: effects
+                .kept_reply
+                .map(|kept| PartRow::of_kept_reply(kept, bytes))
+                .into_iter()
+                .chain(fetched)
+                .collect(),
             parts_moves: effects.parts_moves,
             resumed: effects.resumed.map(|request| {
                 let labels = self.label_digests(tenant, public);
@@ -251,7 +261,7 @@ impl JobStore {
         let endings: Vec<_> =
             writes.iter().filter_map(|write| Some((write.id.key, write.ending.as_deref()?))).collect();
         let fetched = Rows::ids(endings.iter().filter(|(_, ending)| ending.may_have_parts).map(|(key, _)| *key));
-        parts::drop_unfinished_uploads(tx, &fetched).await?;
+        blobs::release_unfinished(tx, &fetched).await?;
         let events = writes.iter().filter_map(|write| write.event.as_deref()).collect();
         let resumed: Vec<i64> =
             writes.iter().filter(|write| write.resumed.is_some()).map(|write| write.id.key).collect();
@@ -270,7 +280,7 @@ impl Batched for JobWrite {
         let replies: usize = self.replies.iter().map(StoredReply::bytes).sum();
         let deliveries = self.event.iter().flat_map(|event| &event.event.deliveries);
         let messages: usize = deliveries.map(|new| new.body.len() + new.receiver.as_ref().map_or(0, Vec::len)).sum();
-        self.progress.len() + replies + messages + self.parts.iter().map(|part| part.tail.len()).sum::<usize>()
+        self.progress.len() + replies + messages + self.parts.iter().map(|part| part.bytes.tail.len()).sum::<usize>()
     }
 
     async fn run(store: &JobStore, batch: &mut [Self]) -> Result<Vec<bool>> {

@@ -77,6 +77,18 @@ impl JobStore {
         }
     }
 
+    /// Moves a large start to the storage, if there is one.
+    pub async fn offload_start(&self, new: &mut NewJob) {
+        new.spec.offload_start(&self.blobs, &self.sealer, new.lane.tenant()).await;
+    }
+
+    /// For a job that was not stored after all. What this leaves expires.
+    pub async fn discard_start(&self, new: &NewJob) {
+        if let Some(writer) = &new.spec.start_blob {
+            self.blobs.discard(writer).await.ok();
+        }
+    }
+
     pub(super) fn label_digests(&self, tenant: &str, shown: &PublicSpec) -> Vec<Vec<u8>> {
         shown.labels.iter().flatten().map(|(name, value)| self.search.label_digest(tenant, name, value)).collect()
     }

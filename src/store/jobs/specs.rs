@@ -7,17 +7,21 @@ use serde::de::DeserializeOwned;
 use super::plans::{self, LoadedPlan, NewPlan, PlanCache};
 use crate::domain::spec::{JobRequest, JobSpec, Plan, PublicSpec, SplitSpec};
 use crate::expression::as_accepted;
+use crate::store::blobs::{self, BlobStore, BlobWriter};
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::from_json;
+use crate::threads::heavy;
 
 /// A spec that is ready to be stored.
 pub struct NewSpec {
     pub plan: NewPlan,
     pub inputs: Vec<u8>,
+    /// With a blob, this is only what is needed to read that.
     start: Option<Vec<u8>>,
+    pub start_blob: Option<BlobWriter>,
 }
 
 impl NewSpec {
@@ -28,6 +32,16 @@ impl NewSpec {
             plan: NewPlan::new(sealer, tenant, &plan),
             inputs: sealer.seal(&inputs),
             start: start.map(|start| sealer.seal(&start)),
+            start_blob: None,
+        }
+    }
+
+    pub async fn offload_start(&mut self, blobs: &BlobStore, sealer: &Sealer, tenant: &str) {
+        let Some(sealed) = self.start.as_ref().filter(|sealed| blobs.would_offload(sealed.len())) else { return };
+        let Ok(json) = heavy(sealed.len(), || sealer.open_bytes(sealed.clone())) else { return };
+        let mut writer = BlobWriter::for_upload(tenant);
+        if Box::pin(blobs.offload(&mut writer, json.into())).await {
+            (self.start, self.start_blob) = (Some(sealer.seal(&writer.blob())), Some(writer));
         }
     }
 
@@ -41,15 +55,19 @@ impl NewSpec {
     }
 
     pub fn start_bytes(&self) -> i64 {
-        self.start.as_ref().map_or(0, Vec::len) as i64
+        let in_row = self.start.as_ref().map_or(0, Vec::len) as i64;
+        self.start_blob.as_ref().map_or(in_row, |writer| writer.blob().size as i64)
     }
 }
 
 /// `dropped` are the digests of plans that are used once less.
 async fn add_plans_and_starts(tx: &mut Tx<'_>, specs: &[(i64, &NewSpec)], dropped: &[Vec<u8>]) -> Result<()> {
-    let starts = specs.iter().filter_map(|(key, spec)| Some(params![*key, spec.start.as_ref()?]));
-    let starts = Rows::new("job_id, sealed", starts);
-    tx.execute_batch(&starts, "INSERT INTO starts (job_id, sealed) SELECT * FROM v").await?;
+    let blob_of = |spec: &NewSpec| spec.start_blob.as_ref().map(|writer| writer.blob().id);
+    let starts = specs.iter().filter_map(|(key, spec)| Some(params![*key, spec.start.as_ref()?, blob_of(spec)]));
+    let starts = Rows::new("job_id, sealed, blob_id", starts);
+    tx.execute_batch(&starts, "INSERT INTO starts (job_id, sealed, blob_id) SELECT * FROM v").await?;
+    let kept: Vec<_> = specs.iter().filter_map(|(key, spec)| Some((blob_of(spec)?, Some(*key)))).collect();
+    blobs::keep(tx, &kept).await?;
     let added: Vec<_> = specs.iter().map(|(_, spec)| &spec.plan).collect();
     plans::change_uses(tx, &added, dropped).await
 }
@@ -80,7 +98,9 @@ pub async fn remove(tx: &mut Tx<'_>, keys: &Rows<'_>) -> Result<()> {
 
 /// Gives the digest of each job's plan.
 async fn remove_starts(tx: &mut Tx<'_>, keys: &Rows<'_>) -> Result<Vec<Vec<u8>>> {
-    tx.execute_batch(keys, "DELETE FROM starts WHERE job_id IN (SELECT id FROM v)").await?;
+    let delete = "DELETE FROM starts WHERE job_id IN (SELECT id FROM v) RETURNING blob_id";
+    let in_blobs: Vec<Option<i64>> = tx.query_batch(keys, delete).await?;
+    blobs::release(tx, &Rows::ids(in_blobs.into_iter().flatten())).await?;
     let sql = "SELECT j.plan_digest FROM v CROSS JOIN jobs j WHERE j.id = v.id AND j.plan_digest IS NOT NULL";
     tx.query_batch(keys, sql).await
 }
@@ -102,7 +122,9 @@ macro_rules! spec_columns {
             $inputs,
             " THEN j.inputs END, CASE WHEN j.start_bytes > 0 AND ",
             $start,
-            " THEN (SELECT sealed FROM starts WHERE job_id = j.id) END"
+            " THEN (SELECT sealed FROM starts WHERE job_id = j.id) END, CASE WHEN j.start_bytes > 0 AND ",
+            $start,
+            " THEN (SELECT blob_id FROM starts WHERE job_id = j.id) END"
         )
     };
 }
@@ -120,12 +142,24 @@ pub struct SealedSpec {
     cached_plan: Option<Arc<LoadedPlan>>,
     inputs: Option<Vec<u8>>,
     start: Option<Vec<u8>>,
+    /// Set while `start` is only what is needed to read this blob.
+    start_blob: Option<i64>,
 }
 
 impl FromRow for SealedSpec {
     fn from_row(row: &mut Row) -> Result<SealedSpec> {
         let (shown, plan_digest, spec_bytes, start_bytes, plan, inputs, start) = row.read()?;
-        Ok(SealedSpec { shown, plan_digest, spec_bytes, start_bytes, plan, cached_plan: None, inputs, start })
+        Ok(SealedSpec {
+            shown,
+            plan_digest,
+            spec_bytes,
+            start_bytes,
+            plan,
+            cached_plan: None,
+            inputs,
+            start,
+            start_blob: row.read()?,
+        })
     }
 }
 
@@ -136,6 +170,20 @@ impl SealedSpec {
     /// How many bytes that is.
     pub const NEEDED_BYTES: &str =
         concat!("j.spec_bytes + CASE WHEN ", needs_start!(), " THEN j.start_bytes ELSE 0 END");
+
+    /// Reads a start that is in the storage. One that is lost is left out, so that its job can still be ended.
+    pub async fn read_start(&mut self, blobs: &BlobStore, sealer: &Sealer) -> Result<()> {
+        if self.start_blob.take().is_none() {
+            return Ok(());
+        }
+        let Some(blob) = self.start.take().and_then(|sealed| sealer.open(sealed).ok()) else { return Ok(()) };
+        match Box::pin(blobs.read_whole(blob)).await {
+            Ok(json) => self.start = Some(heavy(json.len(), || sealer.current.seal(json.into()))),
+            Err(error) if error.is_passing() => return Err(error),
+            Err(error) => tracing::error!(%error, "a job's start cannot be read from the storage"),
+        }
+        Ok(())
+    }
 
     /// The size of what it holds.
     pub fn held_bytes(&self) -> usize {

@@ -3,6 +3,7 @@
 //! Each step, and each page of a step that converts rows, is a transaction that also notes how far the migration has
 //! come. It can therefore be killed at any moment, and the next start goes on from there.
 
+mod blobs;
 mod deliveries;
 mod format1;
 mod older_nodes;

@@ -45,7 +45,6 @@ impl Table {
         Table { name, key, start: Key::Number(i64::MIN), size }
     }
 
-    #[allow(dead_code, reason = "no step goes through such a table yet")]
     pub const fn by_text(name: &'static str, key: &'static str, size: &'static str) -> Table {
         Table { name, key, start: Key::Text(String::new()), size }
     }

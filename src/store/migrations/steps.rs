@@ -3,7 +3,7 @@
 use futures_util::future::BoxFuture;
 
 use super::page::{Page, Table};
-use super::{deliveries, plans, progress, step_replies};
+use super::{blobs, deliveries, plans, progress, step_replies};
 use crate::store::Result;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::Tx;
@@ -57,6 +57,10 @@ pub const STEPS: &[Step] = &[
     ),
     sql!(3, "0003_held_progress"),
     sql!(3, "0003_group_order"),
+    sql!(3, "0003_blobs"),
+    rows!(3, "part_blobs", Table::by_number("parts", "job_id", "size"), blobs::convert_parts),
+    rows!(3, "file_blobs", Table::by_text("files", "id", blobs::BYTES_OF_FILE), blobs::convert_files),
+    sql!(3, "0003_blobs_moved"),
 ];
 
 pub struct Step {

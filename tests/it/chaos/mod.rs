@@ -108,6 +108,9 @@ fn run_with_faults(title: &str, members: Vec<Member>, cluster: Option<&Cluster>,
     let mut faults: Vec<_> = kinds.iter().copied().cycle().take(size.faults).collect();
     faults.shuffle(&mut rng);
 
+    let storage = format!("file://{}/storage", members[0].site.folder().display());
+    let with_storage = |member: Member| Member { site: member.site.with_env("POLLD_STORAGE_URL", &storage), ..member };
+    let members = members.into_iter().map(with_storage).collect();
     let clients = Mutex::default();
     let mut fleet = Fleet { members, cluster, clients: &clients };
     (0..fleet.members.len()).for_each(|index| fleet.start_member(index));

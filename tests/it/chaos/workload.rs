@@ -9,6 +9,8 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 
 use crate::harness::*;
+use crate::large_results::{content, ranged};
+use crate::signing::sha256_hex;
 
 const SECRET: &str = "whsec_Y2hhb3MtcnVuLXNpZ25pbmcta2V5LTAxMjM0NTY3ODk=";
 const FILES: [&str; 2] = ["a", "b"];
@@ -18,6 +20,8 @@ const STEPS: [&str; 2] = ["create", "upload"];
 const UPLOAD_BYTES: usize = 600_000;
 /// In seconds. So short that faults meet sign-ins. A session is renewed after three quarters of it.
 const SESSION_LIFETIME: f64 = 2.0;
+/// Large enough for the storage. Its server breaks off after each third, so a fault can come at any stage of it.
+const EXPORT_BYTES: usize = 900_000;
 
 /// A submit is under way from when its intent is stored until its reply is, which the upstream sees only in part.
 const UNSEEN_PART_OF_A_SUBMIT: Duration = Duration::from_secs(2);
@@ -28,6 +32,8 @@ struct Plan {
     /// Its submit follows the `prepare` steps, of which the last sends a file.
     prepares: bool,
     fetches: bool,
+    /// After its pages it downloads a large file.
+    exports: bool,
     /// It names the `login` credential.
     signs_in: bool,
     polls: usize,
@@ -50,6 +56,7 @@ impl Plan {
             submits,
             prepares: submits && rng.random_bool(0.2),
             fetches,
+            exports: fetches && rng.random_bool(0.25),
             signs_in: rng.random_bool(0.3),
             polls: rng.random_range(1..=5),
             last_word,
@@ -71,7 +78,7 @@ pub struct Findings {
     pub repeated_webhooks: usize,
 }
 
-/// Job number `n` uses the paths `/STEP/n`, `/submit/n`, `/poll/n`, `/fetch/n/FILE/PAGE` and `/hook/n`.
+/// Job number `n` uses the paths `/STEP/n`, `/submit/n`, `/poll/n`, `/fetch/n/FILE/PAGE`, `/export/n` and `/hook/n`.
 pub struct Workload {
     plans: Arc<[Plan]>,
     upstream: Mock,
@@ -102,11 +109,13 @@ impl Workload {
     pub fn new(jobs: usize, rng: &mut StdRng) -> Self {
         let plans: Arc<[Plan]> = (0..jobs).map(|_| Plan::random(rng)).collect();
         let (upstream, receiver, known) = (Mock::start(), Mock::start(), plans.clone());
+        let export = content(EXPORT_BYTES);
         upstream.answer("*", move |request, earlier| {
             let (n, path) = (job_number(request), &request.path);
             let plan = known[n];
             let body = match path.split('/').nth(1).unwrap() {
                 "create" | "upload" | "submit" => json!({"id": n}),
+                "export" => return ranged(request, &export, "\"1\"", EXPORT_BYTES / 3),
                 "poll" if earlier + 1 < plan.polls => json!({"status": "running"}),
                 "poll" => json!({"status": plan.last_word, "files": FILES}),
                 _ => json!({"path": path, "next": path.ends_with("/0").then_some(1)}),
@@ -123,7 +132,9 @@ impl Workload {
     fn job(&self, n: usize) -> Value {
         let (plan, hook) = (self.plans[n], self.receiver.at(&format!("/hook/{n}")));
         let request = json!({"url": "fetch/{{ remote_id }}/{{ item }}/{{ cursor or 0 }}"});
-        let fetch = json!([{"name": "file", "for_each": "poll.body.files", "next": "body.next", "request": request}]);
+        let mut fetch =
+            vec![json!({"name": "file", "for_each": "poll.body.files", "next": "body.next", "request": request})];
+        fetch.extend(plan.exports.then(|| json!({"name": "export", "request": {"url": format!("export/{n}")}})));
         let upload = json!({"url": "upload/{{ steps.create.body.id }}", "file": "input"});
         let prepare = json!([{"name": "create", "request": {"url": format!("create/{n}")}}, {"name": "upload", "request": upload}]);
         job(json!({
@@ -254,7 +265,12 @@ fn check_finished(polld: &Api, n: usize, plan: Plan, job: &Value) {
     let attempts = job["attempts"].number() as usize;
     assert!(attempts == plan.polls || (attempts < plan.polls && plan.ending != "max_attempts"), "{job}");
     if plan.fetches {
-        let parts = polld.parts(&polld.job(&job.id()));
+        let mut whole = polld.job(&job.id());
+        if plan.exports {
+            let (part, export) = (whole["parts"].as_array_mut().unwrap().pop().unwrap(), content(EXPORT_BYTES));
+            assert!(polld.get(part["url"].text()).body == export && part["sha256"] == sha256_hex(&export), "{job}");
+        }
+        let parts = polld.parts(&whole);
         let stored: Vec<Value> = parts.iter().map(|part| serde_json::from_str(part).unwrap()).collect();
         let expected = FILES.iter().flat_map(|file| (0..PAGES).map(move |page| format!("/fetch/{n}/{file}/{page}")));
         assert_eq!(column(&stored, "path"), expected.collect::<Value>(), "{job}");

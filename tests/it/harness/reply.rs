@@ -28,6 +28,7 @@ enum Transfer {
         pause: Duration,
     },
     BrokenOff,
+    Stalled,
     Dropped,
 }
 
@@ -123,6 +124,11 @@ impl Reply {
         Self { transfer: Transfer::BrokenOff, ..self }
     }
 
+    /// Sends the body as the start of a longer one, and then nothing more.
+    pub fn stalled(self) -> Self {
+        Self { transfer: Transfer::Stalled, ..self }
+    }
+
     /// This reply as `POST /v1/jobs/preview` takes it.
     pub fn for_preview(&self) -> Value {
         let headers: Value = self.headers.iter().cloned().collect();
@@ -152,6 +158,7 @@ impl Reply {
                 pause_for(Duration::from_millis(100)).await;
                 Err(io::Error::other("broken off"))
             }))),
+            Transfer::Stalled => Body::from_stream(stream::iter([io::Result::Ok(self.body)]).chain(stream::pending())),
             Transfer::Dropped => return Err(io::Error::other("dropped")),
         };
         let head = http::Response::builder().status(self.code);

@@ -26,8 +26,7 @@ pub enum Paging {
 
 /// What a page brings. Where it has lists, all else is left out, since timings and request ids differ on every reply.
 struct Content {
-    /// `None` for a page that is too large to read.
-    digest: Option<u64>,
+    digest: u64,
     has_lists: bool,
     is_empty: bool,
 }
@@ -39,13 +38,17 @@ impl Content {
             lists.gather(body, 0);
         }
         if lists.found {
-            let digest = Some(shortened(lists.digest.finish().as_ref()));
+            let digest = shortened(lists.digest.finish().as_ref());
             return Content { digest, has_lists: true, is_empty: !lists.has_items };
         }
         let is_read = !page.is_body_left_out;
         // Some encoders leave an empty list out.
         let is_empty = is_read && (page.body.trim_ascii().is_empty() || (follows_lists && page.json().is_some()));
-        Content { digest: is_read.then(|| digest_of(&page.body)), has_lists: false, is_empty }
+        Content {
+            digest: if is_read { digest_of(&page.body) } else { shortened(&page.sha256()) },
+            has_lists: false,
+            is_empty,
+        }
     }
 }
 
@@ -111,7 +114,7 @@ impl Job {
         let Some(next) = &self.spec.fetch[done.key.entry as usize].next else { return Ok(Paging::Last) };
         let Some(cursor) = read_cursor(next, page, scope)? else { return Ok(Paging::Last) };
         let content = Content::of(page, done.follows_lists);
-        let mark = PageMark { cursor: digest_of(cursor.bytes()), content: content.digest };
+        let mark = PageMark { cursor: digest_of(cursor.bytes()), content: Some(content.digest) };
         if done.marks.iter().any(|earlier| earlier.cursor == mark.cursor) || done.seen.contains(&mark.cursor) {
             if content.is_empty {
                 return Ok(Paging::Last);

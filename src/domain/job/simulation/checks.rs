@@ -18,10 +18,14 @@ const PARTS_LEFT: &str = "parts that a run without a verdict left";
 const NEW_ORIGIN: &str = "a request to a new origin";
 const SUCCESS_AFTER_RERUN: &str = "a success after a rerun";
 const RERUN_OF_NAMED_WORK: &str = "a rerun of work that a resume had named";
+pub const JOINED_DOWNLOAD: &str = "a download that went on from where it broke off";
+pub const POSTPONED_DOWNLOAD: &str = "a download that there was no room for";
 /// The cases that a run of many seeds must reach.
-pub const CASES: [&str; 7] = [
+pub const CASES: [&str; 9] = [
     SUCCESS_AFTER_RERUN,
     RERUN_OF_NAMED_WORK,
+    JOINED_DOWNLOAD,
+    POSTPONED_DOWNLOAD,
     SUCCESS_AFTER_RESUME,
     SUCCESS_OF_OTHER_WORK,
     NEW_FILE,

@@ -14,6 +14,7 @@ mod node;
 mod plan;
 mod store;
 mod story;
+mod transfers;
 mod vendor;
 
 use std::collections::BTreeMap;

@@ -17,6 +17,7 @@ pub struct InFlight {
     pub at: Time,
     /// `None` once the claim under which the request left is void.
     pub job: Option<Job>,
+    pub kept_bytes: Option<u64>,
 }
 
 pub fn answer(reply: Reply) -> Answer {
@@ -59,7 +60,7 @@ impl World {
             self.store.write(&mut job.progress, std::mem::take(&mut effects), None);
         }
         self.unsaved = effects;
-        let sent = InFlight { task, request, at: interrupted.unwrap_or(self.now), job: Some(job) };
+        let sent = InFlight { task, request, at: interrupted.unwrap_or(self.now), job: Some(job), kept_bytes: None };
         match interrupted {
             Some(_) => self.decide(sent, Err(Fault::Broken("polld stopped".into()))),
             None => self.in_flight = Some(sent),
@@ -78,14 +79,14 @@ impl World {
         effects
     }
 
-    pub fn decide(&mut self, InFlight { task, request, at, job }: InFlight, result: Result<Answer, Fault>) {
+    pub fn decide(&mut self, InFlight { task, request, at, job, kept_bytes }: InFlight, result: Result<Answer, Fault>) {
         let limits = self.limits;
         let stored_bytes = job.as_ref().map_or(0, |job| job.progress.parts.bytes);
         let result = result.and_then(|answer| match task {
             Task::Fetch(_) => limits.check_parts(stored_bytes + answer.size).map(|()| answer),
             _ => Ok(answer),
         });
-        let exchange = Exchange::new(&request, at, result);
+        let exchange = Exchange { kept_bytes, ..Exchange::new(&request, at, result) };
         let inputs = &mut Inputs { now: self.now, rng: &mut self.rng, limits, forecast: None };
         let Some(mut before) = job else {
             let Task::Start(step) = task else { return };
@@ -111,7 +112,7 @@ impl World {
         self.after_write(job);
     }
 
-    fn save(&mut self, mut job: Job, effects: Effects) {
+    pub fn save(&mut self, mut job: Job, effects: Effects) {
         self.store.write(&mut job.progress, effects, None);
         self.after_write(job);
     }

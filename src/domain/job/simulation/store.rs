@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::base::id::JobId;
+use crate::domain::http::ranges::FileVersion;
 use crate::domain::job::effects::{PartsMove, SourcePart};
 use crate::domain::job::progress::{Part, Progress, ReplyKind};
 use crate::domain::job::stage::{DownloadKey, PartKey};
@@ -31,6 +32,8 @@ pub struct Store {
     waiting: BTreeMap<u32, Bytes>,
     downloads: BTreeMap<PartKey, Download>,
     set_aside: BTreeMap<PartKey, Download>,
+    /// What has come of the downloads that broke off in this run.
+    pub unfinished: BTreeMap<PartKey, (FileVersion, Vec<u8>)>,
     /// The ids of the events that told of an ending.
     pub endings: Vec<String>,
 }
@@ -52,6 +55,7 @@ impl Store {
             waiting: BTreeMap::new(),
             downloads: BTreeMap::new(),
             set_aside: BTreeMap::new(),
+            unfinished: BTreeMap::new(),
             endings: Vec::new(),
         }
     }
@@ -80,6 +84,9 @@ impl Store {
         if let Some(new) = effects.part {
             let download = Download { part: new.part, body: downloaded.unwrap(), as_source: new.as_source };
             assert!(self.downloads.insert(new.key, download).is_none(), "{:?} is stored twice", new.key);
+        }
+        if progress.state().has_ended() {
+            self.unfinished.clear();
         }
         effects.parts_moves.sort_unstable();
         effects.parts_moves.into_iter().for_each(|parts_move| self.make(parts_move));

@@ -11,6 +11,7 @@ use super::checks::Checks;
 use super::node::{InFlight, answer};
 use super::plan::{Plan, Rows, Start};
 use super::store::Store;
+use super::transfers::{Server, Transfer};
 use super::vendor::{self, Mood, Vendor};
 use crate::base::id::JobId;
 use crate::base::time::Time;
@@ -33,6 +34,9 @@ pub enum Fate {
     NotConnected,
     /// The vendor acts, and the connection breaks.
     ReplyLost,
+    /// For a download only, as is the next.
+    Transfer(Transfer),
+    NoRoom,
     /// The node dies, before or after the request has arrived.
     Crash {
         arrives: bool,
@@ -110,6 +114,7 @@ impl World {
     /// `None` once nothing more can happen to the job.
     fn draw_happening(&mut self) -> Option<Happening> {
         let state = self.checks.state;
+        let is_downloading = self.in_flight.as_ref().is_some_and(|sent| matches!(sent.task, Task::Fetch(_)));
         let rng = &mut self.rng;
         Some(match rng.random_range(0..100) {
             0..8 if state.has_ended() => Happening::Rerun { force: rng.random() },
@@ -139,6 +144,15 @@ impl World {
                 21..25 => Fate::Crash { arrives: rng.random() },
                 25..35 => Fate::Answered(Mood::Slow),
                 35..42 => Fate::Answered(Mood::Failing),
+                42..46 if is_downloading => Fate::NoRoom,
+                46..85 if is_downloading => {
+                    let odd = [Server::IgnoresRange, Server::IgnoresIfRange, Server::StartsAByteEarly];
+                    Fate::Transfer(Transfer {
+                        server: if rng.random() { Server::Obeys } else { *odd.choose(rng).unwrap() },
+                        file_has_changed: rng.random_bool(0.2),
+                        breaks_after: rng.random_bool(0.7).then(|| rng.random_range(1..25)),
+                    })
+                }
                 _ => Fate::Answered(Mood::Well),
             }),
         })
@@ -172,6 +186,11 @@ impl World {
     fn settle(&mut self, fate: Fate) {
         let Some(sent) = self.in_flight.take() else { return };
         self.checks.before_arrival(&sent.request);
+        match (fate, sent.task) {
+            (Fate::Transfer(transfer), Task::Fetch(key)) => return self.transfer(sent, key, transfer),
+            (Fate::NoRoom, Task::Fetch(key)) => return self.find_no_room(sent, key),
+            _ => {}
+        }
         // No poller could get back rows that are given once and lost on the way, so such polls fail earlier.
         let is_given_once = self.plan.rows == Rows::Once && sent.task == Task::Poll;
         let may_arrive_unheard = !is_given_once;
@@ -181,6 +200,7 @@ impl World {
             Fate::Answered(mood) => Ok(answer(arrive(mood))),
             Fate::Refused(code) => Ok(answer(vendor::reply(&sent.request, code, HeaderMap::new(), &json!({"no": 1})))),
             Fate::NotConnected => Err(Fault::NotConnected("refused".into())),
+            Fate::Transfer(_) | Fate::NoRoom => unreachable!("only a download meets {fate:?}"),
             Fate::ReplyLost => {
                 may_arrive_unheard.then(|| arrive(Mood::Well));
                 Err(Fault::Broken("reset".into()))

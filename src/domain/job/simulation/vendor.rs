@@ -43,6 +43,8 @@ pub struct Vendor {
     /// The works that submits have started since the latest rerun.
     pub started: Vec<usize>,
     by_idempotency_key: HashMap<HeaderValue, usize>,
+    /// How many times its files have been written anew.
+    pub file_version: u32,
     /// Makes replies differ, as timestamps do.
     requests: u32,
 }
@@ -66,6 +68,7 @@ impl Vendor {
             earlier_drafts: 0,
             started: Vec::new(),
             by_idempotency_key,
+            file_version: 0,
             requests: 0,
         }
     }
