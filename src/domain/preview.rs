@@ -14,15 +14,15 @@ use super::durations::{Forecast, check_durations};
 use super::http::answer::{Answer, Auth, Exchange, Fault};
 use super::http::exchange::{AfterReply, ByteLimits, Hop};
 use super::input::{Invalid, objects, require, scalar_text};
-use super::job::effects::SourcePart;
+use super::job::effects::{KeptReply, NewPart, SourcePart};
 use super::job::stage::PartKey;
-use super::job::{Inputs, Job, Task};
+use super::job::{Inputs, Job, PARTS_IN_OUTPUT, Task};
 use super::keywords::{Failure, Outcome, State};
 use super::spec::wire::Values;
 use super::spec::{JobRequest, Outgoing, Warning};
 use super::view::{JobView, RequestView, StepView};
 use crate::base::time::Time;
-use crate::expression::with_one_budget;
+use crate::expression::{ScopePart, with_one_budget};
 use crate::formats::json::Json;
 use crate::formats::reply::Reply;
 
@@ -159,10 +159,16 @@ pub fn play(
     let mut steps = Vec::new();
     let mut shown_bytes = 0;
     let mut sources: BTreeMap<PartKey, SourcePart> = BTreeMap::new();
+    let (mut kept_replies, mut downloads) = (BTreeMap::new(), BTreeMap::new());
     while let Some(task) = job.next_task().filter(|_| steps.len() < MAX_STEPS && may_go_on()) {
         if let Some(wanted) = job.wanted_source() {
             let first = sources.range(wanted..).next().filter(|(key, _)| key.download.entry == wanted.download.entry);
             drop(with_one_budget(|| job.give_source(wanted, first.map(|(_, part)| part.clone()), now)));
+            continue;
+        }
+        if job.wants_parts() {
+            let parts = kept_replies.values().chain(downloads.values()).take(PARTS_IN_OUTPUT).cloned().collect();
+            drop(with_one_budget(|| job.give_parts(parts, now)));
             continue;
         }
         now = job.progress.due().map_or(now, |due| due.max(now));
@@ -185,7 +191,15 @@ pub fn play(
         let decision = with_one_budget(|| {
             job.decide(task, &exchange, &mut Inputs { now, rng, limits, forecast: script.forecast.as_ref() })
         });
-        sources.extend(decision.effects.part.and_then(|new| Some((new.key, new.as_source?))));
+        if let Some(KeptReply { part, body, .. }) = decision.effects.kept_reply {
+            let reply = Arc::new(part.described_reply().as_part(Some(body), false));
+            kept_replies.insert(part.page, ScopePart { name: part.name, item: None, reply });
+        }
+        if let Some(NewPart { key, part, as_source: Some(source) }) = decision.effects.part {
+            downloads
+                .insert(key, ScopePart { name: part.name, item: source.item.clone(), reply: source.reply.clone() });
+            sources.insert(key, source);
+        }
         let first_hop = Hop::first(&request).build_request(None, sent_at).ok();
         let request = first_hop.filter(|_| shown_bytes < MAX_SHOWN_REQUEST_BYTES).as_ref().map(RequestView::new);
         shown_bytes += request.as_ref().map_or(0, RequestView::bytes);

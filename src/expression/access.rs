@@ -60,6 +60,11 @@ impl Data {
             Data::Reply(view) => match (key, &view.reply) {
                 ("url", _) => Ok(Data::Text(view.url.clone())),
                 ("item", _) => read_json(view.item.clone(), budget),
+                ("name", _) => Ok(view.name.clone().map_or(Data::Undefined, Data::Text)),
+                // Taken as empty, it would make a sum over `parts` come out wrong.
+                ("body" | "text" | "xml", Some(reply)) if view.name.is_some() && reply.is_body_left_out => {
+                    fail("a part is too large to read")
+                }
                 (_, Some(reply)) => reply_field(reply, key, budget),
                 (_, None) => Ok(Data::Undefined),
             },
@@ -143,7 +148,8 @@ impl Data {
             Data::Map(members) => budget.spend(members.len() * ITEM).map(|()| members.to_vec()),
             Data::Headers(reply) => reply.headers.keys().map(|name| look_up(name.as_str())).collect(),
             Data::Reply(view) => {
-                REPLY_FIELDS.into_iter().chain(view.item.as_ref().map(|_| "item")).map(look_up).collect()
+                let extras = [view.item.as_ref().map(|_| "item"), view.name.as_ref().map(|_| "name")];
+                REPLY_FIELDS.into_iter().chain(extras.into_iter().flatten()).map(look_up).collect()
             }
             Data::Json(json) if self.is_map() => {
                 budget.spend(json.bytes().len())?;

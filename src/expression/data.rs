@@ -36,8 +36,10 @@ pub struct ReplyView {
     /// `poll` has a URL before it has a reply.
     pub reply: Option<Arc<Reply>>,
     pub url: Bytes,
-    /// Only `source` has one.
+    /// Only `source` and each of `parts` may have one.
     pub item: Option<Json>,
+    /// Only each of `parts` has one.
+    pub name: Option<Bytes>,
 }
 
 /// Shows no content, which may be secret.

@@ -40,7 +40,7 @@ pub use self::error::{EvalError, SyntaxError};
 use self::eval::Evaluator;
 pub use self::lets::{Form, Lets};
 pub use self::meter::{as_accepted, if_quick, is_accepted, with_one_budget};
-pub use self::scope::{Name, Names, Scope};
+pub use self::scope::{Name, Names, Scope, ScopePart};
 use self::sharing::{MAX_SHARED_BYTES, may_share};
 pub use self::template::Template;
 use self::tree::{Node, Reads};

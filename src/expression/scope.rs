@@ -51,6 +51,7 @@ names! {
     Poll = "poll",
     Steps = "steps",
     Source = "source",
+    Parts = "parts",
     Files = "files",
     CallbackUrl = "callback_url",
     RemoteId = "remote_id",
@@ -80,6 +81,8 @@ pub struct Scope {
     pub steps: Vec<(String, Arc<Reply>)>,
     /// The part that a fetch entry's `from` names: its reply and its `item`.
     pub source: Option<(Arc<Reply>, Option<Json>)>,
+    /// Only `output` is given them.
+    pub parts: Vec<ScopePart>,
     pub files: Option<Json>,
     pub callback_url: Option<String>,
     pub remote_id: Option<Json>,
@@ -90,6 +93,22 @@ pub struct Scope {
     pub cursor: Option<Json>,
     pub outcome: Option<&'static str>,
     pub interval: Option<f64>,
+}
+
+/// A stored part.
+#[derive(Clone)]
+pub struct ScopePart {
+    /// That of its `fetch` entry.
+    pub name: String,
+    pub item: Option<Json>,
+    pub reply: Arc<Reply>,
+}
+
+impl ScopePart {
+    fn view(&self, budget: &Budget) -> Evaluated<Data> {
+        let (url, name) = (copy(self.reply.url.as_str(), budget)?, Some(copy(&self.name, budget)?));
+        Ok(Data::Reply(Arc::new(ReplyView { reply: Some(self.reply.clone()), url, item: self.item.clone(), name })))
+    }
 }
 
 impl Scope {
@@ -111,6 +130,10 @@ impl Scope {
                 Some((reply, item)) => reply_view(Some(reply), None, item.as_ref(), budget),
                 None => Ok(Data::Undefined),
             },
+            Name::Parts => {
+                let views = self.parts.iter().map(|part| part.view(budget));
+                Ok(Data::List(Arc::new(views.collect::<Evaluated<_>>()?)))
+            }
             Name::Files => read_json(self.files.clone(), budget),
             Name::CallbackUrl => text(self.callback_url.as_deref(), budget),
             Name::RemoteId => read_json(self.remote_id.clone(), budget),
@@ -149,7 +172,12 @@ fn seconds(seconds: Option<f64>) -> Data {
 /// A given `url` wins over the reply's own. With neither, the view is undefined.
 fn reply_view(reply: Option<&Arc<Reply>>, url: Option<&str>, item: Option<&Json>, budget: &Budget) -> Evaluated<Data> {
     let Some(url) = url.or(reply.map(|reply| reply.url.as_str())) else { return Ok(Data::Undefined) };
-    Ok(Data::Reply(Arc::new(ReplyView { reply: reply.cloned(), url: copy(url, budget)?, item: item.cloned() })))
+    Ok(Data::Reply(Arc::new(ReplyView {
+        reply: reply.cloned(),
+        url: copy(url, budget)?,
+        item: item.cloned(),
+        name: None,
+    })))
 }
 
 fn replies_by_name(replies: &[(String, Arc<Reply>)], budget: &Budget) -> Evaluated<Data> {

@@ -1,6 +1,7 @@
 //! Results and parts as downloads: names, tags and ranges.
 
 mod links;
+mod output;
 mod saving;
 
 use crate::harness::*;

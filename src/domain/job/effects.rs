@@ -77,7 +77,7 @@ impl Listing {
 pub struct NewPart {
     pub key: PartKey,
     pub part: Part,
-    /// Set if a later entry fetches `from` it.
+    /// Set if a later entry fetches `from` it, or `output` reads it.
     pub as_source: Option<SourcePart>,
 }
 

@@ -137,7 +137,8 @@ impl Job {
             fetching.note_loss(&self.name_download(first, None), too_many_parts());
             is_complete = true;
         }
-        if is_complete && fetching.open.is_empty() {
+        let awaits_parts = self.output_reads_parts() && fetching.error().is_none();
+        if is_complete && fetching.open.is_empty() && !awaits_parts {
             self.end(fetching.error(), now);
             if let Stage::Ended(ended) = &mut self.progress.stage {
                 ended.losses =
@@ -365,7 +366,7 @@ impl Job {
     fn keep_page(&mut self, key: PartKey, answer: &Answer, item: Option<Json>) -> NewPart {
         self.progress.parts.add(answer.size);
         let entry = key.download.entry;
-        let is_source = self.spec.fetch.iter().any(|later| later.from == Some(entry));
+        let is_source = self.output_reads_parts() || self.spec.fetch.iter().any(|later| later.from == Some(entry));
         NewPart {
             key,
             as_source: is_source.then(|| SourcePart { key, reply: answer.reply.clone(), item: item.clone() }),

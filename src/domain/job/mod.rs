@@ -12,6 +12,7 @@ pub mod history;
 mod judging;
 mod kept;
 pub mod messages;
+mod output_parts;
 pub mod part_name;
 mod poll;
 pub mod progress;
@@ -37,6 +38,7 @@ pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
 pub use self::fetch::{PageNeed, Standing};
 use self::history::Step;
+pub use self::output_parts::PARTS_IN_OUTPUT;
 use self::progress::{Progress, ReplyKind, Retrying};
 pub use self::resume::{Rerun, Resume};
 use self::sources::Items;
@@ -54,6 +56,7 @@ use super::view::Event;
 use crate::base::id::JobId;
 use crate::base::text::clean;
 use crate::base::time::Time;
+use crate::expression::{Scope, ScopePart};
 use crate::formats::reply::Reply;
 
 #[derive(Clone)]
@@ -120,7 +123,8 @@ impl Job {
         Job { id, spec: spec.into(), progress, replies: Vec::new(), unloaded, sources: Vec::new(), items: None }
     }
 
-    /// The task that `progress.due()` is the time of. A job that is fetching may first need [`Job::wanted_source`].
+    /// The task that `progress.due()` is the time of. A job that is fetching may first need [`Job::wanted_source`],
+    /// or need only [`Job::give_parts`].
     pub fn next_task(&self) -> Option<Task> {
         match &self.progress.stage {
             Stage::Queued => None,
@@ -234,9 +238,13 @@ impl Job {
 
     /// With no error, the job has succeeded.
     fn end(&mut self, error: Option<Failure>, now: Time) {
+        self.end_with_parts(error, Vec::new(), now);
+    }
+
+    fn end_with_parts(&mut self, error: Option<Failure>, parts: Vec<ScopePart>, now: Time) {
         let state = error.as_ref().map_or(State::Succeeded, |error| error.code.state());
         let output = self.spec.output.as_ref().filter(|_| error.is_none());
-        let output = output.and_then(|output| output.render(&self.scope(now)));
+        let output = output.and_then(|output| output.render(&Scope { parts, ..self.scope(now) }));
         let outcome = self.progress.outcome();
         let ended = Ended { state, at: now, outcome, error, output, cancel: None, losses: None };
         self.progress.stage = Stage::Ended(Box::new(ended));

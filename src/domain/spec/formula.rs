@@ -116,6 +116,7 @@ pub struct Compiler {
     pub reply_reads: ReplyReads,
     pub reads_poll_headers: bool,
     pub reads_poll_url: bool,
+    pub reads_parts: bool,
     pub formulas: usize,
     /// The vars that are read outside the steps and the submit. `None` if any may be.
     pub vars_read: Option<Vec<String>>,
@@ -251,6 +252,8 @@ impl Compiler {
         {
             return Err(Invalid::new(field, format!("`{}` is known only in strategy.function", name.as_str())));
         }
+        require(self.site == Site::Output || !reads(Name::Parts), field, "`parts` is known only in output")?;
+        self.reads_parts |= reads(Name::Parts);
         // After a 304, the function is given the reply that it confirmed.
         let reads_stored = |name| at != Moment::Reply && reads(name);
         let reads_latest = REPLY_NAMES.into_iter().any(reads_stored);

@@ -119,7 +119,10 @@ impl JsonTemplate {
 }
 
 /// The values that a job shows once it has succeeded.
-pub struct Output(Vec<(String, JsonTemplate)>);
+pub struct Output {
+    members: Vec<(String, JsonTemplate)>,
+    pub reads_parts: bool,
+}
 
 impl Output {
     pub fn compile(json: &Json, compiler: &mut Compiler) -> Result<Output, Invalid> {
@@ -133,14 +136,14 @@ impl Output {
                 JsonTemplate::compile_piece(member, field, IfAbsent::IsIgnored, compiler, &mut pieces)?,
             ));
         }
-        Ok(Output(members))
+        Ok(Output { members, reads_parts: compiler.reads_parts })
     }
 
     /// A member that is undefined, cannot be rendered or does not fit is left out. With none left there is no output.
     pub fn render(&self, scope: &Scope) -> Option<Json> {
         let mut bytes_left = MAX_OUTPUT_BYTES - "{}".len();
         let mut members = Vec::new();
-        for (name, template) in &self.0 {
+        for (name, template) in &self.members {
             let rendered = template.render_member(scope, Emptied::Stays, &mut MAX_RENDERED_BYTES.clone());
             let Some(value) = rendered.ok().flatten().and_then(|text| Json::parse(text.into())) else { continue };
             let value = compact(&value).text().to_owned();

@@ -76,6 +76,7 @@ pub async fn fetch_parts(run: &mut JobRun<'_>) -> Result<(), Interruption> {
         // No download had a use for the slot that the run began with.
         fetcher.run.slot = None;
         match timeout(LOOK_AGAIN, fetcher.tasks.join_next()).await {
+            Ok(None) if fetcher.run.compiled.job.wants_parts() => return Box::pin(fetcher.run.end_with_parts()).await,
             Ok(None) => {
                 fetcher.run.choose_lane_of_next_download(&fetcher.closed_lanes).await;
                 return Ok(());

@@ -5,6 +5,7 @@ pub mod download_lanes;
 pub mod fetcher;
 pub mod job_run;
 pub mod open_files;
+pub mod output_parts;
 pub mod reading;
 pub mod runner;
 pub mod sender;

@@ -12,6 +12,7 @@ use crate::domain::job::effects::{KeptReply, NewPart, PartsMove, SourcePart};
 use crate::domain::job::messages::{FirstParts, PARTS_IN_MESSAGE};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
+use crate::expression::ScopePart;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::jobs::replies::Head;
@@ -83,6 +84,23 @@ impl BlobStore {
             SourcePart { key, item: head.item.take(), reply: head.into_reply(Method::GET, Bytes::new())? },
             stored,
         )))
+    }
+
+    /// The job's first parts, as `output` sees them but for their bodies.
+    pub async fn first_parts(&self, job: i64, most: usize) -> Result<Vec<(ScopePart, StoredPart)>> {
+        let sql = "SELECT head, description, blob_id, tail FROM parts WHERE job_id = $1 AND entry >= $3 \
+                   ORDER BY entry, item, page LIMIT $2";
+        let rows: Vec<(Option<Vec<u8>>, _)> = self.db.query(sql, &params![job, most as i64, KEPT_REPLY_ENTRY]).await?;
+        let mut parts = Vec::new();
+        for (head, row) in rows {
+            let stored = self.open_part(row).await?;
+            let (item, reply) = match head.map(|head| self.sealer.open::<Head>(head)).transpose()? {
+                Some(mut head) => (head.item.take(), head.into_reply(Method::GET, Bytes::new())?),
+                None => (None, stored.part.described_reply()),
+            };
+            parts.push((ScopePart { name: stored.part.name.clone(), item, reply }, stored));
+        }
+        Ok(parts)
     }
 
     pub async fn read_whole_part(&self, part: StoredPart) -> Result<Bytes> {
