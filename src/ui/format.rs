@@ -51,7 +51,8 @@ pub fn size(bytes: u64) -> String {
     match bytes {
         ..1024 => format!("{bytes} B"),
         1024..1_048_576 => format!("{:.1} KiB", bytes as f64 / 1024.0),
-        _ => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+        1_048_576..1_073_741_824 => format!("{:.1} MiB", bytes as f64 / 1_048_576.0),
+        _ => format!("{:.2} GiB", bytes as f64 / 1_073_741_824.0),
     }
 }
 
@@ -106,7 +107,7 @@ mod tests {
         let shown = ["0 s", "0.25 s", "10 s", "12.3 s", "1 min", "9 min 31 s", "1 h 1 min", "1 d 1 h"];
         assert_eq!(seconds.map(duration), shown);
         assert_eq!([0, 999, 1_002_030].map(count), ["0", "999", "1,002,030"]);
-        assert_eq!([1023, 1536, 5 << 20].map(size), ["1023 B", "1.5 KiB", "5.0 MiB"]);
+        assert_eq!([1023, 1536, 5 << 20, 3 << 30].map(size), ["1023 B", "1.5 KiB", "5.0 MiB", "3.00 GiB"]);
     }
 
     #[test]

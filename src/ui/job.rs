@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
-use super::format::{badge, clock, count, duration, relative, sentence};
+use super::format::{badge, clock, count, duration, relative, sentence, size};
 use super::jobs::{awaits_download, labels};
 use super::layout::{self, ErrorPage, Page};
 use super::notice::Notice;
@@ -22,7 +22,7 @@ use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
 use crate::domain::keywords::{Phase, Verdict};
 use crate::domain::spec::Strategy;
-use crate::domain::view::JobView;
+use crate::domain::view::{DownloadingView, JobView};
 use crate::service::Service;
 use crate::web::segments::Id;
 use crate::web::{Problem, Shared, link};
@@ -160,6 +160,7 @@ fn facts(job: &JobView, pause: Option<&Markup>, now: Time) -> Markup {
             @if let Some(status) = &job.last_status { (fact("Last status", html! { (status) })) }
             @if let Some(outcome) = job.outcome { (fact("Upstream’s verdict", html! { (outcome) })) }
             (fact("Polls", html! { (count(job.attempts.into())) @if job.run > 1 { " in run " (job.run) } }))
+            @if let Some(downloading) = &job.downloading { (fact("Downloading", transfer(downloading))) }
             (fact("Elapsed", html! { (duration(job.elapsed)) }))
             (fact("Created", relative(job.created_at.0, now)))
             @if pause.is_some() {
@@ -169,6 +170,17 @@ fn facts(job: &JobView, pause: Option<&Markup>, now: Time) -> Markup {
             }
             @if let Some(end) = job.expected_at { (fact("Expected end", relative(end.0.max(now), now))) }
             @if let Some(end) = job.finished_at { (fact("Ended", relative(end.0, now))) }
+        }
+    }
+}
+
+fn transfer(downloading: &DownloadingView) -> Markup {
+    html! {
+        span #downloading {
+            (size(downloading.bytes))
+            @if let Some(total) = downloading.total_bytes { " of " (size(total)) }
+            @if downloading.bytes_per_second > 0 { ", " span.together { (size(downloading.bytes_per_second)) "/s" } }
+            @if let Some(seconds) = downloading.seconds_left { ", " span.together { (duration(seconds)) " left" } }
         }
     }
 }

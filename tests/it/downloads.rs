@@ -45,6 +45,15 @@ fn any_range_of_a_large_part_is_exact(site: &Site) {
 }
 
 #[test]
+fn a_jobs_page_shows_how_far_its_download_is() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let slow = Reply::bytes("application/zip", vec![7; 1 << 20]).header("content-length", "3221225472");
+    let id = polld.add(&fetching(&upstream, slow.repeated(3072, 0.2)));
+    let shown = regex::Regex::new(r"[\d.]+ MiB of 3.00 GiB, .*iB/s.* left<").unwrap();
+    until("the page has the figures", || shown.is_match(&polld.get(&format!("/ui/jobs/{id}")).text()));
+}
+
+#[test]
 fn a_tag_lasts_until_a_resume_changes_the_bytes() {
     let (polld, upstream) = (polld(), Mock::start());
     let fetch = json!([{"name": "log", "when": "true",

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use crate::base::id::JobId;
 use crate::base::text::{clean, excerpt};
 use crate::base::time::Time;
+use crate::cli::console::describe_transfer;
 use crate::domain::keywords::{Outcome, Phase, State, Verdict};
 use crate::formats::json::Json;
 
@@ -83,6 +84,7 @@ pub struct Job {
     pub progress: Option<Json>,
     pub output: Option<Json>,
     pub retrying: Option<Retrying>,
+    pub downloading: Option<Downloading>,
     pub attempts: u32,
     pub elapsed: f64,
     pub run: u32,
@@ -111,6 +113,9 @@ impl Job {
         if let Some(retrying) = &self.retrying {
             return excerpt(&format!("retrying: {}", retrying.reason));
         }
+        if let Some(Downloading { bytes, total_bytes, bytes_per_second }) = self.downloading {
+            return describe_transfer(bytes, total_bytes, bytes_per_second);
+        }
         let progress = self.progress.as_ref().map(Json::text);
         excerpt(&[self.last_status.as_deref(), progress].into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
@@ -118,6 +123,13 @@ impl Job {
     pub fn line(&self) -> String {
         format!("{}  {:<10}  {}", self.id, self.state.as_str(), self.latest()).trim_end().into()
     }
+}
+
+#[derive(Deserialize)]
+pub struct Downloading {
+    bytes: u64,
+    total_bytes: Option<u64>,
+    bytes_per_second: u64,
 }
 
 #[derive(Deserialize)]

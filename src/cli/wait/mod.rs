@@ -128,6 +128,7 @@ impl Wait<'_> {
     async fn see_through(&mut self) -> Result<ExitCode, Error> {
         let progress = loop {
             let (progress, steps) = self.job.look().await?;
+            self.screen.look_at_downloads(&self.job, &progress).await;
             self.screen.show(&self.job, &progress, &steps);
             if progress.state().has_ended() {
                 break progress;

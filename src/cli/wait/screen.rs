@@ -1,24 +1,36 @@
 //! Progress on stderr: a live line on a terminal, and a plain line for each request elsewhere.
 
 use std::io::Write;
+use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 
-use crate::cli::console::spinner;
+use crate::cli::console::{describe_transfer, spinner};
 use crate::cli::follow::{Follower, describe_standing, describe_step};
 use crate::domain::job::history::Step;
 use crate::domain::job::progress::Progress;
-use crate::domain::keywords::{Phase, Verdict};
+use crate::domain::keywords::{Phase, State, Verdict};
+use crate::domain::view::DownloadingView;
+
+/// Each look at the downloads reads the whole job, with the list of its parts.
+const LOOK_AT_DOWNLOADS_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Screen {
     /// Until the job ends, and only on a terminal.
     live: Option<ProgressBar>,
     latest: Option<(Phase, Verdict, Option<String>)>,
+    downloading: Option<DownloadingView>,
+    next_look: Instant,
 }
 
 impl Screen {
     pub fn new() -> Screen {
-        Screen { live: Some(spinner()).filter(|bar| !bar.is_hidden()), latest: None }
+        Screen {
+            live: Some(spinner()).filter(|bar| !bar.is_hidden()),
+            latest: None,
+            downloading: None,
+            next_look: Instant::now(),
+        }
     }
 
     pub fn say(&self, line: &str) {
@@ -29,10 +41,25 @@ impl Screen {
         }
     }
 
+    /// Finds how far the job's downloads are, for the live line.
+    pub async fn look_at_downloads(&mut self, job: &Follower<'_>, progress: &Progress) {
+        if self.live.is_none() || progress.state() != State::Fetching {
+            self.downloading = None;
+        } else if Instant::now() >= self.next_look {
+            let view = job.service.job(&job.caller, job.id, Duration::ZERO).await;
+            self.downloading = view.ok().and_then(|view| view.downloading);
+            self.next_look = Instant::now() + LOOK_AT_DOWNLOADS_EVERY;
+        }
+    }
+
     /// The live line stands for a step that only repeats the one before, unless it is a failure.
     pub fn show(&mut self, job: &Follower, progress: &Progress, steps: &[Step]) {
         if let Some(bar) = &self.live {
-            bar.set_message(describe_standing(progress, job.service.clock.now()));
+            let mut standing = describe_standing(progress, job.service.clock.now());
+            if let Some(DownloadingView { bytes, total_bytes, bytes_per_second, .. }) = self.downloading {
+                standing += &format!(", {}", describe_transfer(bytes, total_bytes, bytes_per_second));
+            }
+            bar.set_message(standing);
         }
         for step in steps {
             let gist = Some((step.phase, step.verdict, step.status.clone()));
