@@ -1,6 +1,7 @@
 """`--storage-url` on SeaweedFS's S3, which checks signatures and ranges, under two nodes on Postgres."""
 
 import hashlib
+import json
 import random
 import subprocess
 import threading
@@ -154,3 +155,42 @@ def test_a_node_does_not_start_on_wrong_keys_or_another_prefix(seaweed, nodes, p
 
     assert "403" in refusal(STORAGE, AWS_SECRET_ACCESS_KEY="WRONG")
     assert "is not the storage that this database uses" in refusal(f"{STORAGE}-other")
+
+
+def run_command(folder, seaweed, *words, **changed):
+    variables = seaweed.variables | changed
+    return subprocess.run(
+        (BINARY, *words), cwd=folder, env=variables, capture_output=True, text=True, timeout=PATIENCE, check=False
+    )
+
+
+def test_jobs_download_fills_a_bucket_once(seaweed, vendor, tmp_path):
+    vendor.go_on.set()
+    with running_polld(tmp_path) as node:
+        job = node.run(**vendor.job)
+        command = "jobs", "download", job["id"], "--url", node.url, "-o", "s3://results/my exports #1/"
+        assert "saved 2 files" in run_command(tmp_path, seaweed, *command).stderr
+        assert "skipped 2" in run_command(tmp_path, seaweed, *command).stderr
+    saved = seaweed.s3.get_object(Bucket="results", Key=f"my exports #1/{job['id']}/{job['parts'][0]['filename']}")
+    assert saved["Body"].read() == FILE
+    assert saved["ETag"].endswith('-4"'), "it went up in four pieces"
+    assert seaweed.s3.list_objects_v2(Bucket="results", Prefix="my exports")["KeyCount"] == 2
+    assert not (tmp_path / "s3:").exists()
+
+
+def test_run_names_objects_by_a_template_and_sends_nothing_on_wrong_keys(seaweed, vendor, tmp_path):
+    submit = {"url": "start", "json": {"sku": "{{ row.sku }}"}}
+    job = {"base_url": vendor.job["base_url"], "submit": submit, "poll": {"url": "job"}}
+    (tmp_path / "job.json").write_text(json.dumps(job))
+    (tmp_path / "rows.csv").write_text("sku\nsavon é 5%\n", encoding="utf-8")
+    output = "-o", "s3://results/pages/{{ row.sku }}.json"
+    command = "run", "job.json", "--rows", "rows.csv", "--report", "report.csv", *output
+    refused = run_command(tmp_path, seaweed, *command, AWS_SECRET_ACCESS_KEY="WRONG")
+    assert (refused.returncode, hasattr(vendor, "posted")) == (2, False)
+    assert "403" in refused.stderr
+
+    assert "saved 1 file" in run_command(tmp_path, seaweed, *command).stderr
+    assert "skipped 1" in run_command(tmp_path, seaweed, *command).stderr
+    saved = seaweed.s3.get_object(Bucket="results", Key="pages/savon é 5%.json")
+    assert json.load(saved["Body"]) == {"status": "done"}
+    assert "s3://results/pages/savon é 5%.json" in (tmp_path / "report.csv").read_text(encoding="utf-8")
