@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 
 use super::body::Body;
 use super::caller::Caller;
-use crate::domain::events::group::{GroupRequest, GroupView};
+use crate::domain::events::group::{GroupRequest, GroupSize, GroupView};
 use crate::web::query::{self, WaitQuery};
 use crate::web::segments::Name;
 use crate::web::{Problem, Shared};
@@ -26,6 +26,20 @@ pub async fn put_group(
     body: Body,
 ) -> Result<Json<GroupView>, Problem> {
     Ok(Json(web.service.put_group(&caller, &name, body.read()?).await?))
+}
+
+/// Change a group's size
+///
+/// Its webhook stays. A larger size opens a group that has ended, which then ends again under a new event id.
+#[utoipa::path(patch, path = "/v1/groups/{name}", tag = "groups", request_body = GroupSize,
+    responses((status = 200, description = "The group.", body = GroupView)))]
+pub async fn patch_group(
+    State(web): Shared,
+    Caller(caller): Caller,
+    Name(name): Name,
+    body: Body,
+) -> Result<Json<GroupView>, Problem> {
+    Ok(Json(web.service.resize_group(&caller, &name, body.read()?).await?))
 }
 
 /// Get a group

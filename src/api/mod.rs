@@ -63,7 +63,7 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
         .routes(routes!(jobs::summarize_jobs))
         .routes(routes!(events::list_events))
         .routes(routes!(group_list::list_groups))
-        .routes(routes!(groups::put_group, groups::get_group, groups::delete_group))
+        .routes(routes!(groups::put_group, groups::patch_group, groups::get_group, groups::delete_group))
         .routes(routes!(groups::redeliver_group))
         .routes(routes!(secrets::get_webhook_secret))
         .routes(routes!(secrets::rotate_webhook_secret))

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Error, EventQuery, Service};
 use crate::domain::events::feed::{EventFilter, Start};
-use crate::domain::events::group::{GroupRequest, GroupView};
+use crate::domain::events::group::{GroupRequest, GroupSize, GroupView};
 use crate::domain::keywords::EventType;
 use crate::tenants::{Permission, Principal};
 
@@ -18,6 +18,12 @@ impl Service {
         let size = request.size()?;
         let webhook = request.webhook(&self.tenants.addresses(tenant))?;
         Ok(self.store.events().put_group(tenant, name, size, webhook.as_ref()).await??)
+    }
+
+    pub async fn resize_group(&self, caller: &Principal, name: &str, change: GroupSize) -> Result<GroupView, Error> {
+        let tenant = caller.tenant_for(Permission::Write)?;
+        let size = GroupRequest { size: change.size, webhook: None }.size()?;
+        Ok(self.store.events().resize_group(tenant, name, size).await?.ok_or(NO_SUCH_GROUP)??)
     }
 
     /// The group, once it has ended or `patience` has passed, or at once if the node is stopping.

@@ -213,6 +213,38 @@ fn a_group_is_added_once_and_followed_into_a_folder_across_a_restart() {
 }
 
 #[test]
+fn a_group_waits_for_no_refused_line_and_takes_the_mended_one() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let laptop = Laptop::of(&polld.url);
+    let url = upstream.on("/job", [failed()]);
+    let good = |sku: &str| polling(&url).with(json!({"labels": {"sku": sku}}));
+    let add = |status| laptop.run(status, "jobs add jobs.jsonl --group night --defaults all.json --file input=in.txt");
+    let file_of = |id: &str| polld.get(&format!("/v1/jobs/{id}/spec")).ok()["files"]["input"].clone();
+    laptop.write("in.txt", "shared");
+    laptop.write("all.json", r#"{"vars": {"token": "old"}}"#);
+    laptop.write_lines("jobs.jsonl", [good("a"), json!({"pol": 1}), json!({"pol": 2})]);
+    let first = add(2);
+    assert!(first.stderr.contains("line 2, line 3: pol"), "{}", first.stderr);
+    assert!(laptop.run(1, "jobs follow --group night").stdout.contains("1 of 1 ended"));
+
+    laptop.write("all.json", r#"{"vars": {"token": "new"}}"#);
+    laptop.write_lines("jobs.jsonl", ["a", "b", "c"].map(good));
+    let second = add(0);
+    assert!(second.stderr.contains("3 of its 3 jobs, 2 of them new"), "{}", second.stderr);
+    assert_eq!(file_of(&second.lines()[0]), file_of(&first.lines()[0]));
+    assert!(laptop.run(1, "jobs follow --group night").stdout.contains("3 of 3 ended"));
+
+    let saved = laptop.run(0, "jobs download --group night -o out --show-label sku");
+    assert!(
+        saved.stdout.contains("  b  failed") && saved.stderr.contains("3 times: upstream_failed"),
+        "{}",
+        saved.stderr
+    );
+    let listed = laptop.run(0, "jobs list --show-label sku").lines();
+    assert_eq!([0, 3].map(|line| listed[line].split_whitespace().nth(1).unwrap()), ["SKU", "a"]);
+}
+
+#[test]
 fn a_wrong_key_url_or_server_is_explained() {
     let key = "0123456789abcdef0123456789abcdef";
     let polld =

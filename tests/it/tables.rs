@@ -153,6 +153,21 @@ fn a_timed_out_row_is_resumed_and_a_failed_one_waits_to_be_asked_for() {
 }
 
 #[test]
+fn a_retry_pays_again_only_for_work_that_is_surely_over() {
+    let desk = Desk::new();
+    desk.vendor.on("/page", [code(403), Reply::text("late")]);
+    desk.run(1, "sku,url\n1,a\n", USUAL);
+    desk.run(0, "sku,url\n1,a\n", &format!("{USUAL} --retry-failed"));
+    assert_eq!((desk.sent().len(), desk.files()), (1, vec!["1.txt: late".to_owned()]));
+
+    let desk = Desk::new();
+    desk.vendor.on("/start", [Reply::dropped(), Reply::json(json!({"id": "a"}))]);
+    desk.run(1, "sku,url\n1,a\n", USUAL);
+    assert!(desk.run(1, "sku,url\n1,a\n", "--retry-failed").contains("--force") && desk.sent().len() == 1);
+    desk.run(0, "sku,url\n1,a\n", "--retry-failed --force");
+}
+
+#[test]
 fn an_interrupt_writes_the_report_and_the_next_run_goes_on() {
     for desk in Desk::here_and_on_a_server() {
         let (rows, flags) = ("sku,url\n1,a\n2,slow\n3,c\n", format!("{USUAL} --max-active 1"));

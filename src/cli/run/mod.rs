@@ -116,10 +116,13 @@ impl<'a> Run<'a> {
         let mut starter = plan.starter(state, upstreams);
         if !open.is_empty() {
             plan.store_inputs(&mut starter).await?;
-            state.set_rate(starter.upstreams.keys().map(String::as_str), flags.rate).await?;
         }
         if state.withdraw_unbegun().await? {
             self.read_standings().await?;
+        }
+        // A higher rate comes last, or it would let those jobs go as they were.
+        if !open.is_empty() {
+            state.set_rate(starter.upstreams.keys().map(String::as_str), flags.rate).await?;
         }
         Ok((starter, feed))
     }

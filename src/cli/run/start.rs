@@ -13,7 +13,7 @@ use crate::cli::console::Error;
 use crate::cli::remote::batch;
 use crate::cli::remote::client::Query;
 use crate::cli::remote::replies::Job;
-use crate::domain::keywords::{Outcome, State};
+use crate::domain::keywords::{ErrorCode, Outcome, State};
 use crate::domain::spec::JobRequest;
 
 pub struct Starter<'a> {
@@ -88,12 +88,15 @@ impl Starter<'_> {
     }
 
     pub fn plan_retry(&self, job: &RowJob) -> RetryPlan {
+        let is_in_doubt = job.error.as_ref().is_some_and(|error| *error.code == *ErrorCode::SubmitUnknown.as_str());
         let ways: &[Retry] = match (job.state, job.outcome) {
             (State::TimedOut, _) if !self.flags.retry_failed => &[Retry::Resume],
             // A job with no submit has nothing to rerun, but can be asked after again.
             (_, Some(Outcome::Failed | Outcome::Canceled)) => &[Retry::Rerun, Retry::Resume],
             (State::TimedOut, _) if self.flags.force => &[Retry::Resume, Retry::ForcedRerun],
             _ if self.flags.force => &[Retry::ForcedRerun, Retry::Resume],
+            // Without the submit's reply, a poll could be answered about other work.
+            _ if is_in_doubt => &[Retry::Rerun],
             _ => &[Retry::Resume, Retry::Rerun],
         };
         RetryPlan { id: job.id, ways, takes_changes: self.upstreams.contains_key(&*job.upstream) }

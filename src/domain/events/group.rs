@@ -26,7 +26,17 @@ pub struct GroupRequest {
     pub webhook: Option<WebhookFields>,
 }
 
-objects!(GroupRequest);
+/// A group's new size.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+pub struct GroupSize {
+    /// At least as many as the jobs that have joined.
+    #[serde(default, deserialize_with = "whole")]
+    #[schema(value_type = u32, required = true, minimum = 1, example = 200)]
+    pub size: Option<u32>,
+}
+
+objects!(GroupRequest, GroupSize);
 
 impl GroupRequest {
     pub fn size(&self) -> Result<u32, Invalid> {
@@ -69,6 +79,11 @@ impl Group {
             .map_err(Refusal::Invalid)?;
         self.size = size;
         Ok(())
+    }
+
+    /// Opens an ended group that is to grow to `size`. True if this call did.
+    pub fn reopen_for(&mut self, size: u32) -> bool {
+        self.finished_at.take_if(|_| size > self.size).is_some()
     }
 
     pub fn is_full(&self) -> bool {

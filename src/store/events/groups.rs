@@ -107,6 +107,31 @@ impl EventStore {
         Ok(Ok(stored.group.view(name)))
     }
 
+    /// Changes only the size, and opens the group again if it had ended. `None` if there is no such group.
+    pub async fn resize_group(
+        &self,
+        tenant: &str,
+        name: &str,
+        size: u32,
+    ) -> Result<Option<Result<GroupView, Refusal>>> {
+        let mut tx = self.db.write().await?;
+        let key = keys(&mut tx, [(tenant, name)].into()).await?.into_values().collect();
+        let Some(mut stored) = lock(&mut tx, key).await?.pop() else { return Ok(None) };
+        let mut notices = Vec::new();
+        if stored.group.reopen_for(size) {
+            deliveries::remove(&mut tx, Of::Groups, &[stored.key], &mut notices).await?;
+        }
+        if let Err(refusal) = stored.group.resize(size) {
+            return Ok(Some(Err(refusal)));
+        }
+        let ending = stored.end_if_complete(self.db.now());
+        write_counts(&mut tx, std::slice::from_ref(&stored)).await?;
+        append::publish(&mut tx, &Vec::from_iter(&ending), &mut notices).await?;
+        tx.commit().await?;
+        self.announcer.announce(notices);
+        Ok(Some(Ok(stored.group.view(name))))
+    }
+
     /// With the delivery of its webhook.
     pub async fn group(&self, tenant: &str, name: &str) -> Result<Option<GroupView>> {
         let mut tx = self.db.read_for_caller().await?;
