@@ -72,6 +72,12 @@ class GroupRequest(TypedDict, total=False):
     """Where `group.ended` is sent."""
 
 
+class GroupSize(TypedDict, total=False):
+    """A group's new size."""
+    size: Required[int]
+    """At least as many as the jobs that have joined."""
+
+
 class HttpRequestSpec(TypedDict, total=False):
     """One HTTP request: `submit` starts the upstream job, `poll` asks how it is, `cancel` stops it."""
     file: str

@@ -57,6 +57,12 @@ export interface GroupRequest {
   webhook?: WebhookSpec;
 }
 
+/** A group's new size. */
+export interface GroupSize {
+  /** At least as many as the jobs that have joined. */
+  size: number;
+}
+
 /** One HTTP request: `submit` starts the upstream job, `poll` asks how it is, `cancel` stops it. */
 export interface HttpRequestSpec {
   /** A name from `files`: that file's bytes are the body. */
