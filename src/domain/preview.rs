@@ -12,7 +12,8 @@ use utoipa::ToSchema;
 
 use super::durations::{Forecast, check_durations};
 use super::http::answer::{Answer, Auth, Exchange, Fault};
-use super::http::exchange::{AfterReply, ByteLimits, Hop};
+use super::http::exchange::ByteLimits;
+use super::http::hop::{AfterReply, Hop};
 use super::input::{Invalid, objects, require, scalar_text};
 use super::job::effects::{KeptReply, NewPart, SourcePart};
 use super::job::stage::PartKey;

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
-use super::Role;
-
 /// The SHA-256 of a key. Looking it up needs no constant time, since a digest's bytes say nothing about the key's.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KeyDigest([u8; 32]);
@@ -25,6 +23,14 @@ impl KeyDigest {
     pub fn from_hex(text: &str) -> Option<KeyDigest> {
         hex::FromHex::from_hex(text.trim()).ok().map(KeyDigest)
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Write,
+    Read,
+    Metrics,
 }
 
 pub struct Key {

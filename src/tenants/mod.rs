@@ -13,8 +13,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use tokio::sync::watch;
 
-pub use self::key::{Key, KeyDigest, Keys};
-pub use self::principal::{Forbidden, Permission, Principal, Role};
+pub use self::key::{Key, KeyDigest, Keys, Role};
+pub use self::principal::{Forbidden, Permission, Principal};
 use crate::domain::http::address::AddressRule;
 
 /// The tenant of every request when no keys are set.

@@ -2,15 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Key;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Role {
-    #[default]
-    Write,
-    Read,
-    Metrics,
-}
+use super::{Key, Role};
 
 /// What an operation needs of its caller. Every role may read the metrics.
 #[derive(Clone, Copy)]

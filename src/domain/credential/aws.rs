@@ -11,32 +11,17 @@ use aws_sigv4::sign::v4::SigningParams;
 use http::header::{ACCEPT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
-use url::Url;
 
 use super::stored::AwsKey;
 use crate::base::time::Time;
+use crate::domain::http::aws::is_presigned;
 use crate::domain::http::exchange::HopRequest;
 use crate::domain::http::file::Payload;
-use crate::domain::input::scalar_text;
-use crate::formats::reply::Reply;
 
 /// The services that sign a path as S3 does: encoded once, and with its repeated slashes.
 const S3_SERVICES: [&str; 4] = ["s3", "s3-outposts", "s3-object-lambda", "s3express"];
 /// Besides S3, these want the body's hash in a header.
 const HASH_HEADER_SERVICES: [&str; 2] = ["glacier", "aoss"];
-/// The codes with which AWS's services say that a key is unknown, has expired or has another secret. `AccessDenied` is
-/// not among them: it is about what a good key may do.
-const KEY_REFUSALS: [&str; 9] = [
-    "ExpiredToken",
-    "ExpiredTokenException",
-    "InvalidAccessKeyId",
-    "InvalidClientTokenId",
-    "InvalidSignatureException",
-    "InvalidToken",
-    "SignatureDoesNotMatch",
-    "TokenRefreshRequired",
-    "UnrecognizedClientException",
-];
 const ESCAPED_IN_S3_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
@@ -90,68 +75,4 @@ pub(super) fn sign(key: &AwsKey, request: &mut HopRequest, now: Time) -> Result<
         request.headers.insert(HeaderName::try_from(name)?, HeaderValue::try_from(value)?);
     }
     Ok(())
-}
-
-/// By Version 4, by S3's older Version 2, or for CloudFront.
-fn is_presigned(url: &Url) -> bool {
-    let has = |wanted: &str| url.query_pairs().any(|(name, _)| name.eq_ignore_ascii_case(wanted));
-    has("X-Amz-Signature") || (has("Signature") && (has("AWSAccessKeyId") || has("Key-Pair-Id")))
-}
-
-/// A presigned link bears someone else's key, so its refusal says nothing of the credential's.
-pub fn refuses_key(reply: &Reply) -> bool {
-    matches!(reply.code, 400 | 403)
-        && !is_presigned(&reply.url)
-        && error_code(reply).is_some_and(|code| code.split(['#', ':']).any(|word| KEY_REFUSALS.contains(&word)))
-}
-
-/// Each of AWS's protocols has its own place for it. It may have a namespace before a `#`, and a URL after a `:`.
-fn error_code(reply: &Reply) -> Option<String> {
-    let in_json = || {
-        let body = reply.json()?;
-        scalar_text(&body.get("__type").or_else(|| body.get("Error")?.get("Code"))?)
-    };
-    let in_xml = || Some(reply.text().split_once("<Code>")?.1.split_once("</Code>")?.0.to_owned());
-    reply.header("x-amzn-errortype").map(str::to_owned).or_else(in_json).or_else(in_xml)
-}
-
-#[cfg(test)]
-mod tests {
-    use http::{HeaderMap, Method};
-
-    use super::*;
-
-    fn url(query: &str) -> Url {
-        Url::parse(&format!("https://aws.test/?{query}")).unwrap()
-    }
-
-    #[test]
-    fn a_link_is_presigned_in_any_of_its_forms() {
-        for query in ["x-amz-signature=a", "AWSAccessKeyId=k&Expires=9&Signature=a", "Signature=a&Key-Pair-Id=k"] {
-            assert!(is_presigned(&url(query)), "{query}");
-        }
-        for query in ["", "Signature=of-the-artist", "AWSAccessKeyId=k"] {
-            assert!(!is_presigned(&url(query)), "{query}");
-        }
-    }
-
-    #[test]
-    fn a_refused_key_is_told_from_other_refusals_in_each_protocol() {
-        let expired = "<Error><Code>ExpiredToken</Code></Error>";
-        for (code, query, error_type, body, is_about_key) in [
-            (400, "", "", expired, true),
-            (403, "", "", "<ErrorResponse><Error><Code>InvalidClientTokenId</Code></Error></ErrorResponse>", true),
-            (403, "", "", r#"{"Error": {"Code": "SignatureDoesNotMatch"}}"#, true),
-            (400, "", "", r#"{"__type": "com.amazon.coral.service#UnrecognizedClientException"}"#, true),
-            (403, "", "InvalidSignatureException:http://aws.test/", "{}", true),
-            (403, "", "", "<Error><Code>AccessDenied</Code><Key>ExpiredToken</Key></Error>", false),
-            (400, "", "", r#"{"__type": "ValidationException", "message": "InvalidToken"}"#, false),
-            (400, "X-Amz-Signature=a", "", expired, false),
-            (200, "", "", expired, false),
-        ] {
-            let header = (HeaderName::from_static("x-amzn-errortype"), HeaderValue::from_static(error_type));
-            let reply = Reply::new(Method::GET, code, HeaderMap::from_iter([header]), body.into(), url(query));
-            assert_eq!(refuses_key(&reply), is_about_key, "{code} {query} {error_type} {body}");
-        }
-    }
 }

@@ -1,20 +1,19 @@
 //! Asking a token endpoint for a token, and reading its reply.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
-use serde::{Deserialize, Serialize};
 use url::{Url, form_urlencoded};
 
 use super::stored::OAuth2Client;
+use super::token::{Token, TokenFailure, TokenReply};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::hint::{says_throttled, wait_hint};
 use crate::domain::input::scalar_text;
-use crate::domain::keywords::{ClientAuth, ErrorCode};
+use crate::domain::keywords::ClientAuth;
 use crate::domain::spec::link;
 use crate::formats::reply::Reply;
 
@@ -31,39 +30,6 @@ const REFUSALS: [&str; 6] = [
     "invalid_scope",
 ];
 const PASSING_ERRORS: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_down"];
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(Debug))]
-pub struct Token {
-    value: Arc<str>,
-    #[serde(default)]
-    pub issued_at: Time,
-    pub renew_at: Time,
-    /// A little before it expires, so that it is still good when a request arrives.
-    pub usable_until: Time,
-}
-
-impl Token {
-    /// `None` if the value cannot go in a header.
-    pub(super) fn new(value: &str, issued_at: Time, life: Duration) -> Option<Token> {
-        let before_the_end = |margin: Duration| issued_at.plus((life - margin).as_secs_f64());
-        let is_sendable = !value.is_empty() && HeaderValue::from_str(value).is_ok();
-        is_sendable.then(|| Token {
-            value: value.into(),
-            issued_at,
-            renew_at: before_the_end((life / 4).min(Duration::from_secs(60))),
-            usable_until: before_the_end((life / 20).min(Duration::from_secs(5))),
-        })
-    }
-
-    pub(super) fn value(&self) -> &str {
-        &self.value
-    }
-
-    pub(super) fn header_value(&self, prefix: &str) -> HeaderValue {
-        HeaderValue::try_from([prefix, &self.value].concat()).expect("the value was checked when the token was made")
-    }
-}
 
 pub struct TokenRequest {
     pub method: Method,
@@ -123,38 +89,6 @@ impl TokenRequest {
 pub(super) fn without(text: &str, secrets: &[String]) -> String {
     // Hiding a very short value would only garble the words that happen to contain it.
     secrets.iter().filter(|secret| secret.len() >= 6).fold(text.to_owned(), |text, secret| text.replace(secret, "***"))
-}
-
-#[derive(Clone)]
-pub struct TokenFailure {
-    pub fault: Fault,
-    /// For how long the endpoint asks to be left alone.
-    pub wait: Option<Duration>,
-    /// The endpoint itself has said no.
-    pub is_refusal: bool,
-}
-
-impl TokenFailure {
-    pub fn passing(why: &str) -> TokenFailure {
-        TokenFailure::of(Fault::NoToken(format!("no token could be had: {why}")))
-    }
-
-    pub fn lasting(why: &str) -> TokenFailure {
-        TokenFailure::of(Fault::Fatal(ErrorCode::CredentialError.because(why)))
-    }
-
-    pub(super) fn refusal(why: &str) -> TokenFailure {
-        TokenFailure { is_refusal: true, ..TokenFailure::lasting(why) }
-    }
-
-    pub fn of(fault: Fault) -> TokenFailure {
-        TokenFailure { fault, wait: None, is_refusal: false }
-    }
-}
-
-pub struct TokenReply {
-    pub token: Result<Token, TokenFailure>,
-    pub refresh_token: Option<String>,
 }
 
 impl TokenReply {

@@ -9,23 +9,11 @@ use indexmap::IndexMap;
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::pki_types::pem::PemObject;
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::Token;
-use super::stored::JwtKey;
+use super::stored::{JwtAlgorithm, JwtKey};
 use crate::base::time::Time;
 use crate::domain::input::Invalid;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
-pub enum JwtAlgorithm {
-    #[serde(rename = "RS256", alias = "rs256")]
-    Rs256,
-    #[serde(rename = "ES256", alias = "es256")]
-    Es256,
-    #[serde(rename = "HS256", alias = "hs256")]
-    Hs256,
-}
 
 pub struct JwtSigner {
     key: EncodingKey,

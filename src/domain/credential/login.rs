@@ -8,9 +8,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use regex::{NoExpand, Regex};
 use url::{Url, form_urlencoded};
 
-use super::grant::{LONGEST_LIFE, Token, TokenFailure, TokenRequest, without};
+use super::grant::{LONGEST_LIFE, TokenRequest, without};
 use super::jwt::JwtSigner;
 use super::stored::{LoginBody, LoginCall};
+use super::token::{Token, TokenFailure};
 use crate::base::time::Time;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::hint::{says_throttled, wait_hint};

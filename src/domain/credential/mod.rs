@@ -7,6 +7,7 @@ mod login;
 mod login_fields;
 mod session;
 mod stored;
+mod token;
 mod view;
 mod wire;
 
@@ -14,12 +15,12 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderName};
 use url::{Origin, Url};
 
-pub use self::aws::refuses_key as aws_refuses_key;
-pub use self::grant::{Token, TokenFailure, TokenReply, TokenRequest};
+pub use self::grant::TokenRequest;
 use self::jwt::JwtSigner;
 pub use self::login::Login;
 use self::stored::AwsKey;
 pub use self::stored::{OAuth2Client, RenewalStep, StoredCredential};
+pub use self::token::{Token, TokenFailure, TokenReply};
 pub use self::view::CredentialView;
 pub use self::wire::CredentialFields;
 use super::http::exchange::HopRequest;

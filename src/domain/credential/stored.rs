@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::jwt::JwtAlgorithm;
 use super::session::SessionState;
 use super::{Token, TokenReply};
 use crate::base::time::Time;
@@ -50,6 +50,16 @@ pub struct JwtKey {
     /// In seconds.
     pub(super) lifetime: u32,
     pub(super) token_url: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub enum JwtAlgorithm {
+    #[serde(rename = "RS256", alias = "rs256")]
+    Rs256,
+    #[serde(rename = "ES256", alias = "es256")]
+    Es256,
+    #[serde(rename = "HS256", alias = "hs256")]
+    Hs256,
 }
 
 #[serde_with::skip_serializing_none]

@@ -4,7 +4,8 @@ use serde::Serialize;
 use url::{Origin, Url};
 use utoipa::ToSchema;
 
-use super::jwt::{JwtAlgorithm, JwtSigner};
+use super::jwt::JwtSigner;
+use super::stored::JwtAlgorithm;
 use super::{Credential, Scheme};
 use crate::base::text::shown_url;
 

@@ -4,9 +4,8 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::jwt::JwtAlgorithm;
 use super::login_fields::LoginFields;
-use super::stored::{AwsKey, JwtKey, OAuth2Client, StoredCredential};
+use super::stored::{AwsKey, JwtAlgorithm, JwtKey, OAuth2Client, StoredCredential};
 use super::{Credential, Scheme, form_pairs};
 use crate::domain::input::{Invalid, objects, require, whole};
 use crate::domain::keywords::ClientAuth;

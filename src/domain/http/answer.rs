@@ -5,10 +5,10 @@ use std::sync::Arc;
 use http::Method;
 use http::header::{ACCEPT, RETRY_AFTER};
 
+use super::aws;
 use super::cookies::SetCookies;
 use crate::base::text::shown_url;
 use crate::base::time::Time;
-use crate::domain::credential::aws_refuses_key;
 use crate::domain::keywords::Failure;
 use crate::domain::spec::Outgoing;
 use crate::formats::reply::Reply;
@@ -92,7 +92,7 @@ impl Answer {
     /// A 401, or what AWS sends in its place.
     pub fn is_unauthorized(&self) -> bool {
         let bore_a_key = matches!(self.auth, Auth::Credential | Auth::Outdated);
-        self.reply.code == 401 || (bore_a_key && aws_refuses_key(&self.reply))
+        self.reply.code == 401 || (bore_a_key && aws::refuses_key(&self.reply))
     }
 
     /// A redirect that was not followed, because it asks for a wait first.

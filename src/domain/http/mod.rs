@@ -2,8 +2,10 @@
 
 pub mod address;
 pub mod answer;
+pub mod aws;
 pub mod cookies;
 pub mod exchange;
 pub mod file;
 pub mod hint;
+pub mod hop;
 pub mod ranges;

@@ -4,8 +4,9 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::plan::{Downloads, Plan, Rows, Start};
-use super::story::{Fate, Happening, World};
+use super::story::{Fate, Happening};
 use super::vendor::Mood;
+use super::world::World;
 use crate::domain::job::Asker;
 use crate::domain::keywords::State;
 

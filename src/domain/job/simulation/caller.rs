@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use rand::RngExt;
 use serde_json::{Value, json};
 
-use super::node::{InFlight, answer};
+use super::node::answer;
 use super::plan::{self, Start};
-use super::story::World;
 use super::vendor::Mood;
+use super::world::{InFlight, World};
 use crate::domain::http::address::AddressRule;
 use crate::domain::input;
 use crate::domain::job::{Effects, Job, Rerun, Resume};

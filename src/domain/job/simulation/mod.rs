@@ -16,11 +16,12 @@ mod store;
 mod story;
 mod transfers;
 mod vendor;
+mod world;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use self::story::World;
+use self::world::World;
 
 const DEFAULT_SEEDS: u64 = 1000;
 

@@ -4,21 +4,11 @@ use std::sync::Arc;
 
 use rand::seq::IteratorRandom;
 
-use super::story::World;
-use crate::base::time::Time;
+use super::world::{InFlight, World};
 use crate::domain::http::answer::{Answer, Auth, Exchange, Fault};
 use crate::domain::job::{Effects, Inputs, Job, Task};
-use crate::domain::spec::{Outgoing, ReplySet};
+use crate::domain::spec::ReplySet;
 use crate::formats::reply::Reply;
-
-pub struct InFlight {
-    pub task: Task,
-    pub request: Outgoing,
-    pub at: Time,
-    /// `None` once the claim under which the request left is void.
-    pub job: Option<Job>,
-    pub kept_bytes: Option<u64>,
-}
 
 pub fn answer(reply: Reply) -> Answer {
     let size = reply.body.len() as u64;

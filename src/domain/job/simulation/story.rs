@@ -8,11 +8,12 @@ use serde_json::json;
 
 use super::caller::{Mend, read_job, with_admission};
 use super::checks::Checks;
-use super::node::{InFlight, answer};
+use super::node::answer;
 use super::plan::{Plan, Rows, Start};
 use super::store::Store;
 use super::transfers::{Server, Transfer};
 use super::vendor::{self, Mood, Vendor};
+use super::world::World;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::http::answer::Fault;
@@ -58,21 +59,6 @@ pub enum Happening {
     Rerun {
         force: bool,
     },
-}
-
-pub struct World {
-    pub plan: Plan,
-    pub rng: StdRng,
-    pub now: Time,
-    pub limits: ByteLimits,
-    pub vendor: Vendor,
-    pub store: Store,
-    pub checks: Checks,
-    /// The job in the node's memory, between requests.
-    pub claimed: Option<Job>,
-    pub in_flight: Option<InFlight>,
-    pub unsaved: Effects,
-    pub log: Vec<String>,
 }
 
 impl World {

@@ -4,9 +4,9 @@ use http::HeaderMap;
 use http::header::{CONTENT_RANGE, ETAG, IF_RANGE, RANGE};
 
 use super::checks::{JOINED_DOWNLOAD, POSTPONED_DOWNLOAD};
-use super::node::{InFlight, answer};
-use super::story::World;
+use super::node::answer;
 use super::vendor::Mood;
+use super::world::{InFlight, World};
 use crate::domain::http::answer::Fault;
 use crate::domain::http::ranges::{FileVersion, Preamble, Rest};
 use crate::domain::job::stage::DownloadKey;
