@@ -7,13 +7,14 @@ use axum::http::HeaderMap;
 use axum::response::Response;
 use maud::{Markup, html};
 
+use super::form::parameter;
 use super::format::{count, sentence};
 use super::layout::ErrorPage;
 use super::notice::Notice;
-use super::parameter;
 use super::presses::RecentPresses;
 use super::selection::Selection;
-use super::session::{Viewer, own_form};
+use super::session::own_form;
+use super::viewer::Viewer;
 use crate::base::time::Time;
 use crate::domain::keywords;
 use crate::service::{Action, BulkCount, Error, Filter};

@@ -1,17 +1,8 @@
-//! A job's buttons: which fit it, and what a press does.
+//! A job's buttons, and which of them fit it.
 
-use axum::Extension;
-use axum::body::Body;
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
-use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
-use super::layout::{self, ErrorPage};
-use super::notice::Notice;
-use super::presses::RecentPresses;
-use super::session::{Viewer, own_form};
-use super::{change, job, parameter};
+use super::change;
 use crate::base::id::JobId;
 use crate::domain::job::progress::Progress;
 use crate::domain::job::{Rerun, Resume};
@@ -19,17 +10,16 @@ use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::JobRequest;
 use crate::service::{Action, Error, Remedies, Service};
 use crate::tenants::{Permission, Principal};
-use crate::web::segments::Id;
-use crate::web::{Problem, Shared, link};
+use crate::web::link;
 
 pub struct Button {
-    name: &'static str,
+    pub name: &'static str,
     label: &'static str,
     /// Asked first, where a press cannot be undone.
     question: Option<&'static str>,
-    done: &'static str,
+    pub done: &'static str,
     /// It is given what the field for a change holds.
-    action: fn(JobRequest) -> Action,
+    pub action: fn(JobRequest) -> Action,
 }
 
 const POLL: Button = Button {
@@ -67,21 +57,21 @@ const REDELIVER: Button = Button {
     done: "The webhook was queued again.",
     action: |_| Action::Redeliver,
 };
-const CANCEL: Button = Button {
+pub const CANCEL: Button = Button {
     name: "cancel",
     label: "Cancel",
     question: Some("Cancel this job? It cannot be resumed afterwards."),
     done: "The job was canceled.",
     action: |_| Action::Cancel,
 };
-const CANCEL_UPSTREAM: Button = Button {
+pub const CANCEL_UPSTREAM: Button = Button {
     name: "cancel-upstream",
     label: "Cancel upstream",
     done: "The job’s cancel request was queued for the upstream.",
     ..CANCEL
 };
 
-fn named(name: Option<String>) -> Option<Button> {
+pub fn named(name: Option<String>) -> Option<Button> {
     [POLL, RESUME, RESUBMIT, RERUN, REDELIVER, CANCEL, CANCEL_UPSTREAM]
         .into_iter()
         .find(|button| Some(button.name) == name.as_deref())
@@ -145,52 +135,4 @@ fn row(buttons: &[(Button, bool)]) -> Markup {
             button.danger[question.is_some()] id=(name) name="press" value=(name) data-confirm=[question] { (label) }
         }
     }
-}
-
-pub async fn press(
-    State(web): Shared,
-    Extension(presses): Extension<RecentPresses>,
-    viewer: Viewer,
-    id: Result<Id, Problem>,
-    headers: HeaderMap,
-    body: Body,
-) -> Result<Response, ErrorPage> {
-    viewer.caller.tenant_for(Permission::Write)?;
-    let form = own_form(&web, &headers, body).await?;
-    let Id(id) = id?;
-    let button = named(parameter(&form, "press")).ok_or(Error::NotFound("button"))?;
-    let url = link(format!("/ui/jobs/{id}"));
-    let typed = parameter(&form, "change");
-    let action = act(&web.service, &viewer.caller, id, &button, typed.as_deref().unwrap_or_default());
-    match presses.once(&viewer.caller, button.name, &url, action).await {
-        Ok(notice) => Ok(notice.show_at(&url)),
-        Err(refusal @ (Error::Conflict(_) | Error::Invalid(_))) => {
-            let complaint = Some(layout::complaint(&refusal.into()));
-            let page = job::page(&web.service, &viewer, id, complaint, 0, typed.as_deref()).await?;
-            Ok((StatusCode::CONFLICT, page).into_response())
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
-/// The job may have ended since its page was drawn, so what a cancel did is read from the job afterwards.
-async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button, typed: &str) -> Result<Notice, Error> {
-    let action = (button.action)(change::read(typed)?);
-    service.act(caller, id, &action).await?;
-    if !matches!(action, Action::Cancel) {
-        return Ok(Notice::Done(button.done.into()));
-    }
-    let progress = service.progress(caller, id).await?;
-    let by_request = progress.error().is_some_and(|error| error.code == ErrorCode::CanceledByClient);
-    let ending = progress.state().as_str().replace('_', " ");
-    Ok(match progress.state().can_resume() {
-        // Whether the work stops is not known until the upstream has answered.
-        false if by_request && progress.upstream_cancel().is_some() => {
-            Notice::Otherwise("polld has stopped the job, and asks its upstream to cancel the work.".into())
-        }
-        false if by_request => Notice::Done(CANCEL.done.into()),
-        false => Notice::Otherwise("The upstream had canceled the job already.".into()),
-        true if button.name == CANCEL_UPSTREAM.name => Notice::Otherwise(CANCEL_UPSTREAM.done.into()),
-        true => Notice::Otherwise(format!("The job had {ending} already, and stays so. {}", CANCEL_UPSTREAM.done)),
-    })
 }

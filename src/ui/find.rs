@@ -4,10 +4,11 @@ use axum::extract::{RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect, Response};
 
+use super::form::parameter;
+use super::jobs;
 use super::layout::{self, ErrorPage};
 use super::selection::Selection;
-use super::session::Viewer;
-use super::{jobs, parameter};
+use super::viewer::Viewer;
 use crate::base::id::JobId;
 use crate::service::{Error, Filter, Listing, Service};
 use crate::tenants::Principal;

@@ -7,11 +7,13 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use maud::html;
 
+use super::form::parameter;
+use super::group;
 use super::layout::{self, ErrorPage};
 use super::notice::Notice;
 use super::presses::RecentPresses;
-use super::session::{Viewer, own_form};
-use super::{group, parameter};
+use super::session::own_form;
+use super::viewer::Viewer;
 use crate::domain::events::group::GroupCursor;
 use crate::domain::upstream::check_name;
 use crate::service::Error;

@@ -7,14 +7,15 @@ use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, html};
 
+use super::form::parameter;
 use super::format::{badge, clock, count, duration, relative, sentence, size};
 use super::jobs::{awaits_download, labels};
 use super::layout::{self, ErrorPage, Page};
 use super::notice::Notice;
 use super::selection::Selection;
-use super::session::Viewer;
 use super::upstreams::{self, page_url};
-use super::{buttons, details, group, parameter, timeline};
+use super::viewer::Viewer;
+use super::{buttons, details, group, timeline};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::events::delivery::DeliveryRecord;

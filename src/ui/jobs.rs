@@ -12,7 +12,7 @@ use super::format::{badge, count, duration, relative};
 use super::layout::{self, ErrorPage, Page};
 use super::notice::Notice;
 use super::selection::Selection;
-use super::session::Viewer;
+use super::viewer::Viewer;
 use super::{bulk, filters, group, upstreams};
 use crate::base::id::JobId;
 use crate::base::text::{clean, excerpt};

@@ -5,7 +5,7 @@ use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
 use super::format::sentence;
-use super::session::Viewer;
+use super::viewer::Viewer;
 use crate::web::{Problem, link};
 
 pub type Page = Html<String>;

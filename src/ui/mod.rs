@@ -6,10 +6,12 @@ mod change;
 mod details;
 mod filters;
 mod find;
+mod form;
 mod format;
 mod group;
 mod groups;
 mod job;
+mod job_press;
 mod jobs;
 mod layout;
 mod notice;
@@ -19,6 +21,7 @@ mod session;
 mod timeline;
 mod upstream;
 mod upstreams;
+mod viewer;
 
 use std::sync::Arc;
 
@@ -31,7 +34,7 @@ use axum::{Extension, Router};
 
 use self::layout::ErrorPage;
 use self::presses::RecentPresses;
-use self::session::Viewer;
+use self::viewer::Viewer;
 use crate::service::Error;
 use crate::web::segments::{Id, Index};
 use crate::web::{Shared, Web, link, serve_download};
@@ -46,7 +49,7 @@ pub fn router() -> Router<Arc<Web>> {
         .route("/ui", get(jobs::show).post(bulk::press))
         .route("/ui/", get(async || Redirect::to(&link("/ui"))))
         .route("/ui/jobs", get(find::find))
-        .route("/ui/jobs/{id}", get(job::show).post(buttons::press))
+        .route("/ui/jobs/{id}", get(job::show).post(job_press::press))
         .route("/ui/jobs/{id}/result", get(result))
         .route("/ui/jobs/{id}/parts/{index}", get(part))
         .route("/ui/groups", get(groups::show).post(groups::press))
@@ -90,9 +93,4 @@ async fn part(
     headers: HeaderMap,
 ) -> Result<Response, ErrorPage> {
     Ok(serve_download(web.service.part(&viewer.caller, id, index).await?, &headers))
-}
-
-/// The first value of that name in a query or a form.
-fn parameter(encoded: &[u8], name: &str) -> Option<String> {
-    url::form_urlencoded::parse(encoded).find(|(given, _)| given == name).map(|(_, value)| value.into_owned())
 }

@@ -7,7 +7,7 @@ use cookie::{Cookie, CookieBuilder, SameSite};
 use maud::{Markup, html};
 use url::form_urlencoded;
 
-use super::parameter;
+use super::form::parameter;
 use crate::web::link;
 
 const COOKIE: &str = "polld_notice";

@@ -1,4 +1,4 @@
-//! Who is looking: signing in and out, and keeping other sites' pages from posting here.
+//! Signing in and out, and keeping other sites' pages from posting here.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,21 +12,15 @@ use bytes::Bytes;
 use cookie::{Cookie, SameSite};
 use maud::html;
 
+use super::form::parameter;
 use super::layout::{self, ErrorPage};
-use super::parameter;
+use super::viewer::Viewer;
 use crate::tenants::{KeyDigest, Permission, Principal};
 use crate::web::access::{SESSION_COOKIE, SignedIn};
 use crate::web::{Problem, Shared, Web, link};
 
 const SESSION_TIME: Duration = Duration::from_secs(12 * 3600);
 const MAX_FORM_BYTES: usize = 32 * 1024;
-
-/// Someone who may see a tenant's dashboard. Anyone without a key gets the sign-in page.
-pub struct Viewer {
-    pub caller: Principal,
-    /// By the cookie, which signing out removes.
-    pub is_signed_in: bool,
-}
 
 impl FromRequestParts<Arc<Web>> for Viewer {
     type Rejection = Response;

@@ -5,8 +5,8 @@ use maud::{Markup, html};
 
 use super::format::{count, duration};
 use super::layout::{self, ErrorPage, Page};
-use super::session::Viewer;
 use super::upstreams::{page_url, table};
+use super::viewer::Viewer;
 use crate::domain::durations::Summary;
 use crate::service::{Error, KindView};
 use crate::web::Shared;

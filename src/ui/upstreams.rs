@@ -7,7 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use super::format::{count, relative};
 use super::layout::{self, ErrorPage, Page};
 use super::selection::Selection;
-use super::session::Viewer;
+use super::viewer::Viewer;
 use crate::base::time::Time;
 use crate::service::UpstreamView;
 use crate::web::{Shared, link, query};
