@@ -10,6 +10,7 @@ mod endings;
 pub mod events;
 mod filters;
 mod follow;
+mod format;
 pub mod list;
 pub mod replies;
 pub mod uploads;
@@ -18,13 +19,12 @@ mod upstreams;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-use serde::de::DeserializeOwned;
 
 use self::act::{Action, RerunFlags, ResumeFlags};
 use self::client::Client;
 use self::filters::{Filters, Targets, job_id};
-use self::replies::Received;
-use super::console::{self, Error};
+use self::format::Format;
+use super::console::Error;
 use crate::base::id::JobId;
 
 const AFTER_HELP: &str = "The API key, if the server needs one, is read from POLLD_KEY.
@@ -110,22 +110,6 @@ pub struct CredentialsFlags {
 fn name(text: &str) -> Result<String, String> {
     let name = crate::domain::upstream::check_name(text, "name").map_err(|invalid| invalid.message)?;
     if matches!(name.as_str(), "." | "..") { Err("a name cannot be `.` or `..`".into()) } else { Ok(name) }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Format {
-    Text,
-    Json,
-}
-
-impl Format {
-    /// Prints what the server sent, or `describe`'s line about it.
-    fn print<T: DeserializeOwned>(self, item: &Received<T>, describe: impl FnOnce(&T) -> String) -> Result<(), Error> {
-        match self {
-            Format::Json => console::print_json(item.json()),
-            Format::Text => console::print(&describe(item)),
-        }
-    }
 }
 
 impl CommonFlags {

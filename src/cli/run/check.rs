@@ -1,9 +1,8 @@
 //! Checks rows before any is sent, by the rules that the server will apply to them.
 
-use indexmap::IndexMap;
-
 use super::job_file::JobFile;
 use super::rows::Rows;
+pub use super::state::Upstreams;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::cli::console::{Error, bar_of, print, say};
@@ -37,9 +36,6 @@ pub struct Checker<'a> {
     pub credential: Option<String>,
     pub files: &'a [LocalFile],
 }
-
-/// The name of each upstream that the checked rows go to, with the first of those rows.
-pub type Upstreams = IndexMap<String, usize>;
 
 /// Says what is wrong with the rows, if anything is.
 pub fn refuse_if_any(faults: &Tally, table_name: &str) -> Result<(), Error> {

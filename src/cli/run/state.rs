@@ -213,3 +213,6 @@ pub fn row_of(job: &Job, rows: &Rows) -> Option<usize> {
 pub fn is_retried(state: State, flags: &RunFlags) -> bool {
     state == State::TimedOut || (flags.retry_failed && matches!(state, State::Failed | State::Canceled))
 }
+
+/// The name of each upstream that the checked rows go to, with the first of those rows.
+pub type Upstreams = indexmap::IndexMap<String, usize>;

@@ -2,6 +2,7 @@
 
 mod bucket;
 mod destination;
+mod facts;
 mod folder;
 mod meter;
 
@@ -10,13 +11,14 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::stream::{self, TryStreamExt};
 use http::header::{CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, ETAG, IF_RANGE, RANGE};
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use indicatif::{HumanBytes, ProgressBar};
 use reqwest::Response;
 use tokio::time::timeout;
 
 pub use self::destination::Destination;
 use self::destination::Draft;
+use self::facts::{Incoming, Saved};
 use self::meter::Meter;
 use super::console::Error;
 use super::follow::counted;
@@ -33,22 +35,6 @@ pub struct File {
     /// Its path in the destination, with `/` between folders.
     pub name: String,
     pub known_by: KnownBy,
-}
-
-/// A file that the destination has.
-pub struct Saved {
-    size: u64,
-    date: SystemTime,
-}
-
-/// What is known of a file before its bytes come.
-pub struct Incoming {
-    size: Option<u64>,
-    /// Its `ETag`.
-    version: Option<HeaderValue>,
-    content_type: Option<String>,
-    /// Its job's ending.
-    date: SystemTime,
 }
 
 /// What shows that the destination has a file already. Files are dated by their job's ending.
