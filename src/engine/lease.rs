@@ -1,12 +1,8 @@
 //! The node's right to the work that it has claimed, renewed by a heartbeat.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use tokio::sync::Notify;
-use tokio::time::sleep;
-
-use super::background::BackgroundService;
 use crate::store::{Result, Store};
 
 /// A node that was given up for dead may still commit one last claim. So dead nodes' claims are looked for until this
@@ -63,11 +59,11 @@ impl Lease {
         LeaseStatus { is_valid: Instant::now() < state.valid_until, epoch: state.epoch, has_peers: state.has_peers }
     }
 
-    fn heartbeat_period(&self) -> Duration {
+    pub fn heartbeat_period(&self) -> Duration {
         (self.length / 8).min(Duration::from_secs(1))
     }
 
-    async fn renew(&self, store: &Store) -> Result<()> {
+    pub async fn renew(&self, store: &Store) -> Result<()> {
         // Others look once a period, so the row expires that much early for them to take over within the lease.
         let life = self.length - self.heartbeat_period();
         let began = Instant::now();
@@ -87,47 +83,8 @@ impl Lease {
         Ok(())
     }
 
-    fn may_take_over(&self) -> bool {
+    pub fn may_take_over(&self) -> bool {
         let state = crate::lock(&self.state);
         (state.take_over_from..state.take_over_until.min(state.valid_until)).contains(&Instant::now())
-    }
-}
-
-pub struct RenewLease {
-    pub store: Arc<Store>,
-    pub lease: Arc<Lease>,
-}
-
-impl BackgroundService for RenewLease {
-    const PURPOSE: &str = "renew this node's lease";
-
-    async fn run_once(&mut self) -> Result<()> {
-        self.lease.renew(&self.store).await
-    }
-
-    async fn wait(&mut self, _: Duration) {
-        sleep(self.lease.heartbeat_period()).await;
-    }
-}
-
-pub struct TakeOverFromDeadNodes {
-    pub store: Arc<Store>,
-    pub lease: Arc<Lease>,
-    /// Told when claims were freed, so that their rows are found at once.
-    pub discovery_is_needed: Arc<Notify>,
-}
-
-impl BackgroundService for TakeOverFromDeadNodes {
-    const PURPOSE: &str = "take over the work of dead nodes";
-
-    async fn run_once(&mut self) -> Result<()> {
-        if self.lease.may_take_over() && self.store.queue().release_claims_of_dead_nodes(self.lease.node).await? {
-            self.discovery_is_needed.notify_one();
-        }
-        Ok(())
-    }
-
-    async fn wait(&mut self, _: Duration) {
-        sleep(self.lease.heartbeat_period()).await;
     }
 }

@@ -7,6 +7,7 @@ mod feeds;
 mod kinds;
 mod lease;
 mod notices;
+mod retry;
 mod run;
 mod scheduler;
 mod waiters;
@@ -17,20 +18,21 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::background::{
     BackgroundService, CheckRoom, DiscoverDueLanes, EraseBlobs, EraseOrphans, FindQueues, FinishNewCaps,
-    ForgetIdleUpstreams, NewCaps, PruneJobs, QueueWatch, RefreshUpstreams, SaveKinds, StartQueuedJobs, WakeWaiters,
+    ForgetIdleUpstreams, NewCaps, PruneJobs, QueueWatch, RefreshUpstreams, RenewLease, SaveKinds, StartQueuedJobs,
+    TakeOverFromDeadNodes, WakeWaiters,
 };
 pub use self::budget::memory::{MemoryBudget, MemoryPermit, Purpose};
 use self::credentials::secrets::Secrets;
 use self::feeds::Feeds;
 pub use self::feeds::Tail;
 use self::kinds::Kinds;
-use self::lease::{Lease, RenewLease, TakeOverFromDeadNodes};
+use self::lease::Lease;
 use self::notices::NoticeRouter;
 use self::run::runner::Runner;
 use self::run::sender::Sender;
@@ -42,11 +44,10 @@ use crate::clock::Clock;
 use crate::domain::http::exchange::ByteLimits;
 use crate::metrics::Metrics;
 use crate::outbound::Outbound;
-use crate::store::{Batcher, Notices, OpenError, Result, Store, StoreError};
+use crate::store::{Batcher, Notices, OpenError, Result, Store};
 
 /// How long a node that stops has, after the drain, to give its claims back.
 const HAND_OVER: Duration = Duration::from_millis(1500);
-const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Settings {
     pub lease: Duration,
@@ -239,24 +240,5 @@ impl Engine {
 async fn abort_on_panic(task: impl Future<Output = ()>) {
     if futures_util::FutureExt::catch_unwind(std::panic::AssertUnwindSafe(task)).await.is_err() {
         std::process::abort();
-    }
-}
-
-/// For work that is tried again. The store logs an outage once, so that is not repeated for each try.
-fn log_failure(purpose: &str, error: &StoreError) {
-    if error.is_passing() {
-        tracing::debug!(%error, "cannot {purpose}");
-    } else {
-        tracing::error!(%error, "cannot {purpose}");
-    }
-}
-
-/// Tries until the database is there again.
-async fn retry_while_unavailable<T, F: Future<Output = Result<T>>>(operation: impl Fn() -> F) -> Result<T> {
-    loop {
-        match operation().await {
-            Err(StoreError::Unavailable(_)) => sleep(RETRY_STORE_AFTER).await,
-            settled => return settled,
-        }
     }
 }

@@ -4,6 +4,7 @@
 mod blobs;
 mod discovery;
 mod kinds;
+mod leases;
 mod queues;
 mod retention;
 mod upstreams;
@@ -15,6 +16,7 @@ use tokio::time::sleep;
 pub use self::blobs::{CheckRoom, EraseBlobs, EraseOrphans};
 pub use self::discovery::{DiscoverDueLanes, WakeWaiters};
 pub use self::kinds::SaveKinds;
+pub use self::leases::{RenewLease, TakeOverFromDeadNodes};
 pub use self::queues::{FindQueues, QueueWatch, StartQueuedJobs};
 pub use self::retention::{ForgetIdleUpstreams, PruneJobs};
 pub use self::upstreams::{FinishNewCaps, NewCaps, RefreshUpstreams};

@@ -9,7 +9,7 @@ const UNUSED_AFTER: Duration = Duration::from_secs(2 * 3600);
 /// A value with the time at which its load began. It is locked while it is loaded.
 type Entry<T> = Arc<tokio::sync::Mutex<Option<(Instant, T)>>>;
 
-/// Each entry stands with the time of its last use.
+/// Beside each entry is the time when it was last asked for, so that idle entries can be dropped.
 pub struct Cache<T>(Mutex<HashMap<String, (Instant, Entry<T>)>>);
 
 impl<T: Clone> Cache<T> {

@@ -12,7 +12,7 @@ use crate::domain::credential::{Authority, Credential, StoredCredential, Token};
 use crate::domain::events::signature::SigningSecret;
 use crate::domain::http::answer::Fault;
 use crate::domain::keywords::ErrorCode;
-use crate::engine::retry_while_unavailable;
+use crate::engine::retry::retry_while_unavailable;
 use crate::outbound::Outbound;
 use crate::store::{Result, Store, StoreError};
 

@@ -16,7 +16,7 @@ use crate::domain::credential::{
 };
 use crate::domain::http::answer::Fault;
 use crate::domain::verdict::quote::without_quotes;
-use crate::engine::{RETRY_STORE_AFTER, retry_while_unavailable};
+use crate::engine::retry::{RETRY_STORE_AFTER, retry_while_unavailable};
 use crate::outbound::Outbound;
 use crate::store::{Store, StoreError};
 use crate::threads::run_job_code;

@@ -17,7 +17,7 @@ use self::sink::{Checkpoint, Sink, Whole};
 pub use self::unpack::unpack;
 use super::reading::{ReplyBuffer, grow_for};
 use super::runner::Runner;
-use super::sender::Supplies;
+use super::sender::Attachments;
 use crate::domain::http::answer::{Answer, Fault};
 use crate::domain::http::ranges::{FileVersion, Preamble, Rest, ask_for_plain_bytes};
 use crate::domain::job::{Job, PageNeed, READABLE_PART_BYTES, Standing};
@@ -25,7 +25,7 @@ use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::{JobSpec, Outgoing};
 use crate::domain::verdict::json_error::MAX_ERROR_BYTES;
 use crate::engine::budget::memory::{MemoryPermit, Purpose, UNCOUNTED_BYTES};
-use crate::engine::retry_while_unavailable;
+use crate::engine::retry::retry_while_unavailable;
 use crate::engine::scheduler::RunContext;
 use crate::formats::reply::{Reply, starts_as_gzip};
 use crate::outbound::{BodyEnding, Incoming, ReplyBody};
@@ -114,8 +114,8 @@ impl Download {
         .map(Box::new);
     }
 
-    pub async fn receive(&mut self, request: &Outgoing, supplies: &Supplies) -> Result<Answer, Stop> {
-        let incoming = self.runner.sender.open(self.context.lane.tenant(), request, supplies).await?;
+    pub async fn receive(&mut self, request: &Outgoing, attachments: &Attachments) -> Result<Answer, Stop> {
+        let incoming = self.runner.sender.open(self.context.lane.tenant(), request, attachments).await?;
         let Incoming { mut head, method, url, after_303, auth, cookies } = incoming;
         let preamble =
             Preamble { code: head.code, headers: &head.headers, url: &url, is_decoded: head.body.is_decoded() };

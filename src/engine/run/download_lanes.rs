@@ -3,7 +3,7 @@
 
 use url::{Origin, Url};
 
-use super::job_run::JobRun;
+use super::state::JobRun;
 use crate::base::text::authority;
 use crate::domain::job::Task;
 use crate::domain::upstream::Lane;

@@ -10,8 +10,8 @@ use tokio::time::timeout;
 
 use super::download::{Download, Stop, unpack};
 use super::download_lanes::lane_for;
-use super::job_run::{Interruption, JobRun};
 use super::runner::Runner;
+use super::state::{Interruption, JobRun};
 use crate::domain::http::answer::Exchange;
 use crate::domain::job::effects::SourcePart;
 use crate::domain::job::stage::DownloadKey;
@@ -267,11 +267,11 @@ impl Attempt {
         };
         let mut download = Download::new(runner.clone(), context.clone(), spec.clone(), standing, total);
         download.skip_what_is_stored(&mut request).await;
-        let supplies = runner.sender.supplies(context.lane.tenant(), &spec, &request).await;
+        let attachments = runner.sender.attachments(context.lane.tenant(), &spec, &request).await;
         let slot = slot.confirm().await?;
         let sent_at = runner.clock.now();
-        let result = match &supplies {
-            Ok(supplies) => download.receive(&request, supplies).await,
+        let result = match &attachments {
+            Ok(attachments) => download.receive(&request, attachments).await,
             Err(fault) => Err(fault.clone().into()),
         };
         let exchange_of =
@@ -284,7 +284,7 @@ impl Attempt {
         Some(Tried {
             download,
             exchange,
-            authorization: supplies.ok().and_then(|supplies| supplies.authorization),
+            authorization: attachments.ok().and_then(|attachments| attachments.authorization),
             slot,
         })
     }

@@ -1,11 +1,18 @@
 //! Running a job: sending its next request, downloading its parts, and storing what came of them.
 
-pub mod download;
-pub mod download_lanes;
-pub mod fetcher;
-pub mod job_run;
-pub mod open_files;
+mod decide;
+mod download;
+mod download_lanes;
+mod fetcher;
+mod job_run;
+mod load;
+mod open_files;
 pub mod output_parts;
-pub mod reading;
+mod reading;
+mod render;
 pub mod runner;
+mod save;
+mod send;
 pub mod sender;
+mod state;
+mod worker;

@@ -10,7 +10,7 @@ use crate::base::text::excerpt;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::file::{FileInfo, Payload};
 use crate::domain::keywords::ErrorCode;
-use crate::engine::retry_while_unavailable;
+use crate::engine::retry::retry_while_unavailable;
 use crate::outbound::FileSource;
 use crate::store::{BlobStore, Chunk, Store};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::download::unpack;
-use super::job_run::{Interruption, JobRun};
+use super::state::{Interruption, JobRun};
 use crate::domain::job::{PARTS_IN_OUTPUT, READABLE_PART_BYTES};
 use crate::expression::ScopePart;
 use crate::formats::reply::starts_as_gzip;

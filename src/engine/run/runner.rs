@@ -1,26 +1,18 @@
-//! The scheduler's worker for jobs: gives each its run, and sees to a run that cannot be finished.
+//! What all runs of jobs on a node share.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::job_run::{CompiledJob, Interruption, JobRun};
 use super::sender::Sender;
 use crate::clock::Clock;
 use crate::domain::durations::Forecast;
-use crate::domain::job::{Inputs, Task};
-use crate::domain::keywords::ErrorCode;
-use crate::domain::upstream::Lane;
+use crate::domain::job::Inputs;
 use crate::engine::budget::memory::MemoryBudget;
 use crate::engine::kinds::Kinds;
 use crate::engine::lease::Lease;
-use crate::engine::retry_while_unavailable;
-use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext, SchedulerHandle, Worker};
+use crate::engine::scheduler::SchedulerHandle;
 use crate::engine::webhooks::deliverer::Deliverer;
 use crate::metrics::Metrics;
-use crate::store::{Batcher, Claim, JobWrite, Loaded, ReplyRead, ResultRead, SpecRead, Store, StoredJob};
-
-/// So that a database which is away is not asked for the same job over and over.
-const PAUSE_AFTER_STORE_ERROR: Duration = Duration::from_millis(500);
+use crate::store::{Batcher, JobWrite, ReplyRead, ResultRead, SpecRead, Store};
 
 pub struct Runner {
     pub store: Arc<Store>,
@@ -37,79 +29,9 @@ pub struct Runner {
     pub webhooks: SchedulerHandle<Deliverer>,
 }
 
-pub enum ClaimedJob {
-    Stored(StoredJob),
-    /// It has kept its claim since its last run.
-    Compiled(Box<CompiledJob>),
-}
-
-impl From<StoredJob> for ClaimedJob {
-    fn from(stored: StoredJob) -> ClaimedJob {
-        ClaimedJob::Stored(stored)
-    }
-}
-
-impl Worker for Runner {
-    type Stored = StoredJob;
-    type Item = ClaimedJob;
-
-    async fn run(
-        self: &Arc<Self>,
-        job: ClaimedJob,
-        context: RunContext<Self>,
-        slot: RequestSlot<Self>,
-    ) -> AfterRun<ClaimedJob> {
-        self.metrics.lateness.observe(self.clock.now().since(context.row.due).max(0.0));
-        match JobRun::run(self, &context, job, slot).await {
-            Ok(after) => after,
-            Err(interruption) => Box::pin(self.after_interruption(&context, interruption)).await,
-        }
-    }
-
-    fn unrecorded_outcomes(&self) -> usize {
-        self.recorder.pending()
-    }
-
-    fn is_out_of_memory(&self, lane: &Lane) -> bool {
-        self.memory.is_used_up(lane)
-    }
-
-    async fn mark_failed(&self, context: RunContext<Self>) {
-        self.end_with_internal_error(&context, "a bug in polld stopped this job; its log has the details").await;
-    }
-}
-
 impl Runner {
     /// Gives a decision the real time and real randomness.
     pub(super) fn with_inputs<T>(&self, forecast: Option<&Forecast>, decide: impl FnOnce(&mut Inputs) -> T) -> T {
         decide(&mut Inputs { now: self.clock.now(), rng: &mut rand::rng(), limits: self.sender.limits, forecast })
-    }
-
-    /// Trouble with the database only delays a job; trouble with its data ends it.
-    async fn after_interruption(&self, context: &RunContext<Self>, interruption: Interruption) -> AfterRun<ClaimedJob> {
-        match interruption {
-            Interruption::ClaimGone => AfterRun::ClaimGone,
-            Interruption::Store(error) if error.is_passing() => {
-                tokio::time::sleep(PAUSE_AFTER_STORE_ERROR).await;
-                AfterRun::ReleaseClaim
-            }
-            Interruption::Store(error) => {
-                self.end_with_internal_error(context, &format!("polld could not store or read this job: {error}"))
-                    .await;
-                AfterRun::ClaimGone
-            }
-        }
-    }
-
-    async fn end_with_internal_error(&self, context: &RunContext<Self>, why: &str) {
-        let end = |loaded: &mut Loaded, claim: Option<Claim>| {
-            let task = loaded.job.next_task().unwrap_or(Task::Poll);
-            let is_ours = claim == Some(context.row.claim);
-            Ok(is_ours.then(|| loaded.job.abandon(task, ErrorCode::InternalError.because(why), self.clock.now())))
-        };
-        let keys = [context.row.key];
-        if let Err(error) = retry_while_unavailable(|| self.store.jobs().change(&keys, None, end)).await {
-            tracing::error!(%error, why, "a job can be neither run nor ended; it waits for the next start of polld");
-        }
     }
 }

@@ -20,7 +20,7 @@ use crate::outbound::{Incoming, Outbound};
 use crate::store::Store;
 
 /// What a request needs from the database and from a token endpoint.
-pub struct Supplies {
+pub struct Attachments {
     pub authorization: Option<Authorization>,
     files: OpenFiles,
 }
@@ -35,16 +35,16 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub async fn supplies(&self, tenant: &str, spec: &JobSpec, request: &Outgoing) -> Result<Supplies, Fault> {
+    pub async fn attachments(&self, tenant: &str, spec: &JobSpec, request: &Outgoing) -> Result<Attachments, Fault> {
         let files = match request.body.as_ref().filter(|body| body.is_upload()) {
             Some(upload) => Box::pin(OpenFiles::open(&self.store, tenant, upload)).await?,
             None => OpenFiles::default(),
         };
-        Ok(Supplies { authorization: self.secrets.authorize(tenant, spec.credential.as_deref()).await?, files })
+        Ok(Attachments { authorization: self.secrets.authorize(tenant, spec.credential.as_deref()).await?, files })
     }
 
     /// Gives the reply once its head has come.
-    pub async fn open(&self, tenant: &str, request: &Outgoing, supplies: &Supplies) -> Result<Incoming, Fault> {
+    pub async fn open(&self, tenant: &str, request: &Outgoing, attachments: &Attachments) -> Result<Incoming, Fault> {
         let span = self.metrics.traces.begin_request(request.trace, self.clock.now());
         let traced = span.header().map(|header| {
             let mut traced = request.clone();
@@ -52,11 +52,11 @@ impl Sender {
             Box::new(traced)
         });
         let request = traced.as_deref().unwrap_or(request);
-        let authorization = supplies.authorization.as_ref();
+        let authorization = attachments.authorization.as_ref();
         let began = Instant::now();
         let incoming = self
             .outbound
-            .open(tenant, request, authorization.map(Authorization::authority), &supplies.files, &self.clock)
+            .open(tenant, request, authorization.map(Authorization::authority), &attachments.files, &self.clock)
             .await;
         self.metrics.upstream_latency.observe(began.elapsed().as_secs_f64());
         let code = incoming.as_ref().ok().map(|incoming| incoming.head.code);
@@ -80,10 +80,10 @@ impl Sender {
         &self,
         tenant: &str,
         request: &Outgoing,
-        supplies: &Supplies,
+        attachments: &Attachments,
         memory: &mut MemoryPermit,
     ) -> Result<Answer, Fault> {
-        let Incoming { head, method, url, after_303, auth, cookies } = self.open(tenant, request, supplies).await?;
+        let Incoming { head, method, url, after_303, auth, cookies } = self.open(tenant, request, attachments).await?;
         let (bytes, cut) = match read_whole(head.body, head.ending, self.limits, memory).await {
             // A refusal says what matters in its head, and so may the reply to a request that cannot be repeated.
             Err(Fault::Broken(why)) if request.goes_at_most_once || matches!(head.code, 429 | 503) => {

@@ -20,7 +20,7 @@ use crate::domain::upstream::Lane;
 use crate::engine::budget::fairness::FairShares;
 use crate::engine::budget::memory::CLAIMED_ROWS_BYTES;
 use crate::engine::lease::Lease;
-use crate::engine::{RETRY_STORE_AFTER, log_failure, retry_while_unavailable};
+use crate::engine::retry::{RETRY_STORE_AFTER, log_failure, retry_while_unavailable};
 use crate::store::{Claim, ClaimOrder, Claimable, Claimed, Store};
 
 const MAX_EVENTS_PER_ROUND: usize = 4096;

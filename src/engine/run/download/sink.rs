@@ -13,7 +13,7 @@ use crate::clock::Clock;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::ranges::FileVersion;
 use crate::domain::keywords::ErrorCode;
-use crate::engine::RETRY_STORE_AFTER;
+use crate::engine::retry::RETRY_STORE_AFTER;
 use crate::formats::reply::Digests;
 use crate::store::{Blob, BlobStore, BlobWriter, PartBytes, SMALL_BYTES, Speed, StoreError};
 

@@ -1,0 +1,149 @@
+//! Storing what has happened in a run, and deciding whether the job keeps its claim.
+
+use std::time::Duration;
+
+use super::runner::Runner;
+use super::state::{ClaimedJob, CompiledJob, Interruption, JobRun};
+use crate::base::time::Time;
+use crate::domain::events::message::Message;
+use crate::domain::http::answer::Exchange;
+use crate::domain::job::Task;
+use crate::domain::upstream::Lane;
+use crate::engine::budget::memory::MemoryPermit;
+use crate::engine::retry::retry_while_unavailable;
+use crate::engine::scheduler::{AfterRun, RunContext};
+use crate::store::{BlobWriter, Claim, Fence, JobWrite, Loaded, PartBytes, ResultRead};
+
+/// A job that is due again this soon keeps its claim, which saves a write and its compiling.
+const KEEP_CLAIM_WITHIN: Duration = Duration::from_millis(1500);
+const MAX_KEPT_BYTES: usize = 128 * 1024;
+/// About how many times larger a small spec is once it is compiled.
+const COMPILED_SIZE_FACTOR: usize = 4;
+
+/// All that is kept of a run while its last write waits for a commit.
+///
+/// Hundreds of runs wait at once. The rest of each is freed first, so that the next run gets memory that is still in the
+/// processor's cache.
+pub struct LastWrite {
+    write: JobWrite,
+    after: AfterRun<ClaimedJob>,
+    /// Stored even if the claim has been lost, because it may name paid work.
+    late: Option<Box<(Task, Exchange)>>,
+    _job_memory: MemoryPermit,
+    _reply_memory: Option<MemoryPermit>,
+}
+
+impl LastWrite {
+    /// Keeps what the commit needs of the exchange that the job has just decided on.
+    pub fn after(self, task: Task, exchange: Exchange, reply_memory: MemoryPermit) -> LastWrite {
+        let late = matches!(task, Task::Start(_)).then(|| Box::new((task, exchange)));
+        LastWrite { late, _reply_memory: Some(reply_memory), ..self }
+    }
+
+    pub async fn commit(
+        self,
+        runner: &Runner,
+        context: &RunContext<Runner>,
+    ) -> Result<AfterRun<ClaimedJob>, Interruption> {
+        let recorded = record(runner, self.write).await;
+        if let (Err(_), Some(late)) = (&recorded, self.late) {
+            Box::pin(store_late_outcome(runner, context, late.0, &late.1)).await;
+        }
+        recorded.map(|()| self.after)
+    }
+}
+
+impl JobRun<'_> {
+    /// The write gives the claim back, unless the job is due again soon.
+    pub async fn finish(mut self) -> LastWrite {
+        self.slot = None;
+        let messages = self.messages().await;
+        let CompiledJob { job, spec_bytes, .. } = &*self.compiled;
+        let reply_bytes = if job.spec.reply_reads.ever().is_empty() { 0 } else { job.reply_bytes() };
+        let bytes = COMPILED_SIZE_FACTOR * spec_bytes + reply_bytes;
+        let soon = self.runner.clock.now().plus(KEEP_CLAIM_WITHIN.as_secs_f64());
+        let may_stay = self.context.may_keep_claim && bytes <= MAX_KEPT_BYTES;
+        let priority = job.progress.priority();
+        let (lane, due) = self.next_turn();
+        let (write, after) = match due.filter(|due| may_stay && *due <= soon) {
+            Some(due) => {
+                let write = self.take_write(Fence::KeepClaim, None, messages);
+                (write, AfterRun::KeepClaim { item: ClaimedJob::Compiled(self.compiled), lane, priority, due, bytes })
+            }
+            None => (self.take_write(Fence::ReleaseClaim, None, messages), AfterRun::ClaimGone),
+        };
+        LastWrite { write, after, late: None, _job_memory: self.memory, _reply_memory: None }
+    }
+
+    pub async fn offload_kept_reply(&mut self) {
+        let Some(kept) = &self.unsaved.kept_reply else { return };
+        let row = &self.context.row;
+        let mut writer = BlobWriter::for_kept_reply(self.home.tenant(), row.key, row.claim);
+        if self.runner.store.blobs().offload(&mut writer, kept.body.clone()).await {
+            self.kept_reply_bytes = Some(PartBytes { blob_id: writer.blob().id, tail: Default::default() });
+        }
+    }
+
+    /// The lane in which the job waits for its next request, and when it is next to run.
+    fn next_turn(&self) -> (Lane, Option<Time>) {
+        let progress = &self.compiled.job.progress;
+        let (lane, due) = match &self.next_download {
+            Some((lane, due)) => (lane.clone(), Some(*due)),
+            None if self.compiled.job.downloads().next().is_some() => (self.context.lane.clone(), progress.due()),
+            None => (self.home.clone(), progress.due()),
+        };
+        (lane, due.into_iter().chain(progress.held_change_due()).min())
+    }
+
+    /// `part` has the bytes of the part among the unsaved effects, if there is one.
+    pub async fn save(&mut self, fence: fn(Claim) -> Fence, part: Option<PartBytes>) -> Result<(), Interruption> {
+        let messages = self.messages().await;
+        record(self.runner, self.take_write(fence, part, messages)).await
+    }
+
+    /// Those of the unsaved event. The job may have had its only word of an ending, so an outage is waited out.
+    async fn messages(&mut self) -> Vec<Message> {
+        let (runner, job, effects) = (self.runner, &self.compiled.job, &self.unsaved);
+        if effects.events.is_empty() {
+            return Vec::new();
+        }
+        let read = match ResultRead::of(job, effects) {
+            Some(read) => Some(Box::pin(runner.result_reader.run_patiently(read)).await.1),
+            None => None,
+        };
+        Box::pin(runner.store.jobs().messages(job, effects, read)).await
+    }
+
+    fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartBytes>, messages: Vec<Message>) -> JobWrite {
+        let (lane, due) = self.next_turn();
+        let part = part.or(self.kept_reply_bytes.take());
+        let Runner { store, clock, webhooks, lease, .. } = &**self.runner;
+        let CompiledJob { job, ask, .. } = &mut *self.compiled;
+        let effects = std::mem::take(&mut self.unsaved);
+        let has_messages = !messages.is_empty();
+        let mut write =
+            store.jobs().job_write(job, effects, messages, &self.home, fence(self.context.row.claim), *ask, part);
+        write.wait_in(lane, due);
+        if has_messages && webhooks.accepts_claimed_rows(clock.now()) {
+            write.claim_deliveries(lease.node, lease.status().epoch);
+        }
+        job.drop_unread_replies();
+        write
+    }
+}
+
+async fn record(runner: &Runner, write: JobWrite) -> Result<(), Interruption> {
+    let holds_claim = runner.recorder.run_patiently(write).await.1?;
+    if holds_claim { Ok(()) } else { Err(Interruption::ClaimGone) }
+}
+
+/// Hands the outcome of a `prepare` step or a submit to the job as it is stored, whoever has its claim.
+pub async fn store_late_outcome(runner: &Runner, context: &RunContext<Runner>, task: Task, exchange: &Exchange) {
+    let Task::Start(step) = task else { return };
+    let decide = |loaded: &mut Loaded, _: Option<Claim>| {
+        let decision = runner.with_inputs(None, |inputs| loaded.job.decide_late(step, exchange, inputs));
+        Ok(decision.map(|decision| decision.effects))
+    };
+    let keys = [context.row.key];
+    retry_while_unavailable(|| runner.store.jobs().change(&keys, None, decide)).await.ok();
+}
