@@ -1,6 +1,6 @@
 //! A job's part in learned pacing: it takes its sleeps from a forecast, and tells what its polls have shown.
 
-use super::stage::Stage;
+use super::stage::{Polling, Stage};
 use super::{Inputs, Job};
 use crate::base::time::Time;
 use crate::domain::durations::{Kind, Observation};
@@ -21,10 +21,15 @@ impl Job {
     }
 
     /// Notes what a poll that was sent at `sent_at` has shown, before its verdict moves the job on.
-    pub(super) fn observe(&mut self, judged: &Judged, sent_at: Time, inputs: &Inputs) -> Option<Observation> {
+    pub(super) fn observe(
+        &self,
+        polling: &mut Polling,
+        judged: &Judged,
+        sent_at: Time,
+        inputs: &Inputs,
+    ) -> Option<Observation> {
         let started = self.learning_since()?;
         let job = self.id.key;
-        let polling = self.polling()?;
         let elapsed = sent_at.since(started).max(0.0);
         match judged.finding {
             Finding::Pending => {

@@ -2,7 +2,7 @@
 
 use super::progress::{Sending, Start};
 use super::retry::RETRY_WINDOW;
-use super::stage::{Stage, Tries, UpstreamCancel};
+use super::stage::{Ended, Stage, Tries, UpstreamCancel};
 use super::{Inputs, Job, Task};
 use crate::base::time::Time;
 use crate::domain::http::answer::{Answer, Exchange};
@@ -55,9 +55,9 @@ impl Job {
         self.set_cancel(UpstreamCancel::Sent);
     }
 
-    pub(super) fn after_cancel(&mut self, exchange: &Exchange, inputs: &mut Inputs) -> Judged {
-        let (since, mut tries) = match self.progress.upstream_cancel() {
-            Some(UpstreamCancel::Owed { since, tries, .. }) => (*since, *tries),
+    pub(super) fn after_cancel(&mut self, ended: Ended, exchange: &Exchange, inputs: &mut Inputs) -> Judged {
+        let (since, mut tries) = match ended.cancel {
+            Some(UpstreamCancel::Owed { since, tries, .. }) => (since, tries),
             _ => (inputs.now, Tries::default()),
         };
         let mut judged = match &exchange.result {

@@ -1,35 +1,11 @@
 //! The result and the parts that a resumed job's earlier runs left. They stay until a run has replaced them.
 
-use serde::{Deserialize, Serialize};
-
 use super::effects::{Effects, PartsMove};
-use super::progress::{Progress, ReplyKind, Response, Tally};
+use super::progress::{EarlierParts, EarlierResult, Progress, ReplyKind, Response, Tally};
 use super::stage::Stage;
 use super::{Job, replies};
 use crate::domain::keywords::State;
 use crate::formats::reply::Reply;
-
-/// Part of `Progress`, and so a stored format.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum EarlierParts {
-    /// The downloads of the work that the job still names. Its kept replies simply go on.
-    OfSameWork(Tally),
-    /// The same, once this run has begun downloads of its own.
-    SetAside(Tally),
-    /// All the parts of work that the job no longer names. The new work's kept replies wait for its verdict.
-    OfOtherWork(Tally),
-}
-
-/// Why the job's `response` is still that of an earlier run. Part of `Progress`, and so a stored format.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum EarlierResult {
-    /// It gave a verdict, so only another verdict replaces it. `latest` is the reply that would.
-    Verdict { latest: Option<Response> },
-    /// It was a 2xx without a verdict, so any reply but an HTTP error replaces it.
-    Answer,
-}
 
 impl Progress {
     /// How many parts callers see.

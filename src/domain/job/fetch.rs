@@ -12,6 +12,7 @@ use self::hosts::host_of;
 pub use self::interruptions::Standing;
 use self::paging::Paging;
 use super::effects::{Effects, NewPart, SourcePart};
+use super::part_limit::{MAX_PARTS, too_many_parts};
 use super::progress::Part;
 use super::retry::{RETRY_WINDOW, Stop};
 use super::stage::{Download, DownloadKey, Fetching, Losses, PartKey, Stage};
@@ -29,17 +30,12 @@ use crate::domain::verdict::quote::with_quote;
 use crate::expression::{Name, Scope};
 use crate::formats::json::{Json, Kind};
 
-pub(super) const MAX_PARTS: usize = 10_000;
 /// A JSON error in place of a file may pass, but is too definite to be retried for an hour.
 const JSON_ERROR_RETRIES: u32 = 2;
 /// A larger item is left out of the part's description, which goes into lists and webhooks.
 const MAX_SHOWN_ITEM_BYTES: usize = 4096;
 /// They are written again with each download of the job, so only the first are kept.
 const MAX_LOSS_MESSAGES: usize = 25;
-
-pub(super) fn too_many_parts() -> Failure {
-    ErrorCode::TooLarge.because("a job may have at most 10,000 parts")
-}
 
 pub(super) fn describe_part(name: &str, page: u32, item: Option<Json>, answer: &Answer) -> Part {
     Part {
@@ -110,7 +106,7 @@ impl PageNeed {
 }
 
 /// What follows one request of a download.
-enum Sequel {
+enum AfterPage {
     /// The same page again, or the next.
     Continue(Download),
     Done,
@@ -169,13 +165,10 @@ impl Job {
         spec.rules.iter().any(|rule| rule.reads(Name::Md5)) || next.is_some_and(|next| next.inner.reads(Name::Md5))
     }
 
-    fn fetching_mut(&mut self) -> Option<&mut Fetching> {
-        if let Stage::Fetching(fetching) = &mut self.progress.stage { Some(fetching) } else { None }
-    }
-
     pub(super) fn lose_download(&mut self, key: DownloadKey, cause: Failure, now: Time) {
-        if let Some(what) = self.download(key).map(|download| self.name_download(download, None)) {
-            self.continue_download(key, Sequel::Lost(cause), &what, now);
+        if let Some((fetching, download)) = self.fetching().zip(self.download(key)) {
+            let what = self.name_download(download, None);
+            self.continue_download(fetching.clone(), key, AfterPage::Lost(cause), &what, now);
         }
     }
 
@@ -196,18 +189,17 @@ impl Job {
         name
     }
 
-    fn continue_download(&mut self, key: DownloadKey, sequel: Sequel, what: &str, now: Time) {
-        let Some(mut fetching) = self.fetching().cloned() else { return };
-        match sequel {
-            Sequel::Continue(following) => {
+    fn continue_download(&mut self, mut fetching: Fetching, key: DownloadKey, after: AfterPage, what: &str, now: Time) {
+        match after {
+            AfterPage::Continue(following) => {
                 fetching.open.iter_mut().filter(|open| open.key == key).for_each(|open| *open = following.clone());
             }
-            Sequel::Done => fetching.open.retain(|open| open.key != key),
-            Sequel::Dropped => {
+            AfterPage::Done => fetching.open.retain(|open| open.key != key),
+            AfterPage::Dropped => {
                 fetching.open.retain(|open| open.key != key);
                 fetching.dropped += 1;
             }
-            Sequel::Lost(cause) => {
+            AfterPage::Lost(cause) => {
                 fetching.open.retain(|open| open.key != key);
                 fetching.note_loss(what, cause);
             }
@@ -217,6 +209,7 @@ impl Job {
 
     pub(super) fn after_fetch(
         &mut self,
+        mut fetching: Fetching,
         key: DownloadKey,
         exchange: &Exchange,
         inputs: &mut Inputs,
@@ -229,75 +222,83 @@ impl Job {
             Ok(answer) => self.judge_page(exchange, answer, &download, &mut scope),
             Err(fault) => Judged::of_fault(fault),
         };
-        self.take_outcome_of_rule(&judged);
-        self.note_break(&mut download, exchange, &mut judged);
+        self.take_outcome_of_rule(&mut fetching, &judged);
+        Job::note_break(&mut fetching, &mut download, exchange, &mut judged);
         let what = format!("{} ({})", self.name_download(&download, scope.item.as_ref()), excerpt(&exchange.url));
         let is_retried = !matches!(judged.finding, Finding::Ended(_) | Finding::Fatal(_));
-        if let Some(fetching) = self.fetching_mut().filter(|_| !is_retried) {
+        if !is_retried {
             fetching.note_working_host(host_of(&exchange.url));
         }
-        let sequel = match (judged.finding.clone(), &exchange.result) {
+        let after = match (judged.finding.clone(), &exchange.result) {
             (Finding::Ended(Outcome::Succeeded), Ok(answer)) if is_first_empty_reply(answer, &download, &judged) => {
                 judged = Judged::new(Finding::Pending, "the reply is empty, so it is asked for once more");
                 let least = self.least_wait(exchange, &judged, now).map_or(LEAST_WAIT, |least| least.seconds);
                 let wait = self.spec.retry.delay(0, &mut inputs.rng).max(least).min(RETRY_WINDOW);
                 judged.delay = Some(wait);
-                Sequel::Continue(Download { due: now.plus(wait), was_empty: true, ..download })
+                AfterPage::Continue(Download { due: now.plus(wait), was_empty: true, ..download })
             }
             (Finding::Ended(Outcome::Succeeded), Ok(answer)) => {
-                self.take_page(download, answer, &scope, &mut judged, effects)
+                self.take_page(&mut fetching, download, answer, &scope, &mut judged, effects)
             }
             (Finding::Ended(_), _) if self.deciding_rule(&judged).is_some_and(|rule| rule.outcome.is_some()) => {
-                Sequel::Dropped
+                AfterPage::Dropped
             }
             (Finding::Ended(_), _) => given_up(&judged),
             (Finding::Fatal(_), Ok(answer)) if judged.rule.is_none() && refuses_signed_link(answer) => {
-                self.after_refused_link(download, answer, &mut judged, now)
+                self.after_refused_link(&mut fetching, download, answer, &mut judged, now)
             }
-            (Finding::Fatal(failure), _) => Sequel::Lost(failure),
-            _ => self.retry_download(download, &mut judged, exchange, inputs),
+            (Finding::Fatal(failure), _) => AfterPage::Lost(failure),
+            _ => self.retry_download(&mut fetching, download, &mut judged, exchange, inputs),
         };
-        self.continue_download(key, sequel, &what, now);
+        self.continue_download(fetching, key, after, &what, now);
         judged
     }
 
     fn take_page(
         &mut self,
+        fetching: &mut Fetching,
         download: Download,
         answer: &Answer,
         scope: &Scope,
         judged: &mut Judged,
         effects: &mut Effects,
-    ) -> Sequel {
+    ) -> AfterPage {
         let key = PartKey { download: download.key, page: download.page };
-        let sequel = match self.next_page(download, &answer.reply, scope) {
-            Ok(Paging::Next(following)) => Sequel::Continue(following),
-            Ok(Paging::Last) => Sequel::Done,
+        let after = match self.next_page(download, &answer.reply, scope) {
+            Ok(Paging::Next(following)) => AfterPage::Continue(following),
+            Ok(Paging::Last) => AfterPage::Done,
             Ok(Paging::Repeat) => {
                 judged.reason = "the page and its cursor have come before, so it is dropped and the paging ends".into();
-                return Sequel::Done;
+                return AfterPage::Done;
             }
             Err(failure) => {
                 judged.add(&failure.message);
-                Sequel::Lost(failure)
+                AfterPage::Lost(failure)
             }
         };
         let kept = effects.part.insert(self.keep_page(key, answer, scope.item.clone()));
-        if let Sequel::Continue(following) = &sequel
+        if let AfterPage::Continue(following) = &after
             && let Some(mark) = following.marks.last()
         {
             kept.part.cursor_digest = Some(mark.cursor);
             kept.part.content_digest = mark.content;
         }
-        self.fetching_mut().into_iter().for_each(|fetching| fetching.has_fresh_links = false);
-        sequel
+        fetching.has_fresh_links = false;
+        after
     }
 
-    fn after_refused_link(&mut self, download: Download, answer: &Answer, judged: &mut Judged, now: Time) -> Sequel {
+    fn after_refused_link(
+        &mut self,
+        fetching: &mut Fetching,
+        download: Download,
+        answer: &Answer,
+        judged: &mut Judged,
+        now: Time,
+    ) -> AfterPage {
         let refusal = with_quote(&format!("HTTP {} to a signed link", answer.reply.code), &answer.reply);
-        if self.plan_link_poll(&download, now) {
+        if self.plan_link_poll(fetching, &download, now) {
             *judged = Judged::new(Finding::Pending, format!("{refusal}; polling once more for a fresh one"));
-            return Sequel::Continue(Download { has_fresh_link: true, ..download });
+            return AfterPage::Continue(Download { has_fresh_link: true, ..download });
         }
         let advice = "if the link has expired, resume the job to ask for a fresh one";
         *judged = Judged::fatal(ErrorCode::FetchFailed.because(format!("{refusal}; {advice}")));
@@ -305,22 +306,22 @@ impl Job {
     }
 
     fn retry_download(
-        &mut self,
+        &self,
+        fetching: &mut Fetching,
         mut download: Download,
         judged: &mut Judged,
         exchange: &Exchange,
         inputs: &mut Inputs,
-    ) -> Sequel {
+    ) -> AfterPage {
         let host = host_of(&exchange.url);
-        let Some(fetching) = self.fetching_mut() else { return given_up(judged) };
         // Links grow old while a retry is waited for.
         fetching.has_fresh_links = false;
         let own_deadline = download.first_tried.get_or_insert(inputs.now).plus(RETRY_WINDOW);
         let deadline = own_deadline.min(fetching.note_failing_host(host, inputs.now));
         match self.plan_retry(judged, &mut download.tries, exchange, Some(deadline), inputs) {
-            Ok(due) => return Sequel::Continue(Download { due, has_fresh_link: false, ..download }),
+            Ok(due) => return AfterPage::Continue(Download { due, has_fresh_link: false, ..download }),
             Err(Stop::OutOfTime) => {
-                self.fetching_mut().into_iter().for_each(|fetching| fetching.note_download_out_of_time(host));
+                fetching.note_download_out_of_time(host);
             }
             Err(Stop::Exhausted(_)) => {}
         }
@@ -353,9 +354,8 @@ impl Job {
     }
 
     /// Some upstreams tell of a failure only in the download. The first bad news stands.
-    fn take_outcome_of_rule(&mut self, judged: &Judged) {
+    fn take_outcome_of_rule(&self, fetching: &mut Fetching, judged: &Judged) {
         if let Some(outcome) = self.deciding_rule(judged).and_then(|rule| rule.outcome)
-            && let Stage::Fetching(fetching) = &mut self.progress.stage
             && fetching.outcome == Outcome::Succeeded
         {
             fetching.outcome = outcome;
@@ -375,8 +375,8 @@ impl Job {
     }
 }
 
-fn given_up(judged: &Judged) -> Sequel {
-    Sequel::Lost(ErrorCode::FetchFailed.because(&judged.reason))
+fn given_up(judged: &Judged) -> AfterPage {
+    AfterPage::Lost(ErrorCode::FetchFailed.because(&judged.reason))
 }
 
 /// Some servers answer an empty 200 in the moment before the file is written.

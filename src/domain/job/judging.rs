@@ -51,8 +51,8 @@ impl Job {
     }
 
     /// `None` for a job without `until`.
-    pub(super) fn judge_by_until(&self, answer: &Answer, scope: &Scope) -> Option<Judged> {
-        let may_renew = self.tries().may_renew(answer.auth);
+    pub(super) fn judge_by_until(&self, answer: &Answer, tries: &Tries, scope: &Scope) -> Option<Judged> {
+        let may_renew = tries.may_renew(answer.auth);
         Some(until::judge(self.spec.until.as_ref()?, &self.spec.retry, answer, may_renew, scope))
     }
 

@@ -3,12 +3,11 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::Job;
 use super::effects::{Effects, KeptReply};
-use super::fetch::{MAX_PARTS, describe_part, too_many_parts};
-use super::progress::{ReplyKind, Tally, is_default};
+use super::fetch::describe_part;
+use super::part_limit::{MAX_PARTS, too_many_parts};
+use super::progress::{Keeping, Kept, Owed, ReplyKind, Tally};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
 use crate::domain::http::answer::{Answer, Auth, Fault};
@@ -19,35 +18,6 @@ use crate::expression::Scope;
 use crate::formats::reply::Reply;
 
 const KEPT_REPLY_NAME: &str = "poll";
-
-/// What became of the latest pending or terminal poll reply. Part of `Progress`, and so a stored format.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Keeping {
-    verdict: Option<Outcome>,
-    /// Set if the reply is the last of those that are kept.
-    kept: Option<Kept>,
-    /// The next reply may be this one again.
-    #[serde(skip_serializing_if = "is_default")]
-    may_repeat: bool,
-    /// A terminal reply names no cursor, so a later poll is made from the reply before it, and asks for it again.
-    #[serde(skip_serializing_if = "is_default")]
-    rewinds: bool,
-    /// Set if the stored poll reply could not be kept. The other fields are then about the reply before it.
-    owed: Option<Owed>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Kept {
-    digest: u64,
-    size: u64,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Owed {
-    verdict: Option<Outcome>,
-}
 
 impl Kept {
     fn of(reply: &Reply) -> Kept {

@@ -13,6 +13,7 @@ mod judging;
 mod kept;
 pub mod messages;
 mod output_parts;
+mod part_limit;
 pub mod part_name;
 mod poll;
 pub mod progress;
@@ -41,9 +42,8 @@ use self::history::Step;
 pub use self::output_parts::PARTS_IN_OUTPUT;
 use self::progress::{Progress, ReplyKind, Retrying};
 pub use self::resume::{Rerun, Resume};
-use self::sources::Items;
 pub use self::sources::READABLE_PART_BYTES;
-use self::stage::{DownloadKey, Ended, Polling, Stage, Starting};
+use self::stage::{DownloadKey, Ended, PartKey, Polling, Stage, Starting};
 use super::durations::Forecast;
 use super::http::answer::Exchange;
 use super::http::exchange::ByteLimits;
@@ -57,6 +57,7 @@ use crate::base::id::JobId;
 use crate::base::text::clean;
 use crate::base::time::Time;
 use crate::expression::{Scope, ScopePart};
+use crate::formats::json::Json;
 use crate::formats::reply::Reply;
 
 #[derive(Clone)]
@@ -72,6 +73,14 @@ pub struct Job {
     sources: Vec<SourcePart>,
     /// The latest list that a `for_each` gave, which would otherwise be evaluated for every part.
     items: Option<Items>,
+}
+
+/// What an entry's `for_each` gave, for one source.
+#[derive(Clone)]
+struct Items {
+    entry: u32,
+    source: Option<PartKey>,
+    list: Arc<[Json]>,
 }
 
 /// A request that a job wants sent.
@@ -149,16 +158,22 @@ impl Job {
         }
     }
 
+    /// Hands the stage's data to that stage's handler, which sets the stage that follows.
     pub fn decide(&mut self, task: Task, exchange: &Exchange, inputs: &mut Inputs) -> Decision {
         let before = self.listing();
         let reported_before = self.reported();
         let mut effects = Effects::default();
-        let judged = match task {
-            Task::Start(_) => self.after_turn(exchange, inputs, &mut effects),
-            Task::Poll if self.fetching().is_some() => self.after_link_poll(exchange, inputs, &mut effects),
-            Task::Poll => self.after_poll(exchange, inputs, &mut effects),
-            Task::Fetch(key) => self.after_fetch(key, exchange, inputs, &mut effects),
-            Task::Cancel => self.after_cancel(exchange, inputs),
+        let judged = match (task, self.progress.stage.clone()) {
+            (Task::Start(_), Stage::Starting(starting)) => self.after_turn(starting, exchange, inputs, &mut effects),
+            (Task::Poll, Stage::Polling(polling)) => self.after_poll(polling, exchange, inputs, &mut effects),
+            (Task::Poll, Stage::Fetching(fetching)) => self.after_link_poll(*fetching, exchange, inputs, &mut effects),
+            (Task::Fetch(key), Stage::Fetching(fetching)) => {
+                self.after_fetch(*fetching, key, exchange, inputs, &mut effects)
+            }
+            // Downloads run side by side, so one can outlast its job.
+            (Task::Fetch(_), Stage::Ended(_)) => Judged::fatal(part_limit::too_many_parts()),
+            (Task::Cancel, Stage::Ended(ended)) => self.after_cancel(*ended, exchange, inputs),
+            _ => unreachable!("a job that is {} has no task {task:?}", before.state.as_str()),
         };
         self.progress.take_early_callback(inputs.now);
         let mut decision = self.note_in_history(task, exchange, judged, &before, effects);

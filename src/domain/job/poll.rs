@@ -22,17 +22,17 @@ const MAX_ETAG_BYTES: usize = 1024;
 const MAX_PROGRESS_BYTES: usize = 1024;
 
 impl Job {
-    pub(super) fn polling(&mut self) -> Option<&mut Polling> {
-        if let Stage::Polling(polling) = &mut self.progress.stage { Some(polling) } else { None }
-    }
-
-    pub(super) fn after_poll(&mut self, exchange: &Exchange, inputs: &mut Inputs, effects: &mut Effects) -> Judged {
-        let postponed = self.polling().and_then(|polling| {
-            polling.last_sent = Some(exchange.at);
-            polling.postponed.take().filter(|planned| planned.due > exchange.at)
-        });
+    pub(super) fn after_poll(
+        &mut self,
+        mut polling: Polling,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+        effects: &mut Effects,
+    ) -> Judged {
+        polling.last_sent = Some(exchange.at);
+        let postponed = polling.postponed.take().filter(|planned| planned.due > exchange.at);
         let mut judged = match &exchange.result {
-            Ok(answer) => self.read_poll_reply(exchange, answer, inputs, effects),
+            Ok(answer) => self.read_poll_reply(&mut polling, exchange, answer, inputs, effects),
             Err(fault) if self.spec.until.is_some() => until::judge_fault(fault),
             Err(fault) => Judged::of_fault(fault),
         };
@@ -40,15 +40,17 @@ impl Job {
         if matches!(judged.finding, Finding::Pending | Finding::Ended(_)) {
             self.progress.attempts = self.progress.attempts.saturating_add(1);
         }
-        self.note_hint(exchange, &judged, inputs.now);
-        effects.observation = self.observe(&judged, exchange.at, inputs);
+        polling.hinted_until = self.end_of_hint(exchange, &judged, inputs.now);
+        effects.observation = self.observe(&mut polling, &judged, exchange.at, inputs);
         match (judged.finding.clone(), postponed) {
             (Finding::Ended(outcome), _) => self.conclude(outcome, &judged.reason, inputs.now),
             (Finding::Fatal(failure), _) => self.end(Some(failure), inputs.now),
-            (_, Some(planned)) => self.return_to_plan(planned, &mut judged, exchange, inputs),
-            (Finding::Pending, None) => self.plan_poll(&mut judged, exchange, inputs),
+            (_, Some(planned)) => self.return_to_plan(polling, planned, &mut judged, exchange, inputs),
+            (Finding::Pending, None) => self.plan_poll(polling, &mut judged, exchange, inputs),
             (Finding::Transient | Finding::Throttled | Finding::Outdated, None) => {
-                self.retry_or_end(&mut judged, exchange, inputs);
+                if let Some(due) = self.retry_or_end(&mut judged, &mut polling.tries, exchange, inputs) {
+                    self.progress.stage = Stage::Polling(Polling { due, ..polling });
+                }
             }
         }
         if let (Some(latest), Stage::Ended(ended)) = (latest, &mut self.progress.stage)
@@ -62,6 +64,7 @@ impl Job {
     /// Judges the reply, and keeps what it tells.
     fn read_poll_reply(
         &mut self,
+        polling: &mut Polling,
         exchange: &Exchange,
         answer: &Answer,
         inputs: &Inputs,
@@ -70,7 +73,7 @@ impl Job {
         let reply = &answer.reply;
         let mut scope = self.scope(inputs.now);
         let found = self.read_status(answer, &mut scope);
-        let mut judged = self.judge_poll(exchange, answer, &found, &scope, inputs.now);
+        let mut judged = self.judge_poll(polling, exchange, answer, &found, &scope, inputs.now);
         // An error page's `status` is about the request, not about the job.
         if judged.status.is_none() && (judged.rule.is_some() || reply.is_2xx()) {
             judged.status.clone_from(&scope.status);
@@ -94,7 +97,7 @@ impl Job {
         if !is_good {
             return judged;
         }
-        self.note_good_poll(reply);
+        self.note_good_poll(polling, reply);
         self.note_status_places(&found);
         self.read_progress(&scope);
         match self.keep_reply(answer, verdict, &scope, inputs.limits, effects) {
@@ -103,14 +106,22 @@ impl Job {
         }
     }
 
-    fn judge_poll(&self, exchange: &Exchange, answer: &Answer, found: &Detected, scope: &Scope, now: Time) -> Judged {
+    fn judge_poll(
+        &self,
+        polling: &Polling,
+        exchange: &Exchange,
+        answer: &Answer,
+        found: &Detected,
+        scope: &Scope,
+        now: Time,
+    ) -> Judged {
         if let Some(why) = answer.cut.as_ref().filter(|_| answer.reply.is_2xx()) {
             return Judged::new(if self.spec.until.is_some() { Finding::Pending } else { Finding::Transient }, why);
         }
         let judged = self
-            .judge_by_rules(Phase::Poll, answer, &self.tries(), scope)
-            .or_else(|| self.judge_by_until(answer, scope))
-            .or_else(|| self.judge_poll_code(answer, now))
+            .judge_by_rules(Phase::Poll, answer, &polling.tries, scope)
+            .or_else(|| self.judge_by_until(answer, &polling.tries, scope))
+            .or_else(|| self.judge_poll_code(polling, answer, now))
             .unwrap_or_else(|| self.judge_status(answer, found));
         match self.why_no_result(exchange, &judged) {
             Some(why) if self.progress.remote.last_good_code.is_some() => Judged::new(Finding::Transient, why),
@@ -125,9 +136,8 @@ impl Job {
         unwanted_page(exchange, exchange.reply().filter(|_| !rule.reads_markup())?)
     }
 
-    fn judge_poll_code(&self, answer: &Answer, now: Time) -> Option<Judged> {
-        let follows_submit = matches!(&self.progress.stage, Stage::Polling(polling) if polling.follows_submit);
-        let grace = self.spec.retry.not_found_grace.or(follows_submit.then_some(NOT_FOUND_GRACE_AFTER_SUBMIT));
+    fn judge_poll_code(&self, polling: &Polling, answer: &Answer, now: Time) -> Option<Judged> {
+        let grace = self.spec.retry.not_found_grace.or(polling.follows_submit.then_some(NOT_FOUND_GRACE_AFTER_SUBMIT));
         match answer.reply.code {
             304 if self.progress.attempts == 0 => Some(Judged::fatal(http_error(answer))),
             304 => {
@@ -140,11 +150,11 @@ impl Job {
             code if answer.is_delayed_redirect() => {
                 Some(Judged::new(Finding::Pending, format!("HTTP {code} with Retry-After is pending")))
             }
-            _ => self.judge_by_code(answer, &self.tries()),
+            _ => self.judge_by_code(answer, &polling.tries),
         }
     }
 
-    fn note_good_poll(&mut self, reply: &Reply) {
+    fn note_good_poll(&mut self, polling: &mut Polling, reply: &Reply) {
         self.progress.remote.last_good_code = Some(reply.code);
         if let Some(current) = self.progress.remote.poll_link.as_mut()
             && current.from_location
@@ -155,10 +165,8 @@ impl Job {
         }
         // A tag stands for the body alone, so a 304 could hide the header that is waited for.
         let may_be_conditional = !self.spec.until.as_ref().is_some_and(|until| until.inner.reads(Name::Headers));
-        if let Some(polling) = self.polling() {
-            let tag = reply.header("etag").filter(|tag| may_be_conditional && tag.len() <= MAX_ETAG_BYTES);
-            polling.etag = tag.map(|tag| Etag { url: reply.url.to_string(), tag: tag.into() });
-        }
+        let tag = reply.header("etag").filter(|tag| may_be_conditional && tag.len() <= MAX_ETAG_BYTES);
+        polling.etag = tag.map(|tag| Etag { url: reply.url.to_string(), tag: tag.into() });
     }
 
     /// Evaluates `progress` and `keep_replies` over a terminal reply to a step or the submit, which `scope` holds.
@@ -185,25 +193,31 @@ impl Job {
         }
     }
 
-    pub(super) fn note_hint(&mut self, exchange: &Exchange, judged: &Judged, now: Time) {
-        if self.progress.callback.is_some() {
-            let until = self.least_wait(exchange, judged, now).map(|least| now.plus(least.seconds));
-            self.polling().into_iter().for_each(|polling| polling.hinted_until = until);
-        }
+    /// When the wait that the upstream asks for runs out, for a job whose callback could undercut it.
+    pub(super) fn end_of_hint(&self, exchange: &Exchange, judged: &Judged, now: Time) -> Option<Time> {
+        self.progress.callback.as_ref()?;
+        self.least_wait(exchange, judged, now).map(|least| now.plus(least.seconds))
     }
 
     /// After a poll that a callback asked for, and that has not ended the job.
-    fn return_to_plan(&mut self, planned: PlannedPoll, judged: &mut Judged, exchange: &Exchange, inputs: &mut Inputs) {
+    fn return_to_plan(
+        &mut self,
+        mut polling: Polling,
+        planned: PlannedPoll,
+        judged: &mut Judged,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+    ) {
         let now = inputs.now;
         let is_pending = judged.finding == Finding::Pending;
         if !is_pending {
             // The callback may have been the only word of the ending, so its poll is tried again while that is sooner.
-            let mut tries = self.tries();
+            let mut tries = polling.tries;
             let mut retry = Judged { rule: judged.rule, ..Judged::new(judged.finding.clone(), &judged.reason) };
             let due = self.plan_retry(&mut retry, &mut tries, exchange, Some(planned.due), inputs);
             judged.pause = retry.pause;
-            if let (Ok(due), Some(polling)) = (due, self.polling()) {
-                *polling = Polling { due, tries, postponed: Some(planned), ..polling.clone() };
+            if let Ok(due) = due {
+                self.progress.stage = Stage::Polling(Polling { due, tries, postponed: Some(planned), ..polling });
                 *judged = Judged { status: judged.status.take(), refuses_token: judged.refuses_token, ..retry };
                 return;
             }
@@ -213,22 +227,23 @@ impl Job {
         let deadline = self.deadline().map(|deadline| deadline.max(planned.due));
         judged.delay = fit(wait, least, deadline, false, now);
         judged.add("a callback asked for this poll, so the plan stands");
-        match (judged.delay, self.polling()) {
-            (Some(delay), Some(polling)) => {
+        match judged.delay {
+            Some(delay) => {
                 polling.due = now.plus(delay);
                 polling.tries = if is_pending { Tries::default() } else { planned.tries };
                 polling.extra_polls += u32::from(is_pending);
+                self.progress.stage = Stage::Polling(polling);
             }
-            _ => self.time_out("the wait that the upstream asks for would pass", now),
+            None => self.time_out("the wait that the upstream asks for would pass", now),
         }
     }
 
     /// After a pending reply, which `attempts` already counts.
-    fn plan_poll(&mut self, judged: &mut Judged, exchange: &Exchange, inputs: &mut Inputs) {
+    fn plan_poll(&mut self, polling: Polling, judged: &mut Judged, exchange: &Exchange, inputs: &mut Inputs) {
         let now = inputs.now;
         let spec = self.spec.clone();
         let strategy = &spec.public.strategy;
-        let counted = self.progress.attempts - self.polling().map_or(0, |polling| polling.extra_polls);
+        let counted = self.progress.attempts - polling.extra_polls;
         if let Some(most) = strategy.max_attempts.filter(|&most| u64::from(counted) >= most) {
             judged.add("max_attempts is reached");
             let message = format!("{}, which is max_attempts ({most}){}", self.standing(), self.advice_on_timeout());
@@ -255,12 +270,12 @@ impl Job {
             _ if strategy.jitter => judged.add("the backoff, with jitter, sets the wait"),
             _ => judged.add("the backoff sets the wait"),
         }
-        match (judged.delay, self.polling()) {
-            (Some(delay), Some(polling)) => {
-                polling.due = now.plus(delay);
-                polling.tries = Tries::default();
+        match judged.delay {
+            Some(delay) => {
+                self.progress.stage =
+                    Stage::Polling(Polling { due: now.plus(delay), tries: Tries::default(), ..polling });
             }
-            _ => self.time_out("the next would pass", now),
+            None => self.time_out("the next would pass", now),
         }
     }
 

@@ -3,24 +3,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::callback::Callback;
-use super::earlier::{EarlierParts, EarlierResult};
 use super::history::History;
-use super::kept::Keeping;
 use super::progress_events::LastTold;
-use super::resume::OwnNaming;
-use super::stage::{Ended, Stage, UpstreamCancel};
-use super::turn::Turn;
+use super::stage::{Ended, Stage, Tries, UpstreamCancel, is_default};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::base::trace::{JobTrace, TraceParent};
 use crate::domain::http::cookies::CookieJar;
 use crate::domain::input::scalar_text;
 use crate::domain::keywords::{Failure, Outcome, State};
+use crate::domain::spec::wire::Strings;
 use crate::formats::json::Json;
-
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, Deserialize)]
@@ -353,4 +346,78 @@ pub struct Part {
     pub cursor_digest: Option<u64>,
     /// Of what this page brought, if it named a cursor.
     pub content_digest: Option<u64>,
+}
+
+/// What a job keeps of its turn until its submit is taken.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Turn {
+    /// It has come through the queue, so it is within its upstream's `max_active_jobs`.
+    pub(super) has_place: bool,
+    /// It has made a request since it last left the queue.
+    pub(super) has_begun: bool,
+    /// For a queued job: when its next request was due, and how often that had failed.
+    pub(super) set_aside: Option<(Time, Tries)>,
+}
+
+/// What a resumed job still has of the parts of its earlier runs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EarlierParts {
+    /// The downloads of the work that the job still names. Its kept replies simply go on.
+    OfSameWork(Tally),
+    /// The same, once this run has begun downloads of its own.
+    SetAside(Tally),
+    /// All the parts of work that the job no longer names. The new work's kept replies wait for its verdict.
+    OfOtherWork(Tally),
+}
+
+/// Why the job's `response` is still that of an earlier run.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EarlierResult {
+    /// It gave a verdict, so only another verdict replaces it. `latest` is the reply that would.
+    Verdict { latest: Option<Response> },
+    /// It was a 2xx without a verdict, so any reply but an HTTP error replaces it.
+    Answer,
+}
+
+/// What became of the latest pending or terminal poll reply.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Keeping {
+    pub(super) verdict: Option<Outcome>,
+    /// Set if the reply is the last of those that are kept.
+    pub(super) kept: Option<Kept>,
+    /// The next reply may be this one again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) may_repeat: bool,
+    /// A terminal reply names no cursor, so a later poll is made from the reply before it, and asks for it again.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) rewinds: bool,
+    /// Set if the stored poll reply could not be kept. The other fields are then about the reply before it.
+    pub(super) owed: Option<Owed>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Kept {
+    pub(super) digest: u64,
+    pub(super) size: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Owed {
+    pub(super) verdict: Option<Outcome>,
+}
+
+/// How a job found the work of its own submit, before a resume wrote out which work to poll. A rerun must go back to
+/// this, or it would start new work and report on the old.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct OwnNaming {
+    pub(super) remote_id: Option<Json>,
+    pub(super) poll_url: Option<String>,
+    /// What the lets were that those resumes gave, since the two fields may use them.
+    pub(super) lets: Strings,
 }

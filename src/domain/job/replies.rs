@@ -47,7 +47,8 @@ impl Job {
         self.unloaded = ReplySet { start: self.unloaded.start && !set.start, poll: self.unloaded.poll && !set.poll };
     }
 
-    /// Their headers pin the connection's read buffer, which the next reply can have while it is warm.
+    /// Lets go of the replies if no expression reads them. A reply's headers point into its connection's read buffer, so
+    /// while the reply is held, the connection must allocate another.
     pub fn drop_unread_replies(&mut self) {
         if self.spec.reply_reads.ever().is_empty() {
             self.replies = Vec::new();

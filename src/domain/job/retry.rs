@@ -108,35 +108,24 @@ impl Job {
         }
     }
 
-    /// Retries a request that starts the work, or a poll; or ends the job.
-    pub(super) fn retry_or_end(&mut self, judged: &mut Judged, exchange: &Exchange, inputs: &mut Inputs) {
-        let mut tries = self.tries();
+    /// For a request that starts the work, or a poll. Gives when it is tried again, or `None` if the job has ended.
+    pub(super) fn retry_or_end(
+        &mut self,
+        judged: &mut Judged,
+        tries: &mut Tries,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+    ) -> Option<Time> {
         let cause = judged.reason.clone();
-        match (self.plan_retry(judged, &mut tries, exchange, self.deadline(), inputs), &mut self.progress.stage) {
-            (Ok(due), Stage::Starting(starting)) => {
-                starting.due = due;
-                starting.tries = tries;
-            }
-            (Ok(due), Stage::Polling(polling)) => {
-                polling.due = due;
-                polling.tries = tries;
-            }
-            (Ok(_), _) => {}
-            (Err(Stop::Exhausted(failure)), _) => self.end(Some(failure), inputs.now),
-            (Err(Stop::OutOfTime), _) => self.time_out(&format!("{cause}, and a retry would pass"), inputs.now),
+        match self.plan_retry(judged, tries, exchange, self.deadline(), inputs) {
+            Ok(due) => return Some(due),
+            Err(Stop::Exhausted(failure)) => self.end(Some(failure), inputs.now),
+            Err(Stop::OutOfTime) => self.time_out(&format!("{cause}, and a retry would pass"), inputs.now),
         }
+        None
     }
 
-    /// Those of the request that starts the work, or of the poll.
-    pub(super) fn tries(&self) -> Tries {
-        match &self.progress.stage {
-            Stage::Starting(starting) => starting.tries,
-            Stage::Polling(polling) => polling.tries,
-            _ => Tries::default(),
-        }
-    }
-
-    /// `what` leads up to the words "max_wait".
+    /// Ends the job as timed out. `what` begins a sentence that ends in "max_wait", such as "the next would pass".
     pub(super) fn time_out(&mut self, what: &str, now: Time) {
         let max_wait = self.spec.public.strategy.max_wait.unwrap_or_default();
         let message = format!("{}; {what} max_wait ({max_wait} s){}", self.standing(), self.advice_on_timeout());

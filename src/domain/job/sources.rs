@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::Job;
 use super::effects::{Effects, SourcePart};
-use super::fetch::{MAX_PARTS, too_many_parts};
+use super::part_limit::{MAX_PARTS, too_many_parts};
 use super::stage::{Download, DownloadKey, Fetching, PartKey, SourceItem, Stage};
+use super::{Items, Job};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome};
@@ -21,14 +21,6 @@ pub const READABLE_PART_BYTES: u64 = 64 << 20;
 const MAX_OPEN: usize = 32;
 /// No further source is loaded while those of the open downloads take this much memory.
 const MAX_SOURCE_BYTES: usize = 1 << 20;
-
-/// What an entry's `for_each` gave, for one source.
-#[derive(Clone)]
-pub struct Items {
-    entry: u32,
-    source: Option<PartKey>,
-    list: Arc<[Json]>,
-}
 
 /// Why no further download can be opened for now.
 enum Blocked {

@@ -2,11 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::progress::is_default;
 use crate::base::time::Time;
 use crate::domain::http::answer::Auth;
 use crate::domain::keywords::{Failure, Outcome, State};
 use crate::formats::json::Json;
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

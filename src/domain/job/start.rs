@@ -6,7 +6,7 @@ use http::Method;
 use super::effects::Effects;
 use super::progress::{PollLink, ReplyKind, Sending, Start};
 use super::retry::fit;
-use super::stage::{Polling, Stage, Starting, UpstreamCancel};
+use super::stage::{Polling, Stage, Starting, Tries, UpstreamCancel};
 use super::{Decision, Inputs, Job, Task};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
@@ -65,11 +65,17 @@ impl Job {
         Ok(())
     }
 
-    pub(super) fn after_start(&mut self, exchange: &Exchange, inputs: &mut Inputs, effects: &mut Effects) -> Judged {
+    pub(super) fn after_start(
+        &mut self,
+        mut starting: Starting,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+        effects: &mut Effects,
+    ) -> Judged {
         let now = inputs.now;
         let is_submit = self.is_at_submit();
-        let mut judged = self.read_start_reply(exchange, inputs, effects);
-        self.retry_without_content_type(&mut judged, exchange);
+        let mut judged = self.read_start_reply(exchange, &starting.tries, inputs, effects);
+        retry_without_content_type(&mut starting, &mut judged, exchange);
         match judged.finding.clone() {
             Finding::Pending if is_submit => self.begin_polling(&mut judged, exchange, now),
             Finding::Pending => self.begin_next_step(&mut judged, exchange, now),
@@ -79,26 +85,12 @@ impl Job {
             }
             Finding::Fatal(failure) => self.end(Some(failure), now),
             Finding::Transient | Finding::Throttled | Finding::Outdated => {
-                self.retry_or_end(&mut judged, exchange, inputs)
+                if let Some(due) = self.retry_or_end(&mut judged, &mut starting.tries, exchange, inputs) {
+                    self.progress.stage = Stage::Starting(Starting { due, ..starting });
+                }
             }
         }
         judged
-    }
-
-    /// The older signatures of S3 and of stores like it cover the content type, and the link does not say which it
-    /// was signed for. A refused upload was not taken, so it is safe to try the other common choice: none.
-    fn retry_without_content_type(&mut self, judged: &mut Judged, exchange: &Exchange) {
-        let Some(reply) = exchange.reply().filter(|reply| reply.code == 403 && judged.rule.is_none()) else { return };
-        if let Stage::Starting(starting) = &mut self.progress.stage
-            && !starting.omits_content_type
-            && exchange.method == Method::PUT
-            && reply.text().contains("<Code>SignatureDoesNotMatch</Code>")
-        {
-            starting.omits_content_type = true;
-            let reason =
-                with_quote("HTTP 403: the link may be signed for no content type, so the next try has none", reply);
-            *judged = Judged::new(Finding::Transient, reason);
-        }
     }
 
     /// Takes the outcome of a request whose claim was lost meanwhile, because it may name paid work.
@@ -109,9 +101,9 @@ impl Job {
             return None;
         }
         match &self.progress.stage {
-            Stage::Starting(_) => {
+            Stage::Starting(starting) => {
                 let is_news = start.sending.in_flight_since() == Some(exchange.at)
-                    || self.judge_start(exchange, inputs.now).1 == Sending::Taken;
+                    || self.judge_start(exchange, &starting.tries, inputs.now).1 == Sending::Taken;
                 is_news.then(|| self.decide(Task::Start(step), exchange, inputs))
             }
             Stage::Ended(_) => Some(self.note_reply_after_ending(step, exchange, inputs)),
@@ -122,7 +114,7 @@ impl Job {
     fn note_reply_after_ending(&mut self, step: usize, exchange: &Exchange, inputs: &Inputs) -> Decision {
         let before = self.listing();
         let mut effects = Effects::default();
-        let mut judged = self.read_start_reply(exchange, inputs, &mut effects);
+        let mut judged = self.read_start_reply(exchange, &Tries::default(), inputs, &mut effects);
         judged.add("the job had ended meanwhile");
         if let Stage::Ended(ended) = &mut self.progress.stage
             && ended.cancel.take_if(|cancel| matches!(cancel, UpstreamCancel::AwaitingSubmit { .. })).is_some()
@@ -134,9 +126,15 @@ impl Job {
     }
 
     /// Judges the reply, and keeps what it tells of the upstream's job.
-    fn read_start_reply(&mut self, exchange: &Exchange, inputs: &Inputs, effects: &mut Effects) -> Judged {
+    fn read_start_reply(
+        &mut self,
+        exchange: &Exchange,
+        tries: &Tries,
+        inputs: &Inputs,
+        effects: &mut Effects,
+    ) -> Judged {
         let (step, is_submit) = (self.progress.start.step, self.is_at_submit());
-        let (mut judged, mut taken) = self.judge_start(exchange, inputs.now);
+        let (mut judged, mut taken) = self.judge_start(exchange, tries, inputs.now);
         if let Ok(answer) = &exchange.result {
             self.set_response(
                 if is_submit { ReplyKind::Submit } else { ReplyKind::Step(step) },
@@ -212,7 +210,7 @@ impl Job {
     }
 
     /// Also gives what this one try says about whether the upstream took the request.
-    fn judge_start(&self, exchange: &Exchange, now: Time) -> (Judged, Sending) {
+    fn judge_start(&self, exchange: &Exchange, tries: &Tries, now: Time) -> (Judged, Sending) {
         let answer = match &exchange.result {
             Ok(answer) => answer,
             Err(fault) if self.start_only_reads() => return (Judged::of_fault(fault), Sending::NotTaken),
@@ -231,7 +229,7 @@ impl Job {
             };
         }
         let scope = self.start_reply_scope(answer, now);
-        match self.judge_by_rules(phase, answer, &self.tries(), &scope) {
+        match self.judge_by_rules(phase, answer, tries, &scope) {
             Some(judged) => match self.why_no_result(exchange, &judged) {
                 Some(why) => (Judged::fatal(ErrorCode::HttpError.because(why)), Sending::InDoubt),
                 None => {
@@ -239,11 +237,11 @@ impl Job {
                     (judged, taken)
                 }
             },
-            None if self.start_only_reads() => match self.judge_by_code(answer, &self.tries()) {
+            None if self.start_only_reads() => match self.judge_by_code(answer, tries) {
                 Some(judged) => (judged, Sending::NotTaken),
                 None => (Judged::new(Finding::Pending, "the step was answered"), Sending::Taken),
             },
-            None => self.judge_start_code(answer),
+            None => self.judge_start_code(answer, tries),
         }
     }
 
@@ -278,9 +276,9 @@ impl Job {
         }
     }
 
-    fn judge_start_code(&self, answer: &Answer) -> (Judged, Sending) {
+    fn judge_start_code(&self, answer: &Answer, tries: &Tries) -> (Judged, Sending) {
         let reply = &answer.reply;
-        if let Some(judged) = judge_refusal(answer, self.tries().may_renew(answer.auth)) {
+        if let Some(judged) = judge_refusal(answer, tries.may_renew(answer.auth)) {
             return (judged, Sending::NotTaken);
         }
         let what = if self.is_at_submit() { "the submit" } else { "the step" };
@@ -333,12 +331,12 @@ impl Job {
 
     fn begin_polling(&mut self, judged: &mut Judged, exchange: &Exchange, now: Time) {
         self.progress.since = Some(now);
-        self.progress.stage = Stage::Polling(Polling { follows_submit: true, ..Polling::at(now) });
-        self.note_hint(exchange, judged, now);
-        if let Some(due) = self.wait_after_start(self.spec.public.strategy.initial_delay, judged, exchange, now)
-            && let Some(polling) = self.polling()
-        {
-            polling.due = due;
+        let hinted_until = self.end_of_hint(exchange, judged, now);
+        let polling = Polling { follows_submit: true, hinted_until, ..Polling::at(now) };
+        // A timeout's message goes by the stage, so that is set before the wait is known.
+        self.progress.stage = Stage::Polling(polling.clone());
+        if let Some(due) = self.wait_after_start(self.spec.public.strategy.initial_delay, judged, exchange, now) {
+            self.progress.stage = Stage::Polling(Polling { due, ..polling });
         }
     }
 
@@ -372,4 +370,19 @@ fn link_in(reply: &Reply) -> Option<PollLink> {
     let url = link::follow(Some(&reply.url), text).ok()?.into();
     let from_location = name == "location";
     Some(PollLink { url, from_location, promises_result: from_location && reply.code == 202 })
+}
+
+/// The older signatures of S3 and of stores like it cover the content type, and the link does not say which it
+/// was signed for. A refused upload was not taken, so it is safe to try the other common choice: none.
+fn retry_without_content_type(starting: &mut Starting, judged: &mut Judged, exchange: &Exchange) {
+    let Some(reply) = exchange.reply().filter(|reply| reply.code == 403 && judged.rule.is_none()) else { return };
+    if !starting.omits_content_type
+        && exchange.method == Method::PUT
+        && reply.text().contains("<Code>SignatureDoesNotMatch</Code>")
+    {
+        starting.omits_content_type = true;
+        let reason =
+            with_quote("HTTP 403: the link may be signed for no content type, so the next try has none", reply);
+        *judged = Judged::new(Finding::Transient, reason);
+    }
 }

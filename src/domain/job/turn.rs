@@ -1,27 +1,13 @@
 //! A job's turn at its upstream: its priority, its place under `max_active_jobs`, and what waiting costs it.
 
-use serde::{Deserialize, Serialize};
-
 use super::effects::Effects;
-use super::progress::{Progress, Sending};
-use super::stage::{Stage, Starting, Tries};
+use super::progress::{Progress, Sending, Turn};
+use super::stage::{Stage, Starting};
 use super::{Inputs, Job};
 use crate::base::time::Time;
 use crate::domain::http::answer::Exchange;
 use crate::domain::upstream::Priority;
 use crate::domain::verdict::judge::Judged;
-
-/// What a job keeps of its turn until its submit is taken. Like `Progress`, this is a stored format.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Turn {
-    /// It has come through the queue, so it is within its upstream's `max_active_jobs`.
-    has_place: bool,
-    /// It has made a request since it last left the queue.
-    has_begun: bool,
-    /// For a queued job: when its next request was due, and how often that had failed.
-    set_aside: Option<(Time, Tries)>,
-}
 
 impl Progress {
     /// That of the next request.
@@ -79,12 +65,16 @@ impl Job {
     }
 
     /// Judges a step or the submit. The time for which it was held back does not count toward `max_wait`.
-    pub(super) fn after_turn(&mut self, exchange: &Exchange, inputs: &mut Inputs, effects: &mut Effects) -> Judged {
-        if let Stage::Starting(starting) = &self.progress.stage {
-            let held = exchange.at.since(starting.due).max(0.0);
-            self.progress.since = self.progress.since.map(|since| since.plus(held));
-        }
-        let judged = self.after_start(exchange, inputs, effects);
+    pub(super) fn after_turn(
+        &mut self,
+        starting: Starting,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+        effects: &mut Effects,
+    ) -> Judged {
+        let held = exchange.at.since(starting.due).max(0.0);
+        self.progress.since = self.progress.since.map(|since| since.plus(held));
+        let judged = self.after_start(starting, exchange, inputs, effects);
         self.progress.turn = match self.progress.stage {
             Stage::Starting(_) => Turn { has_begun: true, ..self.progress.turn },
             _ => Turn::default(),

@@ -2,6 +2,7 @@
 
 use crate::base::time::Time;
 use crate::domain::http::answer::{Answer, Auth, Exchange};
+use crate::domain::job::part_limit::MAX_PARTS;
 use crate::domain::job::progress::ReplyKind;
 use crate::domain::job::retry::RETRY_WINDOW;
 use crate::domain::job::stage::{Download, Fetching, LinkPoll, Tries};
@@ -41,14 +42,14 @@ fn identity(item: &Json) -> Vec<String> {
 
 impl Job {
     /// Plans a poll for this download's link, if one could bring a link that has not been tried.
-    pub(super) fn plan_link_poll(&mut self, download: &Download, now: Time) -> bool {
+    pub(super) fn plan_link_poll(&mut self, fetching: &mut Fetching, download: &Download, now: Time) -> bool {
         let is_from_poll = download.from.is_none() && download.page == 0;
         // A poll that moves on with each reply would not give the same reply again.
         let can_repeat = self.spec.keep_replies.is_none() && !self.spec.poll.url_reads(Name::Poll);
-        if !is_from_poll || download.has_fresh_link || !can_repeat || self.request(Task::Poll, now).is_err() {
+        let has_had_its_poll = download.has_fresh_link || fetching.has_fresh_links;
+        if !is_from_poll || has_had_its_poll || !can_repeat || self.request(Task::Poll, now).is_err() {
             return false;
         }
-        let Some(fetching) = self.fetching_mut().filter(|fetching| !fetching.has_fresh_links) else { return false };
         fetching.link_poll.get_or_insert(LinkPoll { since: now, due: now, tries: Tries::default() });
         true
     }
@@ -56,13 +57,13 @@ impl Job {
     /// The verdict stands whatever this poll says. If it brings no links, the old ones get their last try.
     pub(in crate::domain::job) fn after_link_poll(
         &mut self,
+        mut fetching: Fetching,
         exchange: &Exchange,
         inputs: &mut Inputs,
         effects: &mut Effects,
     ) -> Judged {
         let now = inputs.now;
-        let planned = self.fetching().cloned().and_then(|mut fetching| Some((fetching.link_poll.take()?, fetching)));
-        let Some((mut poll, mut fetching)) = planned else {
+        let Some(mut poll) = fetching.link_poll.take() else {
             return Judged::fatal(ErrorCode::InternalError.because("no poll for fresh links was due"));
         };
         let mut judged = match &exchange.result {
@@ -93,11 +94,11 @@ impl Job {
 
     fn judge_link_poll(&self, answer: &Answer, fetching: &Fetching, tries: &Tries, now: Time) -> Judged {
         let mut scope = self.scope(now);
-        let reading = self.read_status(answer, &mut scope);
+        let found = self.read_status(answer, &mut scope);
         let judged = self
             .judge_by_rules(Phase::Poll, answer, tries, &scope)
             .or_else(|| self.judge_by_code(answer, tries))
-            .unwrap_or_else(|| self.judge_status(answer, &reading));
+            .unwrap_or_else(|| self.judge_status(answer, &found));
         // A result with no status word was known by the 202 before it, which does not come again.
         let is_wordless = matches!(&judged.finding, Finding::Fatal(failure) if failure.code == ErrorCode::NoStatus);
         match is_wordless && answer.reply.json().is_some() {
@@ -114,7 +115,7 @@ impl Job {
         new.reply = Some(answer.reply.clone());
         let lists = self.spec.fetch.iter().filter(|entry| entry.from.is_none());
         lists.filter_map(|entry| entry.for_each.as_ref()).all(|for_each| {
-            let items = |scope| for_each.eval(scope).ok().and_then(|list| list.items(super::MAX_PARTS + 1));
+            let items = |scope| for_each.eval(scope).ok().and_then(|list| list.items(MAX_PARTS + 1));
             let (old, new) = (items(&old).unwrap_or_default(), items(&new).unwrap_or_default());
             old.len() == new.len() && (old.len() == 1 || old.iter().map(identity).eq(new.iter().map(identity)))
         })

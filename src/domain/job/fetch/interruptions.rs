@@ -1,11 +1,11 @@
 //! Downloads that break off, or that polld has no room for. Neither uses up the retries of one that is getting on.
 
-use super::Sequel;
+use super::AfterPage;
 use super::hosts::host_of;
 use crate::base::time::Time;
 use crate::domain::http::answer::Exchange;
 use crate::domain::job::progress::Retrying;
-use crate::domain::job::stage::{Download, DownloadKey, PartKey, Tries};
+use crate::domain::job::stage::{Download, DownloadKey, Fetching, PartKey, Tries};
 use crate::domain::job::{Effects, Job};
 use crate::domain::verdict::judge::Judged;
 
@@ -32,7 +32,12 @@ impl Job {
     }
 
     /// A try that got further than any before it is no failure in a row, so a file that always breaks off still ends.
-    pub(super) fn note_break(&mut self, download: &mut Download, exchange: &Exchange, judged: &mut Judged) {
+    pub(super) fn note_break(
+        fetching: &mut Fetching,
+        download: &mut Download,
+        exchange: &Exchange,
+        judged: &mut Judged,
+    ) {
         download.waits_since = None;
         let Some(kept) = exchange.kept_bytes else { return };
         if kept > 0 {
@@ -40,7 +45,7 @@ impl Job {
         }
         if kept > download.furthest.unwrap_or(0) {
             (download.tries, download.first_tried) = (Tries::default(), None);
-            self.fetching_mut().into_iter().for_each(|fetching| fetching.note_working_host(host_of(&exchange.url)));
+            fetching.note_working_host(host_of(&exchange.url));
         }
         download.furthest = download.furthest.max(Some(kept));
     }
@@ -48,17 +53,17 @@ impl Job {
     /// polld cannot store the download now. It waits for as long as that lasts, and its hour of retries starts anew.
     pub fn postpone_download(&mut self, key: DownloadKey, why: &str, now: Time) -> Effects {
         self.change(|job| {
-            let Some(mut download) = job.download(key).cloned() else { return };
+            let Some((mut fetching, mut download)) = job.fetching().cloned().zip(job.download(key).cloned()) else {
+                return;
+            };
             let since = *download.waits_since.get_or_insert(now);
             download.due = now.plus((now.since(since) / 4.0).clamp(SHORTEST_WAIT_FOR_ROOM, LONGEST_WAIT_FOR_ROOM));
             (download.first_tried, download.has_fresh_link) = (None, false);
-            if let Some(fetching) = job.fetching_mut() {
-                fetching.failing_hosts.clear();
-                // Links grow old meanwhile.
-                fetching.has_fresh_links = false;
-            }
+            fetching.failing_hosts.clear();
+            // Links grow old meanwhile.
+            fetching.has_fresh_links = false;
             job.progress.retrying = Some(Retrying { since, reason: format!("{why}, so the download waits") });
-            job.continue_download(key, Sequel::Continue(download), "", now);
+            job.continue_download(fetching, key, AfterPage::Continue(download), "", now);
         })
     }
 }

@@ -6,13 +6,13 @@ mod work;
 
 use std::sync::Arc;
 
-pub use self::rerun::{OwnNaming, Rerun};
+pub use self::rerun::Rerun;
 use self::secrets::Occasion;
 use self::work::{Naming, Work};
 use super::callback::Callback;
 use super::control::{Refusal, conflict};
 use super::effects::Effects;
-use super::progress::{Remote, ReplyKind, Sending, Start};
+use super::progress::{OwnNaming, Remote, ReplyKind, Sending, Start};
 use super::stage::{Polling, Stage};
 use super::{Job, Task};
 use crate::base::time::Time;

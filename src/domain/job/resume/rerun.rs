@@ -2,22 +2,18 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::secrets::Occasion;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::input::{Invalid, require};
 use crate::domain::job::callback::Callback;
 use crate::domain::job::control::{Refusal, conflict};
-use crate::domain::job::progress::{Progress, Sending, Start};
-use crate::domain::job::turn::Turn;
+use crate::domain::job::progress::{OwnNaming, Progress, Sending, Start, Turn};
 use crate::domain::job::{Effects, Job};
 use crate::domain::keywords::{Outcome, State};
 use crate::domain::spec::wire::Strings;
 use crate::domain::spec::{Admission, CheckedJob, JobRequest};
 use crate::expression::Name;
-use crate::formats::json::Json;
 
 #[derive(Clone, Default)]
 pub struct Rerun {
@@ -26,17 +22,6 @@ pub struct Rerun {
     pub replace: bool,
     /// Whether work that has succeeded, or may still be running, may be started a second time.
     pub force: bool,
-}
-
-/// How a job found the work of its own submit, before a resume wrote out which work to poll. A rerun must go back to
-/// this, or it would start new work and report on the old. Part of `Progress`, and so a stored format.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, Deserialize)]
-pub struct OwnNaming {
-    remote_id: Option<Json>,
-    poll_url: Option<String>,
-    /// What the lets were that those resumes gave, since the two fields may use them.
-    lets: Strings,
 }
 
 impl OwnNaming {

@@ -8,6 +8,7 @@ use super::story::{Fate, Happening};
 use super::vendor::Mood;
 use super::world::World;
 use crate::domain::job::Asker;
+use crate::domain::job::stage::Stage;
 use crate::domain::keywords::State;
 
 fn world() -> World {
@@ -35,7 +36,11 @@ fn callbacks_add_one_poll_a_second_and_leave_the_plan_and_its_budgets_alone() {
     exchange(&mut world, Fate::Answered(Mood::Well));
     exchange(&mut world, Fate::Answered(Mood::Slow));
     let planned = world.now.plus(30.0);
-    world.change(|job| job.polling().map(|polling| polling.due = planned).map(|()| Default::default()));
+    world.change(|job| {
+        let Stage::Polling(polling) = &mut job.progress.stage else { return None };
+        polling.due = planned;
+        Some(Default::default())
+    });
     let mut sent = Vec::new();
     for _ in 0..10 {
         world.happen(Happening::Ask(Asker::Callback));
