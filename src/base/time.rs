@@ -70,3 +70,13 @@ impl fmt::Display for Time {
         write!(f, "{moment:.3}")
     }
 }
+
+/// A moment, written as RFC 3339.
+#[derive(Clone, Copy)]
+pub struct Stamp(pub Time);
+
+impl Serialize for Stamp {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&self.0)
+    }
+}

@@ -8,29 +8,19 @@ use utoipa::ToSchema;
 use super::http::exchange::HopRequest;
 use super::http::file::Payload;
 use super::job::history::Step;
+use super::job::part_name;
 use super::job::progress::{Part, Progress};
-use super::job::stage::Ended;
-use super::job::{Job, part_name};
 use super::keywords::{EventType, Failure, Outcome, Phase, State, Verdict};
 use super::spec::{PublicSpec, Strategy, Warning};
 use crate::base::id::JobId;
 use crate::base::text::clean;
+pub use crate::base::time::Stamp;
 use crate::base::time::Time;
 use crate::formats::json::{Json, share};
 use crate::formats::reply::decode;
 
 /// A larger reply is to be had from the result route only.
 pub const MAX_INLINE_BYTES: u64 = 64 * 1024;
-
-/// A moment, written as RFC 3339.
-#[derive(Clone, Copy)]
-pub struct Stamp(pub Time);
-
-impl Serialize for Stamp {
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
-    }
-}
 
 /// A job. Fields without a value are left out, and new fields may appear.
 #[serde_with::skip_serializing_none]
@@ -245,27 +235,6 @@ pub struct Event {
     pub at: Time,
     /// As in a list.
     pub job: JobView,
-}
-
-impl Event {
-    /// A job ends once in each run.
-    pub fn ending(job: &Job, ended: &Ended) -> Event {
-        Event {
-            id: format!("msg_{}_{}", job.id.uuid().simple(), job.progress.run),
-            kind: EventType::of(ended.state),
-            at: ended.at,
-            job: JobView::new(job.id, job.spec.public.clone(), &job.progress, ended.at),
-        }
-    }
-
-    pub fn progress(job: &Job, now: Time) -> Event {
-        Event {
-            id: format!("msg_{}_{}_{}", job.id.uuid().simple(), job.progress.run, now.0),
-            kind: EventType::JobProgress,
-            at: now,
-            job: JobView::new(job.id, job.spec.public.clone(), &job.progress, now),
-        }
-    }
 }
 
 /// One request, and what polld made of it.

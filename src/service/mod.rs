@@ -4,6 +4,8 @@
 //! and reaches data only through the tenant that `Principal::tenant_for` grants.
 
 mod actions;
+mod answer_pace;
+mod byte_counts;
 mod callbacks;
 mod downloads;
 mod events;
@@ -27,14 +29,14 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 pub use self::actions::{Action, BulkCount, Remedies};
-use self::callbacks::Callbacks;
+use self::answer_pace::AnswerPace;
+use self::byte_counts::StoredBytes;
 pub use self::downloads::Download;
 pub use self::events::EventQuery;
 pub use self::files::NewFile;
 pub use self::health::Readiness;
 pub use self::jobs::{JobPage, Listing, NewerJobs};
 pub use self::register::{Admitted, Defaults};
-use self::stored_bytes::StoredBytes;
 pub use self::upstreams::{KindView, UpstreamListing, UpstreamView};
 use crate::clock::Clock;
 use crate::domain::http::exchange::ByteLimits;
@@ -47,7 +49,7 @@ use crate::engine::{self, Engine, Purpose};
 use crate::metrics::{Detail, Metrics, tenant_label};
 use crate::outbound::{Egress, Outbound};
 use crate::storage::Storage;
-use crate::store::{BadCursor, Batcher, OpenError, Registration, Store, StoreError, Timeouts};
+use crate::store::{BadCursor, Batcher, IncomingCallback, OpenError, Registration, Store, StoreError, Timeouts};
 pub use crate::store::{Filter, RekeyProgress, SecretKey, SecretKeys, rekey};
 use crate::tenants::{Forbidden, Principal, Tenants};
 use crate::traces::Traces;
@@ -144,7 +146,8 @@ pub struct Service {
     max_file_bytes: u64,
     previews: Semaphore,
     registrar: Batcher<Registration>,
-    callbacks: Callbacks,
+    callback_batcher: Batcher<IncomingCallback>,
+    callback_pace: Mutex<AnswerPace>,
     stored_bytes: StoredBytes,
     /// That of the latest job registered here, so that the next one sorts after it.
     latest_key: Mutex<i64>,
@@ -208,7 +211,8 @@ impl Service {
             max_file_bytes: settings.max_file_bytes,
             previews: Semaphore::new(PREVIEWS_AT_ONCE),
             registrar: Batcher::start(store.jobs().clone()),
-            callbacks: Callbacks::start(&store),
+            callback_batcher: Batcher::start(store.jobs().clone()),
+            callback_pace: Mutex::default(),
             stored_bytes: StoredBytes::default(),
             latest_key: Mutex::default(),
             store,

@@ -3,9 +3,7 @@
 //! A running sum would be a row that all of a tenant's commits queue for. The bytes are counted on demand instead, in
 //! no more than a twentieth of the time, so the count of a tenant with very many jobs lags a little.
 
-use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::Service;
@@ -13,16 +11,6 @@ use super::Service;
 const REST_FACTOR: u32 = 20;
 /// A caller waits no longer for a new count, and is then judged by the last.
 const PATIENCE: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-pub struct StoredBytes(Mutex<HashMap<String, Count>>);
-
-#[derive(Clone, Default)]
-struct Count {
-    bytes: Arc<AtomicU64>,
-    /// Locked while a count is under way.
-    fresh_until: Arc<tokio::sync::Mutex<Option<Instant>>>,
-}
 
 impl Service {
     /// The tenant's `max_stored_bytes`, if it stores more than that.

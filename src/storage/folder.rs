@@ -15,7 +15,8 @@ use tokio::fs::{self, DirEntry};
 use tokio::io::{AsyncReadExt, AsyncSeekExt};
 use tokio_util::io::ReaderStream;
 
-use super::{Listed, unless_missing};
+use super::Listed;
+use super::objects::unless_missing;
 
 const PIECE_BYTES: usize = 256 * 1024;
 

@@ -5,12 +5,12 @@
 mod bucket;
 mod client;
 mod folder;
+mod objects;
 
 use std::io;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
@@ -20,16 +20,13 @@ use url::Url;
 
 pub use self::bucket::open;
 use self::folder::Folder;
+pub use self::objects::Listed;
+use self::objects::unless_missing;
 
 /// Objects are written once, and have names such as `a/b/c`. One that is missing gives `ErrorKind::NotFound`.
 pub enum Storage {
     Folder(Folder),
     Bucket(Arc<dyn ObjectStore>),
-}
-
-pub struct Listed {
-    pub name: String,
-    pub written_at: SystemTime,
 }
 
 impl Storage {
@@ -120,12 +117,5 @@ impl Storage {
                     .boxed()
             }
         }
-    }
-}
-
-fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        outcome => outcome.map(Some),
     }
 }

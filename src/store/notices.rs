@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use super::events::outbox::ClaimedDelivery;
+use super::events::stored::ClaimedDelivery;
 use super::queue::claims::{Claim, Queue};
 use crate::base::id::JobId;
 use crate::base::time::Time;

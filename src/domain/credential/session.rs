@@ -1,7 +1,6 @@
 //! What all nodes share about a `login` credential: its one session, and how often its sign-in has been refused.
 
-use serde::{Deserialize, Serialize};
-
+use super::stored::Refusals;
 use super::{RenewalStep, StoredCredential, Token, TokenFailure};
 use crate::base::time::Time;
 
@@ -11,24 +10,6 @@ const WAITS_AFTER_REFUSAL: [f64; 2] = [1.0, 2.0];
 /// After those, jobs fail without a sign-in for this many seconds, and for twice as long after each further refusal.
 const FIRST_HOLD: f64 = 15.0 * 60.0;
 const LONGEST_HOLD: f64 = 24.0 * 3600.0;
-
-/// Part of `StoredCredential`, and so a stored format.
-#[serde_with::skip_serializing_none]
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct SessionState {
-    token: Option<Token>,
-    /// Names the sign-in that is under way. A second one could end the session that the first has opened.
-    holder: Option<u64>,
-    refusals: Option<Refusals>,
-}
-
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Refusals {
-    in_a_row: usize,
-    next_try: Time,
-    /// Of the latest.
-    message: String,
-}
 
 impl Refusals {
     fn after(earlier: usize, message: &str, now: Time) -> Refusals {

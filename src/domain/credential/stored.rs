@@ -4,7 +4,6 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::session::SessionState;
 use super::{Token, TokenReply};
 use crate::base::time::Time;
 use crate::domain::keywords::ClientAuth;
@@ -204,6 +203,24 @@ impl StoredCredential {
     fn current_refresh_token(&self) -> Option<&str> {
         self.refresh.as_ref().and_then(|state| state.rotated.as_deref()).or(self.given_refresh_token())
     }
+}
+
+/// What the nodes share about a `login`.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct SessionState {
+    pub(super) token: Option<Token>,
+    /// Names the sign-in that is under way. A second one could end the session that the first has opened.
+    pub(super) holder: Option<u64>,
+    pub(super) refusals: Option<Refusals>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Refusals {
+    pub(super) in_a_row: usize,
+    pub(super) next_try: Time,
+    /// Of the latest.
+    pub(super) message: String,
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod cancel;
 mod control;
 mod earlier;
 pub mod effects;
+mod events;
 mod fetch;
 pub mod history;
 mod judging;

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use super::callback::Callback;
 use super::history::History;
-use super::progress_events::LastTold;
 use super::stage::{Ended, Stage, Tries, UpstreamCancel, is_default};
 use crate::base::id::JobId;
 use crate::base::time::Time;
@@ -420,4 +419,11 @@ pub struct OwnNaming {
     pub(super) poll_url: Option<String>,
     /// What the lets were that those resumes gave, since the two fields may use them.
     pub(super) lets: Strings,
+}
+
+/// The job's latest progress event.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LastTold {
+    pub(super) at: Time,
+    pub(super) has_changed_since: bool,
 }

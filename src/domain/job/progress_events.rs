@@ -1,21 +1,13 @@
 //! Telling of a job's progress, at most once a second. A change that comes sooner is held back until the second is over.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::progress::Progress;
+use super::progress::{LastTold, Progress};
 use super::{Effects, Job};
 use crate::base::time::Time;
 use crate::domain::view::Event;
 
 const SECONDS_APART: f64 = 1.0;
-
-/// The job's latest progress event. Like `Progress`, this is a stored format.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct LastTold {
-    at: Time,
-    has_changed_since: bool,
-}
 
 /// The `progress` value and the status word.
 pub(super) type Reported = (Option<Bytes>, Option<String>);

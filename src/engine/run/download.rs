@@ -2,6 +2,7 @@
 
 mod hasher;
 mod sink;
+mod stop;
 mod unpack;
 
 use std::pin::pin;
@@ -14,6 +15,7 @@ use tokio::time::timeout_at;
 
 use self::hasher::Hasher;
 use self::sink::{Checkpoint, Sink, Whole};
+pub use self::stop::Stop;
 pub use self::unpack::unpack;
 use super::reading::{ReplyBuffer, grow_for};
 use super::runner::Runner;
@@ -21,7 +23,6 @@ use super::sender::Attachments;
 use crate::domain::http::answer::{Answer, Fault};
 use crate::domain::http::ranges::{FileVersion, Preamble, Rest, ask_for_plain_bytes};
 use crate::domain::job::{Job, PageNeed, READABLE_PART_BYTES, Standing};
-use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::{JobSpec, Outgoing};
 use crate::domain::verdict::json_error::MAX_ERROR_BYTES;
 use crate::engine::budget::memory::{MemoryPermit, Purpose, UNCOUNTED_BYTES};
@@ -29,29 +30,7 @@ use crate::engine::retry::retry_while_unavailable;
 use crate::engine::scheduler::RunContext;
 use crate::formats::reply::{Reply, starts_as_gzip};
 use crate::outbound::{BodyEnding, Incoming, ReplyBody};
-use crate::store::{BlobWriter, PartBytes, StoreError};
-
-/// Why a try gave no reply to judge.
-pub enum Stop {
-    Fault(Fault),
-    /// polld cannot store it now, which is no fault of the upstream's.
-    NoRoom(String),
-}
-
-impl From<Fault> for Stop {
-    fn from(fault: Fault) -> Stop {
-        Stop::Fault(fault)
-    }
-}
-
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Stop {
-        match error {
-            StoreError::Unavailable(_) => Stop::NoRoom(error.to_string()),
-            error => Fault::Fatal(ErrorCode::FetchFailed.because(format!("cannot store it: {error}"))).into(),
-        }
-    }
-}
+use crate::store::{BlobWriter, PartBytes};
 
 pub struct Download {
     runner: Arc<Runner>,

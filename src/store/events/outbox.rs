@@ -8,7 +8,7 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use super::stored::StoredDelivery;
+use super::stored::{ClaimedDelivery, DeliveryClaim, StoredDelivery};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::events::delivery::Delivery;
@@ -16,16 +16,7 @@ use crate::domain::keywords::DeliveryState;
 use crate::domain::upstream::Lane;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::queue::claims::RELEASED;
-use crate::store::{Claim, Notice, Result, to_json};
-
-/// The node that is to make the first try of an event's deliveries.
-#[derive(Clone, Copy)]
-pub struct DeliveryClaim {
-    pub node: i64,
-    /// Of the node's lease, from before the claim was written.
-    pub epoch: u64,
-    pub claim: Claim,
-}
+use crate::store::{Notice, Result, to_json};
 
 /// A message, ready to be written.
 pub struct NewDelivery {
@@ -38,13 +29,6 @@ pub struct NewDelivery {
     pub receiver: Option<Vec<u8>>,
     pub body: Bytes,
     pub sender: Option<DeliveryClaim>,
-}
-
-pub struct ClaimedDelivery {
-    pub lane: Lane,
-    pub due: Time,
-    pub sender: DeliveryClaim,
-    pub stored: StoredDelivery,
 }
 
 pub async fn insert(tx: &mut Tx<'_>, deliveries: &[&NewDelivery], notices: &mut Vec<Notice>) -> Result<()> {

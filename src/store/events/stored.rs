@@ -3,10 +3,12 @@
 use bytes::Bytes;
 
 use crate::base::id::JobId;
+use crate::base::time::Time;
 use crate::domain::events::delivery::Delivery;
+use crate::domain::upstream::Lane;
 use crate::store::Result;
 use crate::store::db::row::{FromRow, Row};
-use crate::store::queue::claims::{Claimable, Queue};
+use crate::store::queue::claims::{Claim, Claimable, Queue};
 
 /// What a try needs.
 #[derive(Clone)]
@@ -40,4 +42,20 @@ impl Claimable for StoredDelivery {
     fn bytes(&self) -> usize {
         200 * (1 + self.delivery.attempts.len()) + self.receiver.len() + self.body.len()
     }
+}
+
+/// The node that is to make the first try of an event's deliveries.
+#[derive(Clone, Copy)]
+pub struct DeliveryClaim {
+    pub node: i64,
+    /// Of the node's lease, from before the claim was written.
+    pub epoch: u64,
+    pub claim: Claim,
+}
+
+pub struct ClaimedDelivery {
+    pub lane: Lane,
+    pub due: Time,
+    pub sender: DeliveryClaim,
+    pub stored: StoredDelivery,
 }
