@@ -10,7 +10,7 @@ pub const RETRY_STORE_AFTER: Duration = Duration::from_millis(500);
 
 /// For work that is tried again. The store logs an outage once, so that is not repeated for each try.
 pub fn log_failure(purpose: &str, error: &StoreError) {
-    if error.is_passing() {
+    if error.is_transient() {
         tracing::debug!(%error, "cannot {purpose}");
     } else {
         tracing::error!(%error, "cannot {purpose}");

@@ -84,7 +84,7 @@ impl<T: Batched> Batcher<T> {
     }
 
     /// Waits out an outage of the database.
-    pub async fn run_patiently(&self, mut item: T) -> (T, Result<T::Output>) {
+    pub async fn run_with_retries(&self, mut item: T) -> (T, Result<T::Output>) {
         loop {
             match self.run(item).await {
                 (same, Err(StoreError::Unavailable(_))) => item = same,
@@ -98,7 +98,7 @@ impl<T: Batched> Batcher<T> {
 pub(super) async fn run_all<T: Batched>(store: &T::Handle, batch: &mut [T]) -> Vec<Result<T::Output>> {
     match try_run(store, batch).await {
         Ok(outputs) => outputs.into_iter().map(Ok).collect(),
-        Err(error) if error.is_passing() || batch.len() == 1 => batch.iter().map(|_| Err(error.clone())).collect(),
+        Err(error) if error.is_transient() || batch.len() == 1 => batch.iter().map(|_| Err(error.clone())).collect(),
         // One bad item must not harm the others.
         Err(_) => {
             let mut results = Vec::new();

@@ -278,7 +278,7 @@ async fn a_plan_goes_with_the_last_job_that_uses_it(store: Arc<Store>) {
 async fn a_wrong_statement_is_no_outage(store: Arc<Store>) {
     for wrong in ["UPDATE jobs SET", "UPDATE jobs SET no_such_column = 1"] {
         let error = store.db.execute(wrong, &[]).await.unwrap_err();
-        assert!(!error.is_passing() && store.is_healthy(), "{wrong}: {error}");
+        assert!(!error.is_transient() && store.is_healthy(), "{wrong}: {error}");
         assert!(std::error::Error::source(&error).is_some_and(|cause| cause.is::<sqlx::Error>()));
     }
     let too_narrow = store.db.query::<i64>("SELECT count(*), count(*) FROM jobs", &[]).await;

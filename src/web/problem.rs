@@ -88,7 +88,7 @@ impl From<Error> for Problem {
         let (status, code) = match error {
             Error::Invalid(invalid) => return invalid.into(),
             Error::Forbidden(forbidden) => return forbidden.into(),
-            Error::Store(error) if error.is_passing() => {
+            Error::Store(error) if error.is_transient() => {
                 return Problem::unavailable(
                     "the database or the storage is unavailable; try again shortly, under the same idempotency key if any",
                 );

@@ -111,7 +111,7 @@ impl Wait<'_> {
             self.screen.say("note: without webhook.secret, the receiver cannot verify the webhook's signature");
         }
         let finished = tokio::select! {
-            finished = self.see_through() => Some(finished),
+            finished = self.wait_for_ending() => Some(finished),
             () = stop => None,
         };
         self.screen.end_live_line();
@@ -125,7 +125,7 @@ impl Wait<'_> {
         })
     }
 
-    async fn see_through(&mut self) -> Result<ExitCode, Error> {
+    async fn wait_for_ending(&mut self) -> Result<ExitCode, Error> {
         let progress = loop {
             let (progress, steps) = self.job.look().await?;
             self.screen.look_at_downloads(&self.job, &progress).await;

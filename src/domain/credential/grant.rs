@@ -29,7 +29,7 @@ const REFUSALS: [&str; 6] = [
     "unsupported_grant_type",
     "invalid_scope",
 ];
-const PASSING_ERRORS: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_down"];
+const TRANSIENT_ERRORS: [&str; 3] = ["temporarily_unavailable", "server_error", "slow_down"];
 
 pub struct TokenRequest {
     pub method: Method,
@@ -98,7 +98,7 @@ impl TokenReply {
         let reply = match result {
             Ok(reply) if reply.is_2xx() => reply,
             Ok(reply) => return failed(failure_in(&reply, request, asked_at)),
-            Err(Fault::NotConnected(why) | Fault::Broken(why)) => return failed(TokenFailure::passing(&why)),
+            Err(Fault::NotConnected(why) | Fault::Broken(why)) => return failed(TokenFailure::transient(&why)),
             Err(fault) => return failed(TokenFailure::of(fault)),
         };
         let stated_life = member(&reply, "expires_in").and_then(|text| text.parse::<f64>().ok());
@@ -135,7 +135,7 @@ fn failure_in(reply: &Reply, request: &TokenRequest, now: Time) -> TokenFailure 
         let fault = Fault::TokenThrottled(format!("the token endpoint asks for a wait ({said})"));
         return TokenFailure { wait, ..TokenFailure::of(fault) };
     }
-    TokenFailure::passing(&format!("the token endpoint gave no access_token ({said})"))
+    TokenFailure::transient(&format!("the token endpoint gave no access_token ({said})"))
 }
 
 /// Whether the endpoint itself has said no. A gateway's 404 or a firewall's page during a deployment will pass.
@@ -144,7 +144,7 @@ fn is_refusal(reply: &Reply, error: Option<&str>) -> bool {
         |words: &[&str]| error.is_some_and(|error| words.iter().any(|word| word.eq_ignore_ascii_case(error)));
     match reply.code {
         408 | 500.. => false,
-        _ if is_among(&PASSING_ERRORS) => false,
+        _ if is_among(&TRANSIENT_ERRORS) => false,
         200..300 | 403 => error.is_some(),
         400 => reply.json().is_some(),
         401 => !reply.body.trim_ascii_start().starts_with(b"<"),

@@ -144,7 +144,7 @@ impl Login {
     ) -> Result<Token, TokenFailure> {
         let reply = match result {
             Ok(reply) => reply,
-            Err(Fault::NotConnected(why) | Fault::Broken(why)) => return Err(TokenFailure::passing(why)),
+            Err(Fault::NotConnected(why) | Fault::Broken(why)) => return Err(TokenFailure::transient(why)),
             Err(fault) => return Err(TokenFailure::of(fault.clone())),
         };
         if !reply.is_2xx() {
@@ -175,10 +175,10 @@ fn failure_in(reply: &Reply, request: &TokenRequest, now: Time) -> TokenFailure 
     match reply.code {
         _ if is_throttled => throttled(&said, wait),
         500.. if wait.is_some() => throttled(&said, wait),
-        404 | 408 | 502.. => TokenFailure::passing(&format!("the sign-in answered {said}")),
+        404 | 408 | 502.. => TokenFailure::transient(&format!("the sign-in answered {said}")),
         // SOAP's faults all come with a 500.
         500 | 501 if reply.xml().is_none_or(|xml| xml.get("Envelope").is_none()) => {
-            TokenFailure::passing(&format!("the sign-in answered {said}"))
+            TokenFailure::transient(&format!("the sign-in answered {said}"))
         }
         _ => TokenFailure::refusal(&format!("the sign-in was refused with {said}")),
     }

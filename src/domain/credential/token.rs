@@ -53,7 +53,7 @@ pub struct TokenFailure {
 }
 
 impl TokenFailure {
-    pub fn passing(why: &str) -> TokenFailure {
+    pub fn transient(why: &str) -> TokenFailure {
         TokenFailure::of(Fault::NoToken(format!("no token could be had: {why}")))
     }
 

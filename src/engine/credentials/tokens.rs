@@ -179,7 +179,7 @@ impl TokenFetcher {
             crate::lock(&held.tokens).note_renewal(&outcome, fetcher.clock.now());
             outcome.map_err(|failure| failure.fault)
         });
-        task.map(|joined| joined.unwrap_or_else(|_| Err(TokenFailure::passing("the renewal was stopped").fault)))
+        task.map(|joined| joined.unwrap_or_else(|_| Err(TokenFailure::transient("the renewal was stopped").fault)))
             .boxed()
     }
 
@@ -296,7 +296,7 @@ impl TokenFetcher {
                 Ok(Some(RenewalStep::Wait(other))) => {
                     // A watch on one holder is never given up, since only its end can free a dead node's lock.
                     if watch.as_ref().is_some_and(|watch| watch.holder != other) && Instant::now() > give_up_at {
-                        return Err(TokenFailure::passing("other nodes are still asking for one"));
+                        return Err(TokenFailure::transient("other nodes are still asking for one"));
                     }
                     watch = Some(LockWatch::after_look(watch, other, Instant::now()));
                     LOOK_AT_LOCK_EVERY
@@ -304,7 +304,7 @@ impl TokenFetcher {
                 Ok(Some(RenewalStep::Pause)) => LOOK_AT_LOCK_EVERY,
                 Ok(Some(RenewalStep::Refused(why))) => return Err(TokenFailure::lasting(&why)),
                 Ok(Some(RenewalStep::Replaced) | None) => {
-                    return Err(TokenFailure::passing("the credential has changed"));
+                    return Err(TokenFailure::transient("the credential has changed"));
                 }
                 Err(StoreError::Unavailable(_)) => {
                     watch = None;
@@ -366,7 +366,7 @@ mod tests {
     fn a_good_token_outlasts_a_failed_renewal_but_not_its_own_refusal() {
         let (mut state, good) = (TokenState::default(), token("good", 40.0));
         state.note_renewal(&Ok(good.clone()), START);
-        assert_eq!(fail(&mut state, TokenFailure::passing("500")), 10.0);
+        assert_eq!(fail(&mut state, TokenFailure::transient("500")), 10.0);
         state.note_refusal(&token("older", 40.0));
         assert_eq!([state.usable(START), state.usable(START.plus(40.0))], [Some(&good), None]);
         state.note_refusal(&good);

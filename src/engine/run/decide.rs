@@ -63,7 +63,7 @@ impl JobRun<'_> {
             // The reply in hand may be the only word of the ending, so an outage of the database is waited out.
             while let Err(error) = Box::pin(store.jobs().load_replies(reply_reader, &mut self.compiled.job, set)).await
             {
-                if !error.is_passing() {
+                if !error.is_transient() {
                     return Err(error);
                 }
                 tokio::time::sleep(RETRY_STORE_AFTER).await;

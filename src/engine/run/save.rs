@@ -108,7 +108,7 @@ impl JobRun<'_> {
             return Vec::new();
         }
         let read = match ResultRead::of(job, effects) {
-            Some(read) => Some(Box::pin(runner.result_reader.run_patiently(read)).await.1),
+            Some(read) => Some(Box::pin(runner.result_reader.run_with_retries(read)).await.1),
             None => None,
         };
         Box::pin(runner.store.jobs().messages(job, effects, read)).await
@@ -133,7 +133,7 @@ impl JobRun<'_> {
 }
 
 async fn record(runner: &Runner, write: JobWrite) -> Result<(), Interruption> {
-    let holds_claim = runner.recorder.run_patiently(write).await.1?;
+    let holds_claim = runner.recorder.run_with_retries(write).await.1?;
     if holds_claim { Ok(()) } else { Err(Interruption::ClaimGone) }
 }
 

@@ -51,7 +51,7 @@ impl Runner {
     async fn after_interruption(&self, context: &RunContext<Self>, interruption: Interruption) -> AfterRun<ClaimedJob> {
         match interruption {
             Interruption::ClaimGone => AfterRun::ClaimGone,
-            Interruption::Store(error) if error.is_passing() => {
+            Interruption::Store(error) if error.is_transient() => {
                 tokio::time::sleep(PAUSE_AFTER_STORE_ERROR).await;
                 AfterRun::ReleaseClaim
             }

@@ -150,7 +150,7 @@ impl Deliverer {
     ) {
         let write =
             DeliveryWrite { key: context.row.key, claim: context.row.claim, lane: context.lane, state, due, delivery };
-        if let (_, Err(error)) = self.recorder.run_patiently(write).await {
+        if let (_, Err(error)) = self.recorder.run_with_retries(write).await {
             tracing::error!(%error, "a webhook's try cannot be stored; it is sent again at the next start of polld");
         }
     }

@@ -73,7 +73,7 @@ impl BlobStore {
         let Some((id, size, chunks, sealed)) = row else { return Ok(None) };
         let blob = Blob { id, size: size as u64, key: None };
         // A database that has been restored may name objects that have since been deleted.
-        if self.open(blob).await.is_err_and(|error| !error.is_passing()) {
+        if self.open(blob).await.is_err_and(|error| !error.is_transient()) {
             return Ok(None);
         }
         Ok(self

@@ -214,7 +214,7 @@ impl Rekey<'_> {
                     failures = 0;
                     (self.report)(self.progress);
                 }
-                Err(error) if error.is_passing() && failures < TRIES_PER_PAGE => {
+                Err(error) if error.is_transient() && failures < TRIES_PER_PAGE => {
                     failures += 1;
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                 }

@@ -31,7 +31,7 @@ impl StoreError {
         StoreError::Rejected(why.to_string().into())
     }
 
-    pub fn is_passing(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         matches!(self, StoreError::Unavailable(_))
     }
 

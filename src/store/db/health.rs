@@ -28,7 +28,7 @@ impl Health {
     pub fn note_failure(&self, error: StoreError, access: Access) -> StoreError {
         self.metrics.database_errors.inc();
         tracing::debug!(%error, "a database operation failed");
-        let is_outage = error.is_passing() && matches!(access, Access::Write | Access::Heartbeat);
+        let is_outage = error.is_transient() && matches!(access, Access::Write | Access::Heartbeat);
         if is_outage && crate::lock(&self.failed_at).replace(Instant::now()).is_none() {
             tracing::error!(%error, "the database is not taking writes; jobs wait until it does");
         }

@@ -62,7 +62,7 @@ impl JobStore {
     pub async fn read_and_render(&self, job: &Job, effects: &Effects) -> Result<Vec<Message>> {
         let read = match ResultRead::of(job, effects) {
             Some(read) => match ResultRead::run(self, &mut [read]).await {
-                Err(error) if error.is_passing() => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 read => Some(read.map(|mut results| results.remove(0))),
             },
             None => None,

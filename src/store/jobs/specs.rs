@@ -179,7 +179,7 @@ impl SealedSpec {
         let Some(blob) = self.start.take().and_then(|sealed| sealer.open(sealed).ok()) else { return Ok(()) };
         match Box::pin(blobs.read_whole(blob)).await {
             Ok(json) => self.start = Some(heavy(json.len(), || sealer.current.seal(json.into()))),
-            Err(error) if error.is_passing() => return Err(error),
+            Err(error) if error.is_transient() => return Err(error),
             Err(error) => tracing::error!(%error, "a job's start cannot be read from the storage"),
         }
         Ok(())
