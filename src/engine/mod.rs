@@ -36,7 +36,7 @@ use self::lease::Lease;
 use self::notices::NoticeRouter;
 use self::run::runner::Runner;
 use self::run::sender::Sender;
-use self::scheduler::{Driver, Parts};
+use self::scheduler::{Driver, Shared};
 use self::waiters::Waiters;
 use self::webhooks::deliverer::Deliverer;
 use crate::base::time::Time;
@@ -92,7 +92,7 @@ impl Engine {
         let secrets = Arc::new(Secrets::new(store.clone(), outbound.clone(), clock.clone()));
         let memory = MemoryBudget::new(settings.has_several_tenants);
         let stopping = CancellationToken::new();
-        let parts = Parts {
+        let shared = Shared {
             store: store.clone(),
             clock: clock.clone(),
             lease: lease.clone(),
@@ -111,7 +111,7 @@ impl Engine {
             secrets: secrets.clone(),
             recorder,
         };
-        let (webhooks, run_webhooks) = Driver::build(deliverer, parts.clone());
+        let (webhooks, run_webhooks) = Driver::build(deliverer, shared.clone());
         let kinds = Arc::new(Kinds::new(store.clone(), clock.clone()));
         let runner = Runner {
             kinds: kinds.clone(),
@@ -134,7 +134,7 @@ impl Engine {
             webhooks: webhooks.clone(),
             memory: memory.clone(),
         };
-        let (jobs, run_jobs) = Driver::build(runner, parts);
+        let (jobs, run_jobs) = Driver::build(runner, shared);
 
         let new_caps = NewCaps::default();
         let mut refresh_upstreams = RefreshUpstreams {

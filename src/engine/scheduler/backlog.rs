@@ -12,28 +12,28 @@ use crate::domain::upstream::Priority;
 pub const STARTED_PER_NEW: usize = 4;
 
 /// Something that waits for a slot.
-pub enum Waiter<Item, Asker> {
+pub enum Waiter<Item, Requester> {
     Row(ClaimedRow, Item),
     /// A row that is running, and wants to send one more request.
-    SlotRequest(i64, Asker),
+    SlotRequest(i64, Requester),
 }
 
 /// A lane's rows of one priority. Each priority is claimed by itself, so a million rows of one never hide another's.
-pub struct Tier<Item, Asker> {
+pub struct Tier<Item, Requester> {
     /// When the earliest unclaimed row is due, as far as this node knows.
     pub unclaimed_due: Option<Time>,
     /// Rows that were claimed ahead of their time, and are not due yet.
     pub early: usize,
-    pub ready: VecDeque<Waiter<Item, Asker>>,
+    pub ready: VecDeque<Waiter<Item, Requester>>,
 }
 
-pub struct Backlog<Item, Asker> {
-    tiers: [Tier<Item, Asker>; Priority::ALL.len()],
+pub struct Backlog<Item, Requester> {
+    tiers: [Tier<Item, Requester>; Priority::ALL.len()],
     /// The requests of started work since the last one that was not.
     started_in_a_row: usize,
 }
 
-impl<Item, Asker> Backlog<Item, Asker> {
+impl<Item, Requester> Backlog<Item, Requester> {
     pub fn new() -> Self {
         let tiers = Priority::ALL.map(|_| Tier { unclaimed_due: None, early: 0, ready: VecDeque::new() });
         Backlog { tiers, started_in_a_row: 0 }
@@ -59,25 +59,25 @@ impl<Item, Asker> Backlog<Item, Asker> {
         waiting.find(|priority| is_turn_of_new_work && !priority.is_started_work()).or(most_urgent)
     }
 
-    pub fn take_turn(&mut self, priority: Priority) -> Option<Waiter<Item, Asker>> {
+    pub fn take_turn(&mut self, priority: Priority) -> Option<Waiter<Item, Requester>> {
         self.started_in_a_row = if priority.is_started_work() { self.started_in_a_row.saturating_add(1) } else { 0 };
         self[priority].ready.pop_front()
     }
 
-    pub fn take_all_ready(&mut self) -> impl Iterator<Item = Waiter<Item, Asker>> {
+    pub fn take_all_ready(&mut self) -> impl Iterator<Item = Waiter<Item, Requester>> {
         self.tiers.iter_mut().flat_map(|tier| mem::take(&mut tier.ready))
     }
 }
 
-impl<Item, Asker> Index<Priority> for Backlog<Item, Asker> {
-    type Output = Tier<Item, Asker>;
+impl<Item, Requester> Index<Priority> for Backlog<Item, Requester> {
+    type Output = Tier<Item, Requester>;
 
     fn index(&self, priority: Priority) -> &Self::Output {
         &self.tiers[priority as usize]
     }
 }
 
-impl<Item, Asker> IndexMut<Priority> for Backlog<Item, Asker> {
+impl<Item, Requester> IndexMut<Priority> for Backlog<Item, Requester> {
     fn index_mut(&mut self, priority: Priority) -> &mut Self::Output {
         &mut self.tiers[priority as usize]
     }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event};
 use super::state::Scheduler;
-use super::worker::{Asker, RequestSlot, RunContext, SchedulerHandle, Worker, WorkerEvent, new_row};
+use super::worker::{RequestSlot, Requester, RunContext, SchedulerHandle, Worker, WorkerEvent, new_row};
 use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::pacing::Report;
@@ -32,7 +32,7 @@ const COMMIT_IN_DOUBT_FOR: Duration = Duration::from_secs(30);
 
 /// What a driver works with.
 #[derive(Clone)]
-pub struct Parts {
+pub struct Shared {
     pub store: Arc<Store>,
     pub clock: Clock,
     pub lease: Arc<Lease>,
@@ -43,7 +43,7 @@ pub struct Parts {
 
 pub struct Driver<W: Worker> {
     worker: Arc<W>,
-    parts: Parts,
+    shared: Shared,
     handle: SchedulerHandle<W>,
     /// Where commits run. On threads that are busy with requests, each of a claim's statements would wait its turn.
     claiming_threads: runtime::Handle,
@@ -51,12 +51,12 @@ pub struct Driver<W: Worker> {
 
 impl<W: Worker> Driver<W> {
     /// The future ends once `stopping` is cancelled and nothing runs any more.
-    pub fn build(worker: W, parts: Parts) -> (SchedulerHandle<W>, impl Future<Output = ()>) {
+    pub fn build(worker: W, shared: Shared) -> (SchedulerHandle<W>, impl Future<Output = ()>) {
         let (sender, inbox) = mpsc::unbounded_channel();
-        let handle = SchedulerHandle::new(sender, parts.clock.clone());
+        let handle = SchedulerHandle::new(sender, shared.clock.clone());
         let driver = Arc::new(Driver {
             worker: Arc::new(worker),
-            parts,
+            shared,
             handle: handle.clone(),
             claiming_threads: runtime::Handle::current(),
         });
@@ -64,7 +64,7 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<WorkerEvent<W>>) {
-        let Parts { clock, lease, stopping, max_concurrent, has_several_tenants, .. } = &self.parts;
+        let Shared { clock, lease, stopping, max_concurrent, has_several_tenants, .. } = &self.shared;
         let slots = FairShares::new(*max_concurrent, *has_several_tenants);
         let memory = FairShares::new(CLAIMED_ROWS_BYTES, *has_several_tenants);
         let mut scheduler = Scheduler::new(slots, memory, lease.status().epoch);
@@ -99,7 +99,7 @@ impl<W: Worker> Driver<W> {
         }
     }
 
-    fn execute(self: &Arc<Self>, command: Command<W::Item, Asker<W>>) {
+    fn execute(self: &Arc<Self>, command: Command<W::Item, Requester<W>>) {
         match command {
             Command::Run { row, item, slot, may_keep_claim, is_capped } => {
                 let context =
@@ -107,8 +107,8 @@ impl<W: Worker> Driver<W> {
                 let slot = RequestSlot::new(self.handle.clone(), slot);
                 tokio::spawn(run_row(self.worker.clone(), item, context, slot));
             }
-            // If the asker has gone, the slot is dropped, and so returned.
-            Command::GiveSlot { slot, asker } => drop(asker.send(RequestSlot::new(self.handle.clone(), slot))),
+            // If the requester has gone, the slot is dropped, and so returned.
+            Command::GiveSlot { slot, requester } => drop(requester.send(RequestSlot::new(self.handle.clone(), slot))),
             Command::Claim { orders, epoch } => drop(self.claiming_threads.spawn(self.clone().claim(orders, epoch))),
             Command::Release(rows) => drop(tokio::spawn(self.clone().release(rows))),
             Command::SyncPaces(reports) => drop(tokio::spawn(self.clone().sync_paces(reports))),
@@ -118,7 +118,7 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn claim(self: Arc<Self>, orders: Vec<ClaimOrder>, epoch: u64) {
-        let Parts { store, lease, .. } = &self.parts;
+        let Shared { store, lease, .. } = &self.shared;
         let claim = Claim(rand::random());
         match store.queue().claim::<W::Stored>(&orders, lease.node, claim).await {
             Ok(answers) => {
@@ -139,7 +139,7 @@ impl<W: Worker> Driver<W> {
 
     /// A claim that ended in an error may have been committed all the same.
     async fn undo_claim_after(&self, wait: Duration, claim: Claim) {
-        let Parts { store, lease, .. } = &self.parts;
+        let Shared { store, lease, .. } = &self.shared;
         sleep(wait).await;
         if let Err(error) =
             retry_while_unavailable(|| store.queue().release_claim(W::Stored::QUEUE, lease.node, claim)).await
@@ -152,7 +152,7 @@ impl<W: Worker> Driver<W> {
         let mut claims: Vec<_> = rows.iter().map(|(_, row)| (row.key, row.claim)).collect();
         claims.sort_unstable_by_key(|(key, _)| *key);
         if let Err(error) =
-            retry_while_unavailable(|| self.parts.store.queue().release(W::Stored::QUEUE, &claims)).await
+            retry_while_unavailable(|| self.shared.store.queue().release(W::Stored::QUEUE, &claims)).await
         {
             log_failure("give claims back", &error);
         }
@@ -160,7 +160,7 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn sync_paces(self: Arc<Self>, reports: Vec<(Lane, Report)>) {
-        match self.parts.store.upstreams().sync_paces(&reports).await {
+        match self.shared.store.upstreams().sync_paces(&reports).await {
             Ok(grants) => self.handle.send(Event::Synced(grants)),
             Err(error) => {
                 log_failure("share the pace of upstreams", &error);
@@ -170,9 +170,9 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn expire_paused_jobs(self: Arc<Self>, lanes: Vec<(Lane, Time)>) {
-        let next_deadlines = self.parts.store.queue().expire_paused_jobs(&lanes).await.unwrap_or_else(|error| {
+        let next_deadlines = self.shared.store.queue().expire_paused_jobs(&lanes).await.unwrap_or_else(|error| {
             log_failure("time out the jobs of paused upstreams", &error);
-            let retry_at = self.parts.clock.now() + RETRY_STORE_AFTER;
+            let retry_at = self.shared.clock.now() + RETRY_STORE_AFTER;
             lanes.into_iter().map(|(lane, _)| (lane, retry_at)).collect()
         });
         self.handle.send(Event::Expired(next_deadlines));

@@ -16,16 +16,16 @@ const LONGEST_CLAIM_IN_A_BACKLOG: Duration = Duration::from_secs(2);
 /// An unclaimed row that is less late than this is only waiting for the next claim.
 const OVERDUE_AFTER: Duration = Duration::from_millis(100);
 
-pub struct LaneState<Item, Asker> {
+pub struct LaneState<Item, Requester> {
     pub account: LaneAccount,
     pub limits: Limits,
     pub limiter: LocalLimiter,
 
-    pub backlog: Backlog<Item, Asker>,
+    pub backlog: Backlog<Item, Requester>,
     /// When the database last showed that the lane has an unclaimed row.
     pub unclaimed_seen_at: Time,
     /// Requests that have a slot, and wait for their moment to leave.
-    pub ready_to_send: VecDeque<(Slot, Asker)>,
+    pub ready_to_send: VecDeque<(Slot, Requester)>,
     pub slots_held: usize,
 
     /// The start of the present run of pauses, which ends when the upstream answers again.
@@ -43,7 +43,7 @@ pub struct LaneState<Item, Asker> {
     pub is_claiming: bool,
 }
 
-impl<Item, Asker> LaneState<Item, Asker> {
+impl<Item, Requester> LaneState<Item, Requester> {
     pub fn new(lane: Lane, upstream: Option<&Upstream>, now: Time) -> Self {
         let mut state = LaneState {
             account: LaneAccount { lane, bytes: 0 },

@@ -1,6 +1,6 @@
 //! What goes into the scheduler, and what comes out.
 //!
-//! `Item` is what a worker needs to run a row, and `Asker` is the way to answer a running row that asks for a slot. The
+//! `Item` is what a worker needs to run a row, and `Requester` is the way to answer a running row that asks for a slot. The
 //! scheduler only keeps both and hands them back.
 
 use crate::base::time::Time;
@@ -8,7 +8,7 @@ use crate::domain::pacing::{Grant, Report, Signal};
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::store::{Claim, ClaimOrder};
 
-pub enum Event<Item, Asker> {
+pub enum Event<Item, Requester> {
     /// This node has stored a row that is due then, and that nobody has claimed.
     Due(Lane, Priority, Time),
     /// The database shows when the earliest unclaimed row of each of these lanes and priorities is due.
@@ -42,17 +42,17 @@ pub enum Event<Item, Asker> {
     SyncFailed(Vec<(Lane, Report)>),
     /// The answer to [`Command::ExpirePausedJobs`]: when the next job of each lane runs out of time, if any does.
     Expired(Vec<(Lane, Time)>),
-    /// A running row wants to send one more request. The asker is dropped if it cannot have a slot.
+    /// A running row wants to send one more request. The requester is dropped if it cannot have a slot.
     SlotRequested {
         lane: Lane,
         priority: Priority,
         key: i64,
-        asker: Asker,
+        requester: Requester,
     },
     /// A request is ready to leave, and trades its slot for one that is good at this moment.
     ReadyToSend {
         slot: Slot,
-        asker: Asker,
+        requester: Requester,
     },
     SlotReturned {
         slot: Slot,
@@ -66,7 +66,7 @@ pub enum Event<Item, Asker> {
     },
 }
 
-pub enum Command<Item, Asker> {
+pub enum Command<Item, Requester> {
     /// Run the row, whose first request has `slot`.
     Run {
         row: ClaimedRow,
@@ -78,7 +78,7 @@ pub enum Command<Item, Asker> {
     },
     GiveSlot {
         slot: Slot,
-        asker: Asker,
+        requester: Requester,
     },
     Claim {
         orders: Vec<ClaimOrder>,
@@ -105,7 +105,7 @@ pub struct Conditions<'a> {
     pub is_out_of_memory: &'a dyn Fn(&Lane) -> bool,
 }
 
-pub trait SlotAsker {
+pub trait SlotRequester {
     /// A slot that went to it now would be wasted.
     fn has_given_up(&self) -> bool;
 }

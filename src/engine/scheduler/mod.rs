@@ -17,7 +17,7 @@ mod worker;
 
 use std::time::Duration;
 
-pub use self::driver::{Driver, Parts};
+pub use self::driver::{Driver, Shared};
 pub use self::messages::{AfterRun, Event};
 pub use self::worker::{RequestSlot, RunContext, SchedulerHandle, Worker};
 

@@ -9,7 +9,7 @@ use super::backlog::Waiter;
 use super::claim_plan::{ClaimPlan, SHORTEST_LEAD};
 use super::lane::LaneState;
 use super::ledger::Ledger;
-use super::messages::{Command, Conditions, Slot, SlotAsker};
+use super::messages::{Command, Conditions, Slot, SlotRequester};
 use crate::base::time::Time;
 use crate::domain::pacing::{MaySend, Report, Signal};
 use crate::domain::upstream::{Lane, Priority};
@@ -34,7 +34,7 @@ const EXPIRE_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
 const SHORT_PAUSE: Duration = Duration::from_secs(10);
 
 /// What the lanes of one node share.
-pub struct Node<Item, Asker> {
+pub struct Node<Item, Requester> {
     slots: FairShares,
     pub ledger: Ledger,
     pub running: usize,
@@ -50,10 +50,10 @@ pub struct Node<Item, Asker> {
     pub reports: Vec<(Lane, Report)>,
     /// Paused lanes, and when their pauses began.
     pub to_expire: BTreeMap<Lane, Time>,
-    pub commands: Vec<Command<Item, Asker>>,
+    pub commands: Vec<Command<Item, Requester>>,
 }
 
-impl<Item, Asker: SlotAsker> Node<Item, Asker> {
+impl<Item, Requester: SlotRequester> Node<Item, Requester> {
     pub fn new(slots: FairShares, ledger: Ledger) -> Self {
         Node {
             slots,
@@ -89,14 +89,14 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
         self.may_send && self.is_recording_in_time && self.starts_left > 0 && self.slots.used() < self.slots.total()
     }
 
-    pub fn take_slot_back(&mut self, state: &mut LaneState<Item, Asker>, slot: &Slot, signal: Signal, now: Time) {
+    pub fn take_slot_back(&mut self, state: &mut LaneState<Item, Requester>, slot: &Slot, signal: Signal, now: Time) {
         self.slots.give_back(slot.lane.tenant(), 1);
         state.slots_held -= 1;
         state.limiter.observe(slot.key, slot.given_at, signal, now);
     }
 
     /// Gives back the claims of the lane's due rows, and refuses the running rows that wait to send.
-    pub fn release_waiters(&mut self, state: &mut LaneState<Item, Asker>, now: Time) {
+    pub fn release_waiters(&mut self, state: &mut LaneState<Item, Requester>, now: Time) {
         while let Some((slot, _)) = state.ready_to_send.pop_front() {
             self.take_slot_back(state, &slot, Signal::NotSent, now);
         }
@@ -108,7 +108,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
     }
 
     /// Gives the time at which to serve the lane again if nothing happens in it.
-    pub fn serve(&mut self, state: &mut LaneState<Item, Asker>, conditions: &Conditions) -> Option<Time> {
+    pub fn serve(&mut self, state: &mut LaneState<Item, Requester>, conditions: &Conditions) -> Option<Time> {
         let now = conditions.now;
         let wake_times = if state.is_paused(now) {
             // A paused lane holds nothing, so its jobs cost no memory and any node can time them out.
@@ -130,7 +130,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
     }
 
     /// Gives the time at which to look for jobs that have run out of time.
-    fn plan_expiry(&mut self, state: &mut LaneState<Item, Asker>, now: Time) -> Option<Time> {
+    fn plan_expiry(&mut self, state: &mut LaneState<Item, Requester>, now: Time) -> Option<Time> {
         if state.paused_since.is_none() {
             state.expire_at = now;
         }
@@ -151,25 +151,25 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
     }
 
     /// Lets requests leave that are ready to. Gives the time at which the next one may.
-    fn confirm_sends(&mut self, state: &mut LaneState<Item, Asker>, now: Time) -> Option<Time> {
-        while let Some((slot, asker)) = state.ready_to_send.pop_front() {
+    fn confirm_sends(&mut self, state: &mut LaneState<Item, Requester>, now: Time) -> Option<Time> {
+        while let Some((slot, requester)) = state.ready_to_send.pop_front() {
             let has_expired = state.limiter.rate().is_some() && slot.given_at + PACED_SLOT_LIFE < now;
             if has_expired || !self.may_send || self.ledger.claim_on(slot.key).is_none() {
                 self.take_slot_back(state, &slot, Signal::NotSent, now);
-                state.backlog[slot.priority].ready.push_front(Waiter::SlotRequest(slot.key, asker));
+                state.backlog[slot.priority].ready.push_front(Waiter::SlotRequest(slot.key, requester));
             } else if let Some(later) = state.limiter.space_send(state.limits.requests_per_second, now) {
-                state.ready_to_send.push_front((slot, asker));
+                state.ready_to_send.push_front((slot, requester));
                 return Some(later);
             } else {
                 let slot = Slot { given_at: now, is_confirmed: true, ..slot };
-                self.commands.push(Command::GiveSlot { slot, asker });
+                self.commands.push(Command::GiveSlot { slot, requester });
             }
         }
         None
     }
 
     /// Gives the time at which the lane's pace allows more.
-    fn start_ready(&mut self, state: &mut LaneState<Item, Asker>, conditions: &Conditions) -> Option<Time> {
+    fn start_ready(&mut self, state: &mut LaneState<Item, Requester>, conditions: &Conditions) -> Option<Time> {
         loop {
             let priority = state.backlog.whose_turn()?;
             if self.is_void(state.backlog[priority].ready.front()?) {
@@ -197,18 +197,18 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
         }
     }
 
-    fn is_void(&self, waiter: &Waiter<Item, Asker>) -> bool {
+    fn is_void(&self, waiter: &Waiter<Item, Requester>) -> bool {
         match waiter {
             Waiter::Row(row, _) => self.ledger.claim_on(row.key) != Some(row.claim),
-            Waiter::SlotRequest(key, asker) => asker.has_given_up() || self.ledger.claim_on(*key).is_none(),
+            Waiter::SlotRequest(key, requester) => requester.has_given_up() || self.ledger.claim_on(*key).is_none(),
         }
     }
 
     fn start(
         &mut self,
-        state: &mut LaneState<Item, Asker>,
+        state: &mut LaneState<Item, Requester>,
         priority: Priority,
-        waiter: Waiter<Item, Asker>,
+        waiter: Waiter<Item, Requester>,
         now: Time,
     ) {
         state.slots_held += 1;
@@ -224,7 +224,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
             is_confirmed: false,
         };
         let command = match waiter {
-            Waiter::SlotRequest(key, asker) => Command::GiveSlot { slot: slot(key), asker },
+            Waiter::SlotRequest(key, requester) => Command::GiveSlot { slot: slot(key), requester },
             Waiter::Row(row, item) => {
                 self.running += 1;
                 let may_keep_claim = state.may_keep_claim(&row, now) && self.ledger.is_within_share(&state.account);
@@ -236,11 +236,11 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
     }
 
     /// Gives the time at which to plan again.
-    fn plan_claim(&mut self, state: &mut LaneState<Item, Asker>, now: Time) -> Option<Time> {
+    fn plan_claim(&mut self, state: &mut LaneState<Item, Requester>, now: Time) -> Option<Time> {
         Priority::ALL.into_iter().filter_map(|priority| self.plan_claim_of(state, priority, now)).min()
     }
 
-    fn plan_claim_of(&mut self, state: &mut LaneState<Item, Asker>, priority: Priority, now: Time) -> Option<Time> {
+    fn plan_claim_of(&mut self, state: &mut LaneState<Item, Requester>, priority: Priority, now: Time) -> Option<Time> {
         match state.claim_plan(priority, self.claim_lead, now) {
             ClaimPlan::Now { .. } if self.ledger.claimable_bytes(&state.account) == 0 => Some(now + RETRY_CLAIM_AFTER),
             ClaimPlan::Now { .. } => {
@@ -255,7 +255,7 @@ impl<Item, Asker: SlotAsker> Node<Item, Asker> {
     }
 }
 
-fn is_full<Item, Asker>(state: &LaneState<Item, Asker>, conditions: &Conditions) -> bool {
+fn is_full<Item, Requester>(state: &LaneState<Item, Requester>, conditions: &Conditions) -> bool {
     state.slots_held >= state.max_concurrent()
         || (state.slots_held >= MAX_SLOTS_WHEN_OUT_OF_MEMORY && (conditions.is_out_of_memory)(state.lane()))
 }

@@ -9,7 +9,7 @@ use super::backlog::{STARTED_PER_NEW, Waiter};
 use super::claim_plan::{ClaimPlan, lead_after};
 use super::lane::LaneState;
 use super::ledger::{Ledger, ROW_OVERHEAD_BYTES};
-use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, NewRow, SlotAsker};
+use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, NewRow, SlotRequester};
 use super::serve::Node;
 use crate::base::time::Time;
 use crate::domain::pacing::Signal;
@@ -39,9 +39,9 @@ enum Origin {
     KeptAfterRun,
 }
 
-pub struct Scheduler<Item, Asker> {
-    node: Node<Item, Asker>,
-    lanes: HashMap<Lane, LaneState<Item, Asker>>,
+pub struct Scheduler<Item, Requester> {
+    node: Node<Item, Requester>,
+    lanes: HashMap<Lane, LaneState<Item, Requester>>,
     /// Every upstream that has limits or a pace, whether or not it has work here.
     upstreams: HashMap<Lane, Upstream>,
     forget_upstreams_at: Time,
@@ -60,7 +60,7 @@ pub struct Scheduler<Item, Asker> {
     is_expiring: bool,
 }
 
-impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
+impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
     /// `slots` is for requests in flight, and `memory` for the bytes of claimed rows.
     pub fn new(slots: FairShares, memory: FairShares, epoch: u64) -> Self {
         Scheduler {
@@ -83,9 +83,9 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
     /// Takes what has happened since the last round, and gives what is to be done.
     pub fn round(
         &mut self,
-        events: impl IntoIterator<Item = Event<Item, Asker>>,
+        events: impl IntoIterator<Item = Event<Item, Requester>>,
         conditions: &Conditions,
-    ) -> std::vec::Drain<'_, Command<Item, Asker>> {
+    ) -> std::vec::Drain<'_, Command<Item, Requester>> {
         let now = conditions.now;
         self.node.begin_round(conditions);
         for event in events {
@@ -121,7 +121,7 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
     }
 
     /// The state of a lane in which something happens, and which is therefore served in this round.
-    fn touch(&mut self, lane: Lane, now: Time) -> (&mut LaneState<Item, Asker>, &mut Node<Item, Asker>) {
+    fn touch(&mut self, lane: Lane, now: Time) -> (&mut LaneState<Item, Requester>, &mut Node<Item, Requester>) {
         let new = |lane: &Lane| LaneState::new(lane.clone(), self.upstreams.get(lane), now);
         let state = self.lanes.entry(lane).or_insert_with_key(new);
         if !mem::replace(&mut state.is_to_be_served, true) {
@@ -130,11 +130,11 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
         (state, &mut self.node)
     }
 
-    fn lane(&mut self, lane: Lane, now: Time) -> &mut LaneState<Item, Asker> {
+    fn lane(&mut self, lane: Lane, now: Time) -> &mut LaneState<Item, Requester> {
         self.touch(lane, now).0
     }
 
-    fn apply(&mut self, event: Event<Item, Asker>, now: Time) {
+    fn apply(&mut self, event: Event<Item, Requester>, now: Time) {
         match event {
             Event::Due(_, _, due) if due > now + HORIZON => {}
             Event::Due(lane, priority, due) => {
@@ -183,11 +183,11 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
                     state.expire_at = state.expire_at.min(deadline);
                 }
             }
-            Event::SlotRequested { lane, priority, key, asker } => {
-                self.lane(lane, now).backlog[priority].ready.push_back(Waiter::SlotRequest(key, asker));
+            Event::SlotRequested { lane, priority, key, requester } => {
+                self.lane(lane, now).backlog[priority].ready.push_back(Waiter::SlotRequest(key, requester));
             }
-            Event::ReadyToSend { slot, asker } => {
-                self.lane(slot.lane.clone(), now).ready_to_send.push_back((slot, asker));
+            Event::ReadyToSend { slot, requester } => {
+                self.lane(slot.lane.clone(), now).ready_to_send.push_back((slot, requester));
             }
             Event::SlotReturned { slot, signal } => {
                 let (state, node) = self.touch(slot.lane.clone(), now);
@@ -328,7 +328,7 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
             self.make_ready(timer, now);
         }
         let has_waiters =
-            |state: &&LaneState<Item, Asker>| state.backlog.ready_count() > 0 || !state.ready_to_send.is_empty();
+            |state: &&LaneState<Item, Requester>| state.backlog.ready_count() > 0 || !state.ready_to_send.is_empty();
         let lanes: Vec<_> = self.lanes.values().filter(has_waiters).map(|state| state.lane().clone()).collect();
         for lane in lanes {
             let (state, node) = self.touch(lane, now);
@@ -456,8 +456,8 @@ impl<Item, Asker: SlotAsker> Scheduler<Item, Asker> {
 }
 
 /// An order for each priority that the lane is short of. They share the bytes as they share the requests.
-fn orders_of<Item, Asker>(
-    state: &LaneState<Item, Asker>,
+fn orders_of<Item, Requester>(
+    state: &LaneState<Item, Requester>,
     most_rows: usize,
     bytes: usize,
     lead: Duration,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotAsker};
+use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotRequester};
 use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::pacing::Signal;
@@ -40,10 +40,10 @@ pub trait Worker: Send + Sync + Sized + 'static {
     fn mark_failed(&self, context: RunContext<Self>) -> impl Future<Output = ()> + Send;
 }
 
-pub(super) type Asker<W> = oneshot::Sender<RequestSlot<W>>;
-pub(super) type WorkerEvent<W> = Event<<W as Worker>::Item, Asker<W>>;
+pub(super) type Requester<W> = oneshot::Sender<RequestSlot<W>>;
+pub(super) type WorkerEvent<W> = Event<<W as Worker>::Item, Requester<W>>;
 
-impl<W: Worker> SlotAsker for Asker<W> {
+impl<W: Worker> SlotRequester for Requester<W> {
     fn has_given_up(&self) -> bool {
         self.is_closed()
     }
@@ -115,8 +115,8 @@ impl<W: Worker> RequestSlot<W> {
             return Some(self);
         }
         loop {
-            let (asker, answer) = oneshot::channel();
-            self.handle.send(Event::ReadyToSend { slot: self.slot.take()?, asker });
+            let (requester, answer) = oneshot::channel();
+            self.handle.send(Event::ReadyToSend { slot: self.slot.take()?, requester });
             self = answer.await.ok()?;
             // A slot that was too old is answered with a new one, which is then confirmed in turn.
             if self.slot.as_ref()?.is_confirmed {
@@ -153,8 +153,8 @@ pub struct RunContext<W: Worker> {
 impl<W: Worker> RunContext<W> {
     /// The sender is dropped if the lane is paused, the claim is void or the node is stopping.
     pub fn request_slot(&self, lane: Lane, priority: Priority) -> oneshot::Receiver<RequestSlot<W>> {
-        let (asker, answer) = oneshot::channel();
-        self.handle.send(Event::SlotRequested { lane, priority, key: self.row.key, asker });
+        let (requester, answer) = oneshot::channel();
+        self.handle.send(Event::SlotRequested { lane, priority, key: self.row.key, requester });
         answer
     }
 }

@@ -6,7 +6,7 @@ mod shares;
 mod vendor;
 mod world;
 
-use super::messages::{Conditions, SlotAsker};
+use super::messages::{Conditions, SlotRequester};
 use super::state::Scheduler;
 use crate::base::time::Time;
 use crate::engine::budget::fairness::FairShares;
@@ -17,7 +17,7 @@ fn at(seconds: f64) -> Time {
     START.plus(seconds)
 }
 
-fn new_scheduler<Item, Asker: SlotAsker>() -> Scheduler<Item, Asker> {
+fn new_scheduler<Item, Requester: SlotRequester>() -> Scheduler<Item, Requester> {
     Scheduler::new(FairShares::new(1024, false), FairShares::new(64 << 20, false), 0)
 }
 

@@ -3,13 +3,15 @@
 use super::{at, healthy, new_scheduler};
 use crate::domain::pacing::Signal;
 use crate::domain::upstream::{Lane, Limits, Priority, Upstream};
-use crate::engine::scheduler::messages::{AfterRun, ClaimedLane, Command, Conditions, Event, NewRow, Slot, SlotAsker};
+use crate::engine::scheduler::messages::{
+    AfterRun, ClaimedLane, Command, Conditions, Event, NewRow, Slot, SlotRequester,
+};
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::Claim;
 
 type TestScheduler = Scheduler<(), ()>;
 
-impl SlotAsker for () {
+impl SlotRequester for () {
     fn has_given_up(&self) -> bool {
         false
     }
@@ -139,7 +141,7 @@ fn a_request_that_is_ready_leaves_only_if_nothing_has_stopped_it_meanwhile() {
     ] {
         let scheduler = &mut new_scheduler();
         let slot = running(scheduler);
-        let commands = round(scheduler, 5.0, vec![meanwhile, Event::ReadyToSend { slot, asker: () }]);
+        let commands = round(scheduler, 5.0, vec![meanwhile, Event::ReadyToSend { slot, requester: () }]);
         assert_eq!(matches!(&commands[..], [Command::GiveSlot { slot, .. }] if slot.is_confirmed), leaves);
         assert_eq!(commands.is_empty(), !leaves);
     }
@@ -160,7 +162,8 @@ fn jobs_time_out_in_a_long_pause_but_not_in_a_short_one() {
 fn a_row_of_a_paused_lane_gets_a_slot_in_another() {
     let scheduler = &mut new_scheduler();
     running(scheduler);
-    let asks = |number| Event::SlotRequested { lane: lane(number), priority: Priority::Download, key: 1, asker: () };
+    let asks =
+        |number| Event::SlotRequested { lane: lane(number), priority: Priority::Download, key: 1, requester: () };
     let commands = round(scheduler, 1.0, vec![limited(lane(0), PAUSED, 1.0), asks(0), asks(1)]);
     assert!(matches!(&commands[..], [Command::GiveSlot { slot, .. }] if slot.lane == lane(1)));
 }

@@ -13,7 +13,9 @@ use super::{START, at, healthy, new_scheduler};
 use crate::base::time::Time;
 use crate::domain::pacing::{Report, Signal};
 use crate::domain::upstream::{Lane, Priority, Upstream};
-use crate::engine::scheduler::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Event, NewRow, Slot, SlotAsker};
+use crate::engine::scheduler::messages::{
+    AfterRun, ClaimedLane, ClaimedRow, Command, Event, NewRow, Slot, SlotRequester,
+};
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::{Claim, ClaimOrder};
 
@@ -47,26 +49,26 @@ struct Run {
 }
 
 /// A run that waits for a slot. The scheduler refuses it by dropping it.
-struct Asker {
+struct Requester {
     run: Option<Run>,
     refused: mpsc::Sender<Run>,
 }
 
-impl SlotAsker for Asker {
+impl SlotRequester for Requester {
     fn has_given_up(&self) -> bool {
         false
     }
 }
 
-impl Drop for Asker {
+impl Drop for Requester {
     fn drop(&mut self) {
         self.run.map(|run| self.refused.send(run));
     }
 }
 
 struct Node {
-    scheduler: Scheduler<(), Asker>,
-    inbox: Vec<Event<(), Asker>>,
+    scheduler: Scheduler<(), Requester>,
+    inbox: Vec<Event<(), Requester>>,
     next_round: Option<Time>,
     in_flight: usize,
     is_dead: bool,
@@ -74,7 +76,7 @@ struct Node {
 
 enum Happening {
     Round,
-    Deliver(Event<(), Asker>),
+    Deliver(Event<(), Requester>),
     /// The background services read the database.
     Lookup,
     Sync(Vec<(Lane, Report)>),
@@ -212,12 +214,12 @@ impl World {
         self.agenda.insert((self.now.plus(seconds), self.happenings_made), (node, happening));
     }
 
-    fn after_commit(&mut self, node: usize, event: Event<(), Asker>) {
+    fn after_commit(&mut self, node: usize, event: Event<(), Requester>) {
         let commit = if self.rng.random_bool(0.02) { 0.1 } else { self.rng.random_range(0.001..0.015) };
         self.after(commit, node, Happening::Deliver(event));
     }
 
-    fn deliver(&mut self, node: usize, event: Event<(), Asker>) {
+    fn deliver(&mut self, node: usize, event: Event<(), Requester>) {
         self.nodes[node].inbox.push(event);
         self.wake(node, self.now);
     }
@@ -286,13 +288,13 @@ impl World {
         }
     }
 
-    fn execute(&mut self, node: usize, command: Command<(), Asker>) {
+    fn execute(&mut self, node: usize, command: Command<(), Requester>) {
         match command {
             Command::Run { row, slot, may_keep_claim, .. } => {
                 let preparation = self.rng.random_range(self.preparation.clone());
                 self.send(node, Run { row, may_keep_claim }, slot, preparation);
             }
-            Command::GiveSlot { slot, mut asker } => self.send(node, asker.run.take().unwrap(), slot, 0.0),
+            Command::GiveSlot { slot, mut requester } => self.send(node, requester.run.take().unwrap(), slot, 0.0),
             Command::Claim { orders, epoch } => {
                 let lanes = orders.into_iter().map(|order| self.claim(order)).collect();
                 self.after_commit(node, Event::Claimed { lanes, claim: Claim(self.now.0), epoch });
@@ -309,8 +311,8 @@ impl World {
 
     fn send(&mut self, node: usize, run: Run, slot: Slot, preparation: f64) {
         if slot.needs_confirming && !slot.is_confirmed {
-            let asker = Asker { run: Some(run), refused: self.refusals.0.clone() };
-            self.after(preparation, node, Happening::Deliver(Event::ReadyToSend { slot, asker }));
+            let requester = Requester { run: Some(run), refused: self.refusals.0.clone() };
+            self.after(preparation, node, Happening::Deliver(Event::ReadyToSend { slot, requester }));
         } else {
             self.nodes[node].in_flight += 1;
             let journey = self.rng.random_range(0.0005..0.003);
