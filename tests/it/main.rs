@@ -9,6 +9,7 @@
 //! | `POLLD_WRITE_FIXTURES` | Write `tests/fixtures` afresh: `1` for its own files, or the name of one of its folders |
 
 #[macro_use]
+mod folders;
 mod harness;
 
 mod access;
