@@ -1,5 +1,4 @@
-//! The rules of one HTTP exchange, shared by real requests and previews: who gets which secret, redirects, and limits
-//! on size.
+//! The rules of one HTTP exchange, shared by real requests and previews: what is sent, and limits on size.
 
 use http::{HeaderMap, Method};
 use url::Url;
