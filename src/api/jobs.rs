@@ -139,7 +139,7 @@ pub async fn get_history(State(web): Shared, Caller(caller): Caller, Id(id): Id)
 
 #[derive(Serialize, ToSchema)]
 pub struct Deliveries {
-    /// One for each ending, oldest first.
+    /// Each ending's webhook and then its requests of `notify`, oldest ending first.
     items: Vec<DeliveryView>,
 }
 

@@ -1,9 +1,12 @@
 //! A job as callers see it, in replies and in webhooks.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Serialize;
-use utoipa::ToSchema;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
 
 use super::http::exchange::HopRequest;
 use super::http::file::Payload;
@@ -193,6 +196,15 @@ impl JobView {
             finished_at: progress.finished_at().map(Stamp),
             warnings: None,
         }
+    }
+
+    /// The names of all that it may have.
+    pub fn members() -> &'static [String] {
+        static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| match JobView::schema() {
+            RefOr::T(Schema::Object(job)) => job.properties.into_keys().collect(),
+            _ => unreachable!("a struct's schema is an object"),
+        });
+        &NAMES
     }
 
     pub fn inlines_body(&self) -> bool {

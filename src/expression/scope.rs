@@ -61,6 +61,8 @@ names! {
     Item = "item",
     Cursor = "cursor",
     Outcome = "outcome",
+    Job = "job",
+    Links = "links",
     Interval = "interval",
     GiveUp = "give_up",
 }
@@ -92,6 +94,9 @@ pub struct Scope {
     pub item: Option<Json>,
     pub cursor: Option<Json>,
     pub outcome: Option<&'static str>,
+    /// With `links`, only for `notify`.
+    pub job: Option<Json>,
+    pub links: Option<Json>,
     pub interval: Option<f64>,
 }
 
@@ -143,6 +148,8 @@ impl Scope {
             Name::Item => read_json(self.item.clone(), budget),
             Name::Cursor => read_json(self.cursor.clone(), budget),
             Name::Outcome => text(self.outcome, budget),
+            Name::Job => read_json(self.job.clone(), budget),
+            Name::Links => read_json(self.links.clone(), budget),
             Name::Interval => Ok(seconds(self.interval)),
             // The compiler accepts it only as a call. It is a name so that callers can ask whether it is used.
             Name::GiveUp => Ok(Data::Undefined),

@@ -137,16 +137,10 @@ impl Outbound {
         }
     }
 
-    /// Sends a webhook. A redirect is not followed.
-    pub async fn post(
-        &self,
-        tenant: &str,
-        url: Url,
-        headers: HeaderMap,
-        body: Bytes,
-        timeout: Duration,
-    ) -> Result<ReplyHead, Fault> {
-        let wire = Wire::new(Method::POST, url, headers, Some(body));
+    /// Sends a webhook or a request of `notify`. A redirect is not followed.
+    pub async fn deliver(&self, tenant: &str, request: HopRequest, timeout: Duration) -> Result<ReplyHead, Fault> {
+        let body = if let Some(Payload::Bytes(bytes)) = request.body { Some(bytes) } else { None };
+        let wire = Wire::new(request.method, request.url, request.headers, body);
         self.send(tenant, wire, Connection::OfWebhooks, TimeLimit::Deadline(Instant::now() + timeout), timeout).await
     }
 

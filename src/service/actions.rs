@@ -64,7 +64,7 @@ impl Service {
         let why_not = match action {
             _ if changed.count > 0 => return Ok(()),
             _ if changed.over_quota > 0 => return Err(self.refuse_over_quota(tenant)),
-            Action::Redeliver => "the job has sent no webhook".into(),
+            Action::Redeliver => "the job has sent no webhook, nor any request of notify".into(),
             Action::Delete if state.has_ended() => "the upstream is still being told to cancel; try again later".into(),
             Action::Delete => format!("the job is {state}; cancel it first"),
             _ => return changed.refusals.pop().map_or(Ok(()), |refusal| Err(refusal.into())),
@@ -129,6 +129,10 @@ impl Service {
             Action::Rerun(rerun) => rerun.change.check_lasting_fields().map(|()| &rerun.change)?,
             Action::Cancel | Action::PollNow | Action::Redeliver | Action::Delete => return Ok(()),
         };
+        for (index, entry) in change.notify.iter().flatten().enumerate() {
+            let checked = self.check_credential(tenant, entry.credential.as_deref()).await?;
+            checked.map_err(|invalid| invalid.within(&format!("notify[{index}]")))?;
+        }
         Ok(self.check_credential(tenant, change.credential.as_deref()).await??)
     }
 

@@ -3,15 +3,18 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use url::Origin;
+
 use super::{Error, NO_SUCH_JOB, Service};
 use crate::base::id::JobId;
 use crate::base::trace::TraceParent;
+use crate::domain::credential::Credential;
 use crate::domain::http::address::AddressRule;
 use crate::domain::input::{self, Invalid, require};
 use crate::domain::job::Job;
 use crate::domain::job::callback::Callback;
 use crate::domain::preview::{self, Preview, PreviewRequest, Script};
-use crate::domain::spec::{Admission, CheckedJob, JobRequest, MAX_FILES, Warning, warnings};
+use crate::domain::spec::{Admission, CheckedJob, JobRequest, JobSpec, MAX_FILES, Warning, warnings};
 use crate::domain::view::JobView;
 use crate::expression::with_one_budget;
 use crate::formats::json::Json;
@@ -19,6 +22,7 @@ use crate::store::{Idempotency, NewJob, NoPlace, Registered, Registration, Store
 use crate::tenants::{Permission, Principal};
 use crate::threads::run_job_code;
 
+const UNKNOWN_CREDENTIAL: &str = "is not known; store it first, with PUT /v1/credentials/{name}";
 /// A preview of costly expressions stops early, as one of many steps does.
 const PREVIEW_TIME: Duration = Duration::from_secs(5);
 const MAX_DEFAULTS_BYTES: usize = 16 << 20;
@@ -69,6 +73,7 @@ impl Service {
         let tenant = caller.tenant_for(Permission::Write)?;
         let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::with_capacity(jobs.len()), HashMap::new());
         let exceeded_quota = self.exceeded_storage_quota(tenant).await;
+        let mut notify_origins = HashMap::new();
         let mut files = Vec::new();
         if let Some(defaults) = defaults {
             self.find_files(tenant, &defaults.file_ids, &mut files).await?;
@@ -90,6 +95,9 @@ impl Service {
                     credentials.insert(name.clone(), self.check_credential(tenant, Some(&name)).await?);
                 }
                 job = credentials[&name].clone().and(job);
+            }
+            if let Ok((new, _)) = &job {
+                job = self.check_notify_credentials(tenant, &new.job.spec, &mut notify_origins).await?.and(job);
             }
             let mut job = match (job, exceeded_quota) {
                 (Ok(_), Some(quota)) => Err(self.refuse_over_storage_quota(tenant, quota)),
@@ -207,7 +215,32 @@ impl Service {
             Err(invalid) => return Ok(Err(invalid)),
         };
         let is_known = self.store.secrets().credential(tenant, &name).await?.is_some();
-        Ok(require(is_known, "credential", "is not known; store it first, with PUT /v1/credentials/{name}"))
+        Ok(require(is_known, "credential", UNKNOWN_CREDENTIAL))
+    }
+
+    /// `known` remembers the origins of each credential that has been looked up, or that there is no such credential.
+    async fn check_notify_credentials(
+        &self,
+        tenant: &str,
+        spec: &JobSpec,
+        known: &mut HashMap<String, Option<Vec<Origin>>>,
+    ) -> Result<Result<(), Invalid>, StoreError> {
+        for (index, entry) in spec.notify.iter().enumerate() {
+            let Some(name) = &entry.credential else { continue };
+            if !known.contains_key(name) {
+                let stored = self.store.secrets().credential(tenant, name).await?;
+                known.insert(name.clone(), stored.and_then(|stored| Some(Credential::open(&stored).ok()?.origins)));
+            }
+            let why = match (&known[name], entry.origin(&spec.given_scope())) {
+                (None, _) => UNKNOWN_CREDENTIAL.to_owned(),
+                (Some(origins), Some(origin)) if !origins.contains(&origin) => {
+                    format!("is not for {}; add that to the credential's origins", origin.ascii_serialization())
+                }
+                _ => continue,
+            };
+            return Ok(Err(Invalid::new(format!("notify[{index}].credential"), why)));
+        }
+        Ok(Ok(()))
     }
 
     pub async fn preview(&self, caller: &Principal, mut request: PreviewRequest) -> Result<Preview, Error> {

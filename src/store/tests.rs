@@ -124,7 +124,7 @@ async fn claim_all<T: Claimable>(store: &Store, lane: Lane, claim: Claim) -> Vec
 async fn ending(store: &Store, id: JobId, fence: Fence) -> JobWrite {
     let mut job = store.jobs().load(TENANT, id).await.unwrap().unwrap().job;
     let effects = job.cancel(store.db.now()).ok().flatten().unwrap();
-    let messages = store.jobs().read_and_render(&job, &effects).await.unwrap();
+    let messages = store.jobs().read_and_render(TENANT, &job, &effects).await.unwrap();
     store.jobs().job_write(&mut job, effects, messages, &lane(), fence, None, None)
 }
 

@@ -76,7 +76,7 @@ pub async fn page(
         }
         (cancel_warning(&progress, &steps))
         (retry_notice(&job, &progress, now))
-        @if let Some(latest) = deliveries.last().filter(|_| is_webhook_failing) { (webhook_warning(latest, now)) }
+        @if let Some(latest) = deliveries.iter().rfind(|record| record.has_failed()).filter(|_| is_webhook_failing) { (webhook_warning(latest, now)) }
         @if let Some(pause) = &pause { p #pause .notice.throttled { "This job’s upstream is paused. " (pause) } }
         @if progress.is_queued() {
             p #queued .notice.throttled { "The job waits for a place under its upstream’s max_active_jobs." }
@@ -137,7 +137,10 @@ fn cancel_warning(progress: &Progress, steps: &[Step]) -> Markup {
 fn webhook_warning(DeliveryRecord { delivery, due, .. }: &DeliveryRecord, now: Time) -> Markup {
     html! {
         p #webhook-failing .notice.failed {
-            "Its webhook has not been delivered. "
+            @match delivery.notify {
+                Some(index) => { "Its notify[" (index) "] has not been delivered. " },
+                None => "Its webhook has not been delivered. ",
+            }
             @if let Some(attempt) = delivery.attempts.last() {
                 @if let Some(code) = attempt.code { "The receiver answered HTTP " (code) ". " }
                 @if let Some(error) = &attempt.error { bdi { (sentence(error)) } " " }

@@ -47,7 +47,7 @@ public final class Client {
         assertEqual(events.get(1).getType(), "group.ended");
 
         // What was not set is still the preset's: its strategy, and its list of fetches.
-        StrategySpec preset = new PresetsApi(client).listPresets().getItems().stream()
+        StrategySpec preset = new PresetsApi(client).listPresets(null).getItems().stream()
                 .filter(item -> item.getName().equals("replicate"))
                 .findAny().orElseThrow().getJob().getStrategy();
         assertEqual(job.getStrategy().getMaxWait(), preset.getMaxWait());

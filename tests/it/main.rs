@@ -43,6 +43,7 @@ mod large_results;
 mod layers;
 mod lets;
 mod limits;
+mod notify;
 mod outages;
 mod outcomes;
 mod pacing;

@@ -14,6 +14,7 @@ on_both_databases!(
     steps_files_callbacks_and_tokens_of_format_2_go_on,
     jobs_of_format_1_go_on,
     jobs_groups_and_events_of_format_2_go_on,
+    webhooks_of_progress_and_of_groups_of_format_2_are_sent,
     a_wrong_key_migrates_nothing,
     a_killed_migration_goes_on
 );
@@ -30,15 +31,7 @@ const MANY_JOBS: &str = "
 
 fn a_killed_migration_goes_on(site: &Site) {
     restore(site, "format-1");
-    match site.database() {
-        Some(database) => database.execute(MANY_JOBS.into()),
-        None => block_on(async {
-            let url = format!("sqlite://{}", site.folder().join("polld.db").display());
-            let mut connection = SqliteConnection::connect(&url).await.unwrap();
-            sqlx::raw_sql(MANY_JOBS).execute(&mut connection).await.unwrap();
-            connection.close().await.unwrap();
-        }),
-    }
+    run_script(site, MANY_JOBS);
     let converts = |log: &str, step: &str| log.lines().any(|line| line.contains("converting") && line.contains(step));
     for step in ["progress", "plans"] {
         let killed = with_stored_key(site).spawn_server(&[]);
@@ -122,6 +115,45 @@ fn steps_files_callbacks_and_tokens_of_format_2_go_on(site: &Site) {
     polld.stop();
     if let Some(database) = site.database() {
         assert!(!database.dump().contains(&hex::encode("SESSION")));
+    }
+}
+
+/// What format 2 stored for an instant or after an outage, which its fixture therefore lacks. All go to the group's receiver.
+const UNSENT_WEBHOOKS: &str = r#"
+    INSERT INTO held_progress (job_id, salt, tenant, event_id, due_at, group_name, data, lane, receiver)
+    SELECT j.id, j.salt, e.tenant, 'msg_held', 1700000000123999, e.group_name, e.data, g.lane, g.receiver
+    FROM events e JOIN jobs j ON j.id = e.job_id CROSS JOIN job_groups g WHERE e.type = 'job.progress';
+    INSERT INTO deliveries (id, version, tenant, lane, state, created_at, wake_at, due_at, record, receiver, body)
+    SELECT g.id, 2, g.tenant, g.lane, 'pending', 1, 1, 1,
+           '{"id":"msg_group","ending":"group.ended","failures":1,"attempts":[{"at":1,"code":500}]}', g.receiver, d.body
+    FROM job_groups g CROSS JOIN deliveries d LIMIT 1;
+    INSERT INTO deliveries (id, version, tenant, lane, state, created_at, wake_at, due_at, record, receiver, body)
+    SELECT -j.id, 2, g.tenant, g.lane, 'pending', 1, 1, 1,
+           '{"id":"msg_progress","ending":"progress","failures":0,"attempts":[]}', g.receiver, d.body
+    FROM jobs j CROSS JOIN job_groups g CROSS JOIN deliveries d WHERE j.shown LIKE '%mid-poll%' LIMIT 1"#;
+
+fn webhooks_of_progress_and_of_groups_of_format_2_are_sent(site: &Site) {
+    restore(site, "format-2");
+    run_script(site, UNSENT_WEBHOOKS);
+    let (polld, proxy, _closed) = start_behind_gate(site);
+    let hooks = proxy.wait_for("/hooks/night", 3);
+    let hook = |id: &str| hooks.iter().find(|hook| hook.header("webhook-id") == Some(id)).expect(id);
+    let [held, ..] = ["msg_held", "msg_group", "msg_progress"].map(|id| hook(id).event(&polld.webhook_secret()));
+    let event = polld.items("/v1/events?group=night").pop().unwrap();
+    assert_has(&event, json!({"id": "msg_held", "timestamp": "2023-11-14T22:13:20.123Z"}));
+    assert_eq!(held, json!({"type": "job.progress", "timestamp": event["timestamp"], "data": event["data"]}));
+    assert!(polld.deliveries(&polld.jobs("label=case:mid-poll")[0].id()).is_empty());
+}
+
+fn run_script(site: &Site, script: &'static str) {
+    match site.database() {
+        Some(database) => database.execute(script.into()),
+        None => block_on(async {
+            let url = format!("sqlite://{}", site.folder().join("polld.db").display());
+            let mut connection = SqliteConnection::connect(&url).await.unwrap();
+            sqlx::raw_sql(script).execute(&mut connection).await.unwrap();
+            connection.close().await.unwrap();
+        }),
     }
 }
 

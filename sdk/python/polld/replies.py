@@ -65,8 +65,22 @@ class DeliveryAttempt:
 
 
 @dataclass(kw_only=True)
+class Downloading:
+    """The large downloads of a job that are under way, taken together."""
+    bytes: int
+    """How much of them is stored."""
+    bytes_per_second: int
+    """Over the last few seconds."""
+    seconds_left: float | None = None
+    total_bytes: int | None = None
+    """Left out unless each has stated its length."""
+
+
+@dataclass(kw_only=True)
 class EventFields:
     """Something that has happened to a job or a group."""
+    links: Links | None = None
+    """For the ending of a job whose webhook asks for them. They last for 7 days."""
     timestamp: datetime
     type: str
     """`job.succeeded`, `job.failed`, `job.canceled`, `job.timed_out`, `job.progress` or `group.ended`."""
@@ -99,6 +113,8 @@ class JobFields:
     attempts: int
     """This run's polls that were judged pending or terminal."""
     created_at: datetime
+    downloading: Downloading | None = None
+    """Left out of lists."""
     elapsed: float
     """Seconds from the start of polling until now, or until the job ended."""
     error: Failure | None = None
@@ -226,6 +242,8 @@ class PartFields:
     name: str
     """That of its `fetch` entry."""
     page: int
+    sha256: str | None = None
+    """Of its bytes, in hexadecimal."""
     size: int
     url: str
     """Where polld serves its bytes."""

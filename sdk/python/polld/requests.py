@@ -95,7 +95,7 @@ class HttpRequestSpec(TypedDict, total=False):
     json: Any
     """A JSON body. Its strings are templates, except in `submit`."""
     method: str
-    """Default POST for `prepare`, `submit` and `cancel`, else GET."""
+    """Default POST for `prepare`, `submit`, `cancel` and `notify`, else GET."""
     multipart: list[MultipartField] | None
     """A `multipart/form-data` body of at most 100 fields."""
     query: dict[str, str]
@@ -139,6 +139,8 @@ class JobRequest(TypedDict, total=False):
     """Up to 64 named expressions, used as `let.NAME`. Each is evaluated where it is used, and may use others."""
     metadata: Any
     """Any JSON up to 16 KiB, given back with the job."""
+    notify: list[NotifySpec] | None
+    """Up to 8 requests of your own making, which are sent when the job ends."""
     output: dict[str, Any]
     """Templates that are rendered when the job succeeds, and shown as its `output`. At most 64 KiB of them."""
     poll: HttpRequestSpec
@@ -230,6 +232,18 @@ class MultipartField(TypedDict, total=False):
     name: Required[str]
     text: str
     """A template, in `submit` too."""
+
+
+class NotifySpec(TypedDict, total=False):
+    """A request that is sent when the job ends, and retried as a webhook is."""
+    credential: str
+    """The name of a stored credential."""
+    on: list[str] | None
+    """Some of `succeeded`, `failed`, `canceled` and `timed_out`. Default: all four."""
+    request: Required[HttpRequestSpec]
+    """All of it is a template over `job`, `vars` and `links`. It gets none of the job's own headers."""
+    retry_schedule: list[float] | None
+    """As a webhook's."""
 
 
 class OauthClient(TypedDict, total=False):
@@ -362,6 +376,8 @@ class WebhookSpec(TypedDict, total=False):
     events: list[str] | None
     """List `job.progress` to get those events too. Endings are always sent."""
     headers: dict[str, str]
+    links: bool
+    """Add `links` to the message of a job's ending: URLs of its result and its parts that need no key, for 7 days."""
     retry_schedule: list[float] | None
     """Seconds between tries: at most 20 of them, each from 0.1 to 86400. Default 5 s, 5 min, 30 min, 2 h, 5 h, 10 h, 14
     h, 20 h, 24 h, each ±10%."""

@@ -47,8 +47,21 @@ export interface DeliveryAttempt {
 
 export type DeliveryState = "pending" | "delivered" | "failed";
 
+/** The large downloads of a job that are under way, taken together. */
+export interface Downloading {
+  /** How much of them is stored. */
+  bytes: number;
+  /** Over the last few seconds. */
+  bytes_per_second: number;
+  seconds_left?: number;
+  /** Left out unless each has stated its length. */
+  total_bytes?: number;
+}
+
 /** Something that has happened to a job or a group. */
 export interface EventFields {
+  /** For the ending of a job whose webhook asks for them. They last for 7 days. */
+  links?: Links;
   timestamp: string;
   /** `job.succeeded`, `job.failed`, `job.canceled`, `job.timed_out`, `job.progress` or `group.ended`. */
   type: string;
@@ -79,6 +92,8 @@ export interface JobFields {
   /** This run's polls that were judged pending or terminal. */
   attempts: number;
   created_at: string;
+  /** Left out of lists. */
+  downloading?: Downloading;
   /** Seconds from the start of polling until now, or until the job ended. */
   elapsed: number;
   error?: Failure;
@@ -197,6 +212,8 @@ export interface PartFields {
   /** That of its `fetch` entry. */
   name: string;
   page: number;
+  /** Of its bytes, in hexadecimal. */
+  sha256?: string;
   size: number;
   /** Where polld serves its bytes. */
   url: string;

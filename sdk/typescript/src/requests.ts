@@ -79,7 +79,7 @@ export interface HttpRequestSpec {
   idempotent_methods?: Array<string> | null;
   /** A JSON body. Its strings are templates, except in `submit`. */
   json?: unknown;
-  /** Default POST for `prepare`, `submit` and `cancel`, else GET. */
+  /** Default POST for `prepare`, `submit`, `cancel` and `notify`, else GET. */
   method?: string;
   /** A `multipart/form-data` body of at most 100 fields. */
   multipart?: Array<MultipartField> | null;
@@ -124,6 +124,8 @@ export interface JobRequest {
   let?: Record<string, string>;
   /** Any JSON up to 16 KiB, given back with the job. */
   metadata?: unknown;
+  /** Up to 8 requests of your own making, which are sent when the job ends. */
+  notify?: Array<NotifySpec> | null;
   /** Templates that are rendered when the job succeeds, and shown as its `output`. At most 64 KiB of them. */
   output?: Record<string, unknown>;
   poll?: HttpRequestSpec;
@@ -216,6 +218,18 @@ export interface MultipartField {
   name: string;
   /** A template, in `submit` too. */
   text?: string;
+}
+
+/** A request that is sent when the job ends, and retried as a webhook is. */
+export interface NotifySpec {
+  /** The name of a stored credential. */
+  credential?: string;
+  /** Some of `succeeded`, `failed`, `canceled` and `timed_out`. Default: all four. */
+  on?: Array<string> | null;
+  /** All of it is a template over `job`, `vars` and `links`. It gets none of the job's own headers. */
+  request: HttpRequestSpec;
+  /** As a webhook's. */
+  retry_schedule?: Array<number> | null;
 }
 
 /** The OAuth2 client credentials grant, or the refresh grant. polld fetches a token, shares it between jobs, and renews
@@ -361,6 +375,8 @@ export interface WebhookSpec {
   /** List `job.progress` to get those events too. Endings are always sent. */
   events?: Array<string> | null;
   headers?: Record<string, string>;
+  /** Add `links` to the message of a job's ending: URLs of its result and its parts that need no key, for 7 days. */
+  links?: boolean;
   /** Seconds between tries: at most 20 of them, each from 0.1 to 86400. Default 5 s, 5 min, 30 min, 2 h, 5 h, 10 h, 14
   h, 20 h, 24 h, each ±10%. */
   retry_schedule?: Array<number> | null;

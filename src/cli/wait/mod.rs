@@ -19,6 +19,7 @@ use super::console::{INTERRUPTED, REFUSED, exit_status};
 use super::follow::{Follower, counted, describe_ending};
 use super::{block_on, process, scratch};
 use crate::base::text::clean;
+use crate::domain::events::delivery::DeliveryRecord;
 use crate::domain::job::progress::Progress;
 use crate::domain::job::stage::UpstreamCancel;
 use crate::domain::keywords::{DeliveryState, Phase, State, Verdict};
@@ -212,9 +213,10 @@ impl Wait<'_> {
     /// Gives what an ended job still owes its chance to go out.
     async fn settle(&mut self) -> Result<(), Error> {
         self.settle_cancel().await?;
-        if self.spec.webhook.is_some() {
-            let said = timeout(WEBHOOK_TIME, self.first_webhook_try()).await;
-            self.screen.say(&said.unwrap_or(Ok("the webhook was not delivered in time".into()))?);
+        if self.spec.webhook.is_some() || !self.spec.notify.is_empty() {
+            for record in self.first_tries().await? {
+                self.screen.say(&describe_delivery(&record));
+            }
         }
         Ok(())
     }
@@ -244,20 +246,28 @@ impl Wait<'_> {
         Ok(())
     }
 
-    async fn first_webhook_try(&self) -> Result<String, Error> {
+    /// The job's deliveries, once each has had a try or the time for one has passed.
+    async fn first_tries(&self) -> Result<Vec<DeliveryRecord>, Error> {
+        let deadline = Instant::now() + WEBHOOK_TIME;
         loop {
-            let record = self.job.service.deliveries(&self.job.caller, self.job.id).await?.pop();
-            let Some(record) = record else { return Ok("no webhook was sent".into()) };
-            if record.state == DeliveryState::Delivered {
-                return Ok("the webhook was delivered".into());
-            }
-            if let Some(attempt) = record.delivery.attempts.last() {
-                let why = attempt.code.map(|code| format!("HTTP {code}")).or(attempt.error.clone()).unwrap_or_default();
-                return Ok(format!("the webhook was not delivered ({}); only a server tries again", clean(&why)));
+            let records = self.job.service.deliveries(&self.job.caller, self.job.id).await?;
+            if records.iter().all(|record| !record.delivery.attempts.is_empty()) || Instant::now() > deadline {
+                return Ok(records);
             }
             sleep(Duration::from_millis(25)).await;
         }
     }
+}
+
+fn describe_delivery(DeliveryRecord { delivery, state, due }: &DeliveryRecord) -> String {
+    let name = delivery.notify.map_or("the webhook".into(), |index| format!("notify[{index}]"));
+    let Some(attempt) = delivery.attempts.last() else { return format!("{name} was not delivered in time") };
+    if *state == DeliveryState::Delivered {
+        return format!("{name} was delivered");
+    }
+    let why = attempt.code.map(|code| format!("HTTP {code}")).or(attempt.error.clone()).unwrap_or_default();
+    let advice = if due.is_some() { "; only a server tries again" } else { "" };
+    format!("{name} was not delivered ({}){advice}", clean(&why))
 }
 
 fn upstream_job(progress: &Progress) -> String {

@@ -38,12 +38,17 @@ impl Receiver {
         }
         let secret = fields.secret.as_deref().map(|text| SigningSecret::parse(text.trim()));
         require(!matches!(secret, Some(None)), "secret", "must be whsec_ and then the base64 of 24 to 64 bytes")?;
-        let delays = fields.retry_schedule.as_deref().unwrap_or_default();
-        require(delays.len() <= MAX_DELAYS, "retry_schedule", "may list at most 20 delays")?;
-        if let Some(index) = delays.iter().position(|delay| !(LEAST_WAIT..=24.0 * HOUR).contains(delay)) {
-            return Err(Invalid::new(format!("retry_schedule[{index}]"), "must be from 0.1 to 86400 (seconds)"));
-        }
+        check_schedule(fields.retry_schedule.as_deref(), "retry_schedule")?;
         Ok(Receiver { url, headers, secret: secret.flatten(), schedule: fields.retry_schedule.clone() })
+    }
+}
+
+pub fn check_schedule(delays: Option<&[f64]>, field: &str) -> Result<(), Invalid> {
+    let delays = delays.unwrap_or_default();
+    require(delays.len() <= MAX_DELAYS, field, "may list at most 20 delays")?;
+    match delays.iter().position(|delay| !(LEAST_WAIT..=24.0 * HOUR).contains(delay)) {
+        Some(index) => Err(Invalid::new(format!("{field}[{index}]"), "must be from 0.1 to 86400 (seconds)")),
+        None => Ok(()),
     }
 }
 
@@ -63,6 +68,13 @@ pub struct DeliveryRecord {
     pub delivery: Delivery,
     pub state: DeliveryState,
     pub due: Option<Time>,
+}
+
+impl DeliveryRecord {
+    /// For good, or so far.
+    pub fn has_failed(&self) -> bool {
+        self.state == DeliveryState::Failed || (self.state == DeliveryState::Pending && self.delivery.failures > 0)
+    }
 }
 
 /// This is a stored format.

@@ -45,6 +45,7 @@ impl GroupRequest {
 
     pub fn webhook(&self, addresses: &AddressRule) -> Result<Option<Webhook>, Invalid> {
         let Some(fields) = &self.webhook else { return Ok(None) };
+        require(fields.links != Some(true), "webhook.links", "is for a job's webhook; a group has no downloads")?;
         let webhook = Webhook::new(fields.clone())?;
         require(addresses.allows_url(&webhook.receiver.url), "webhook.url", BLOCKED)?;
         Ok(Some(webhook))

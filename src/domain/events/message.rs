@@ -1,51 +1,45 @@
 //! What is sent for an event. A message is rendered once, and stored with its event, so that every try is the same.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::RawValue;
 use url::Url;
 use utoipa::ToSchema;
 
+use super::target::Target;
 use crate::base::text::{authority, clean};
 use crate::base::time::Time;
-use crate::base::trace::{JobTrace, TraceParent};
+use crate::base::trace::JobTrace;
 use crate::domain::keywords::EventType;
+use crate::domain::links::Links;
 use crate::domain::spec::Webhook;
-use crate::domain::spec::wire::WebhookFields;
 use crate::domain::view::{JobView, Stamp};
 
-/// Where a message goes, and with what. This is a stored format, and is sealed.
-#[serde_with::skip_serializing_none]
-#[derive(Serialize, Deserialize)]
-pub struct Target {
-    #[serde(flatten)]
-    pub fields: WebhookFields,
-    /// Of the job. A group's webhook has none.
-    pub run: Option<u32>,
-    pub trace_parent: Option<TraceParent>,
-}
-
-impl Target {
-    pub fn new(fields: WebhookFields, trace: Option<JobTrace>) -> Target {
-        Target { fields, run: trace.map(|trace| trace.run), trace_parent: trace.and_then(|trace| trace.parent) }
-    }
-}
-
 pub struct Message {
+    /// The index of its entry in `notify`. A webhook has none.
+    pub notify: Option<u32>,
     /// The name of the lane that it waits in.
     pub lane: String,
-    pub target: Target,
+    /// Or why it cannot be rendered.
+    pub target: Result<Target, String>,
+    /// That of a webhook.
     pub body: Bytes,
 }
 
 impl Message {
-    pub fn webhook(webhook: &Webhook, trace: JobTrace, kind: EventType, at: Time, job: &JobView) -> Message {
+    pub fn of_notify(index: u32, rendered: Result<(Url, Target), String>) -> Message {
+        let lane = rendered.as_ref().map(|(url, _)| lane_name(url)).unwrap_or_default();
+        Message { notify: Some(index), lane, target: rendered.map(|(_, target)| target), body: Bytes::new() }
+    }
+
+    pub fn webhook(webhook: &Webhook, trace: JobTrace, kind: EventType, body: Bytes) -> Message {
         let lane = lane_name(&webhook.receiver.url);
         Message {
+            notify: None,
             // Progress has a lane of its own, so that it never delays an ending.
             lane: if kind == EventType::JobProgress { lane + " progress" } else { lane },
-            target: Target::new(webhook.fields.clone(), Some(trace)),
-            body: webhook_body(kind, at, job),
+            target: Ok(Target::new(webhook.fields.clone(), Some(trace))),
+            body,
         }
     }
 }
@@ -67,10 +61,13 @@ pub struct WebhookEvent<'a> {
     pub timestamp: Stamp,
     #[schema(value_type = JobView)]
     pub data: &'a RawValue,
+    /// For the ending of a job whose webhook asks for them. They last for 7 days.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub links: Option<&'a Links>,
 }
 
-pub fn webhook_body(kind: EventType, at: Time, data: &impl Serialize) -> Bytes {
+pub fn webhook_body(kind: EventType, at: Time, data: &impl Serialize, links: Option<&Links>) -> Bytes {
     let data = serde_json::value::to_raw_value(data).expect("views have string keys");
-    let event = WebhookEvent { kind: kind.as_str(), timestamp: Stamp(at), data: &data };
+    let event = WebhookEvent { kind: kind.as_str(), timestamp: Stamp(at), data: &data, links };
     serde_json::to_vec(&event).expect("an event is plain JSON").into()
 }

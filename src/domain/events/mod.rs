@@ -5,3 +5,4 @@ pub mod feed;
 pub mod group;
 pub mod message;
 pub mod signature;
+pub mod target;

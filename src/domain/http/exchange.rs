@@ -1,6 +1,7 @@
 //! The rules of one HTTP exchange, shared by real requests and previews: what is sent, and limits on size.
 
-use http::{HeaderMap, Method};
+use http::header::CONTENT_LENGTH;
+use http::{HeaderMap, HeaderValue, Method};
 use url::Url;
 
 use super::answer::{Auth, Fault};
@@ -15,6 +16,15 @@ pub struct HopRequest {
     pub headers: HeaderMap,
     pub body: Option<Payload>,
     pub auth: Auth,
+}
+
+impl HopRequest {
+    /// Some servers answer 411 to a POST that states no length.
+    pub fn state_empty_body(&mut self) {
+        if self.body.is_none() && matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
+            self.headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
+        }
+    }
 }
 
 impl Outgoing {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, CONTENT_LENGTH, IF_NONE_MATCH, LOCATION, RETRY_AFTER};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION, IF_NONE_MATCH, LOCATION, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Method};
 use url::Url;
 
@@ -88,10 +88,7 @@ impl<'a> Hop<'a> {
         if let Some(basic) = self.request.basic.as_ref().filter(|_| origin == self.request.url.origin()) {
             built.headers.entry(AUTHORIZATION).or_insert(basic.clone());
         }
-        // Some servers answer 411 to a POST that states no length.
-        if built.body.is_none() && matches!(self.method, Method::POST | Method::PUT | Method::PATCH) {
-            built.headers.insert(CONTENT_LENGTH, HeaderValue::from_static("0"));
-        }
+        built.state_empty_body();
         // The other codings are decoded too, but not asked for: their decoders need megabytes each.
         built.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         if let Some(headers) = &self.request.range_headers {

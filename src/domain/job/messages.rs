@@ -11,8 +11,11 @@ use super::Job;
 use super::effects::{Effects, PartsMove};
 use super::progress::{Part, ReplyKind};
 use super::stage::PartKey;
-use crate::domain::events::message::Message;
+use crate::domain::events::message::{Message, webhook_body};
+use crate::domain::links::Links;
 use crate::domain::view::{Event, JobView};
+use crate::expression::Scope;
+use crate::formats::json::Json;
 
 pub const PARTS_IN_MESSAGE: usize = 100;
 
@@ -72,10 +75,11 @@ impl Job {
     /// The event among the effects that is stored, if it has any message. An earlier one is a change of progress, which
     /// the latest includes.
     fn event_to_send<'e>(&self, effects: &'e Effects) -> Option<&'e Event> {
-        effects
-            .events
-            .last()
-            .filter(|event| self.spec.webhook.as_ref().is_some_and(|webhook| webhook.wants(event.kind)))
+        let is_wanted = |event: &&Event| {
+            self.spec.webhook.as_ref().is_some_and(|webhook| webhook.wants(event.kind))
+                || self.spec.notify.iter().any(|entry| entry.wants(event.job.state))
+        };
+        effects.events.last().filter(is_wanted)
     }
 
     /// `None` if [`Job::messages`] needs nothing from the store.
@@ -92,8 +96,14 @@ impl Job {
         Some(lacking).filter(|lacking| *lacking != LackingResult::default())
     }
 
-    /// Links start with `public_url`.
-    pub fn messages(&self, effects: &Effects, stored: &StoredResult, public_url: &str) -> Vec<Message> {
+    /// The URLs of parts start with `public_url`. `links` is called only for an ending that needs them.
+    pub fn messages(
+        &self,
+        effects: &Effects,
+        stored: &StoredResult,
+        public_url: &str,
+        links: impl FnOnce(&JobView) -> Links,
+    ) -> Vec<Message> {
         let Some(event) = self.event_to_send(effects) else { return Vec::new() };
         let mut view = event.job.clone();
         if view.state.has_ended() {
@@ -106,8 +116,22 @@ impl Job {
                 view.set_parts(stored.parts.clone().shown_after(effects), public_url);
             }
         }
-        let trace = self.progress.trace(self.id);
-        self.spec.webhook.iter().map(|webhook| Message::webhook(webhook, trace, event.kind, event.at, &view)).collect()
+        let webhook = self.spec.webhook.as_ref().filter(|webhook| webhook.wants(event.kind));
+        let webhook_has_links = webhook.is_some_and(|webhook| webhook.fields.links == Some(true));
+        let links = (view.state.has_ended() && (webhook_has_links || self.spec.reads_links)).then(|| links(&view));
+        let mut messages = Vec::from_iter(webhook.map(|webhook| {
+            let body = webhook_body(event.kind, event.at, &view, links.as_ref().filter(|_| webhook_has_links));
+            Message::webhook(webhook, self.progress.trace(self.id), event.kind, body)
+        }));
+        let entries: Vec<_> = self.spec.notify.iter().filter(|entry| entry.wants(view.state)).collect();
+        if !entries.is_empty() {
+            let given = self.spec.given_scope();
+            let ending = Scope { job: as_json(view), links: links.as_ref().and_then(to_json), ..given.clone() };
+            messages.extend(
+                entries.into_iter().map(|entry| Message::of_notify(entry.index, entry.render(&given, &ending))),
+            );
+        }
+        messages
     }
 
     fn inlined_reply(&self, view: &JobView) -> Option<ReplyKind> {
@@ -118,4 +142,16 @@ impl Job {
         let unsaved = effects.replies.iter().rfind(|(unsaved, _)| *unsaved == kind).map(|(_, reply)| reply);
         Some(&unsaved.or(self.reply(kind))?.body)
     }
+}
+
+/// An upstream's reply that is nested to the limit of depth is too deep inside the job. It must not silence the message.
+fn as_json(mut job: JobView) -> Option<Json> {
+    to_json(&job).or_else(|| {
+        job.response.as_mut()?.json = None;
+        to_json(&job)
+    })
+}
+
+fn to_json(value: &impl serde::Serialize) -> Option<Json> {
+    Json::parse(serde_json::to_vec(value).ok()?.into())
 }

@@ -11,6 +11,7 @@ use crate::base::text::suggest;
 use crate::domain::http::address::AddressRule;
 use crate::domain::input::{Invalid, compact, require};
 use crate::domain::upstream::check_name;
+use crate::domain::view::JobView;
 use crate::expression::{Expression, Form, Name, REPLY_FIELDS, Scope};
 
 const MAX_RULES: usize = 32;
@@ -135,6 +136,10 @@ fn check_labels(labels: Option<&IndexMap<String, String>>) -> Result<(), Invalid
 
 fn check_addresses(spec: &JobSpec, first_url: &Url, addresses: &AddressRule) -> Result<(), Invalid> {
     require(spec.base_url.as_ref().is_none_or(|url| addresses.allows_url(url)), "base_url", BLOCKED)?;
+    let given = spec.given_scope();
+    for entry in &spec.notify {
+        require(addresses.allows_url(&entry.root_url(&given)?), &format!("{}.url", entry.request.field), BLOCKED)?;
+    }
     let first = spec.start.first().map_or(&spec.poll, |start| &start.request);
     let written = spec.requests().filter_map(|request| Some((request.field.as_str(), request.written.as_ref()?)));
     let webhook = spec.webhook.as_ref().map(|webhook| ("webhook", &webhook.receiver.url));
@@ -201,6 +206,10 @@ fn check_mention(mention: &Mention, job: &JobRequest, step_names: &[String]) -> 
             .try_for_each(|name| files.get(name).map(drop))
             .map_err(|why| Invalid::new(&mention.field, why))?;
     }
+    if let Some(name) = mention.job_members.iter().find(|name| !JobView::members().contains(name)) {
+        let mend = suggest(name, JobView::members().iter().map(String::as_str));
+        return Err(Invalid::new(&mention.field, format!("a job has no member `{name}`; {mend}")));
+    }
     // A preset's steps are left out with its submit, and what mentions them then finds them undefined.
     let has_lost_steps = job.preset.is_some() && job.prepare.is_none();
     if let Some(name) = mention.steps.iter().find(|name| !step_names.contains(name) && !has_lost_steps) {
@@ -225,7 +234,7 @@ fn never_defined(name: Name, member: Option<&str>, site: Site, job: &JobRequest)
         Site::Start(index) => steps.get(index).is_some_and(|step| step.when.is_some()),
         Site::Fetch(_) => job.preset.is_some() || entry.is_some_and(|entry| entry.when.is_some()),
         Site::Cancel => job.preset.is_some(),
-        Site::RemoteId | Site::Output | Site::Other => false,
+        Site::RemoteId | Site::Output | Site::Notify | Site::Other => false,
     };
     let has_var = |name: &str| job.vars.as_ref().is_some_and(|vars| matches!(vars.get(name), Some(Some(_))));
     let is_reply_field = |member: &str| REPLY_FIELDS.contains(&member) || (name == Name::Source && member == "item");

@@ -94,6 +94,7 @@ pub enum Site {
     Cancel,
     RemoteId,
     Output,
+    Notify,
     #[default]
     Other,
 }
@@ -104,6 +105,7 @@ pub struct Mention {
     pub site: Site,
     pub steps: Vec<String>,
     pub files: Vec<String>,
+    pub job_members: Vec<String>,
     /// The names, each with its first member, without which it cannot be rendered.
     pub required: Vec<(Name, Option<String>)>,
     /// The template, if it mentions `callback_url`.
@@ -117,6 +119,7 @@ pub struct Compiler {
     pub reads_poll_headers: bool,
     pub reads_poll_url: bool,
     pub reads_parts: bool,
+    pub reads_links: bool,
     pub formulas: usize,
     /// The vars that are read outside the steps and the submit. `None` if any may be.
     pub vars_read: Option<Vec<String>>,
@@ -156,6 +159,7 @@ impl Compiler {
                 site: self.site,
                 steps,
                 files: inner.members(Name::Files).to_vec(),
+                job_members: Vec::new(),
                 required: Vec::new(),
                 with_callback: None,
             });
@@ -192,6 +196,7 @@ impl Compiler {
                     site: self.site,
                     steps: inner.members(Name::Steps).to_vec(),
                     files: inner.members(Name::Files).to_vec(),
+                    job_members: inner.members(Name::Job).to_vec(),
                     required: if may_be_absent { Vec::new() } else { inner.required() },
                     with_callback: inner.reads(Name::CallbackUrl).then(|| inner.clone()),
                 });
@@ -234,8 +239,28 @@ impl Compiler {
             Site::Start(_) | Site::RemoteId => &mut self.reply_reads.before_polling,
             Site::Fetch(_) | Site::Cancel | Site::Output => &mut self.reply_reads.after_polling,
             Site::Other => &mut self.reply_reads.in_every_stage,
+            Site::Notify => return,
         };
         *noted = *noted | read;
+    }
+
+    /// `notify` has names of its own, and lacks those of the job's requests and replies.
+    fn check_names(&self, reads: impl Fn(Name) -> bool, field: &str) -> Result<(), Invalid> {
+        let is_own = |name: Name| matches!(name, Name::Job | Name::Links);
+        let (misplaced, why) = match self.site {
+            Site::Notify => (
+                Name::ALL
+                    .into_iter()
+                    .find(|&name| reads(name) && !is_own(name) && !matches!(name, Name::Vars | Name::Row)),
+                "is not known in notify, which has `job`, `vars` and `links`: write job.id, job.remote_id, \
+                 job.response.json or job.output",
+            ),
+            _ => (
+                Name::ALL.into_iter().find(|&name| reads(name) && is_own(name)),
+                "is known only in notify; elsewhere the job's id is `job_id`",
+            ),
+        };
+        misplaced.map_or(Ok(()), |name| Err(Invalid::new(field, format!("`{}` {why}", name.as_str()))))
     }
 
     fn note(
@@ -252,6 +277,8 @@ impl Compiler {
         {
             return Err(Invalid::new(field, format!("`{}` is known only in strategy.function", name.as_str())));
         }
+        self.check_names(&reads, field)?;
+        self.reads_links |= reads(Name::Links);
         require(self.site == Site::Output || !reads(Name::Parts), field, "`parts` is known only in output")?;
         self.reads_parts |= reads(Name::Parts);
         // After a 304, the function is given the reply that it confirmed.

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::notify::up_to_path;
 use super::wire::JobRequest;
 use crate::formats::json::{Json, Kind};
 
@@ -39,6 +40,7 @@ fn mask(value: &Json) -> Json {
             "headers" | "query" | "vars" => map_members(&member, |_, _| Json::string(MASK)),
             "json" | "form" | "text" | "multipart" | "fill" | "secret" => Json::string(MASK),
             "url" | "base_url" => Json::string(&mask_url(&member.as_str().unwrap_or_default())),
+            "notify" => to_json(&member.items().map(|entry| mask_notify(&mask(&entry))).collect::<Vec<_>>()),
             "trusted_origins" => {
                 to_json(&member.items().map(|item| mask_url(&item.as_str().unwrap_or_default())).collect::<Vec<_>>())
             }
@@ -49,6 +51,15 @@ fn mask(value: &Json) -> Json {
         }),
         _ => value.clone(),
     }
+}
+
+/// The receivers of `notify`, such as Slack, often have their secret in the URL's path.
+fn mask_notify(entry: &Json) -> Json {
+    map_members(entry, |name, member| match (name, member.as_str()) {
+        ("request", _) => mask_notify(&member),
+        ("url", Some(url)) if up_to_path(&url) != url => Json::string(&format!("{}/{MASK}", up_to_path(&url))),
+        _ => member.clone(),
+    })
 }
 
 /// The URL may be relative or a template, so it is masked as text.

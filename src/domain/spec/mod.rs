@@ -9,6 +9,7 @@ mod json_template;
 mod lets;
 pub mod link;
 mod masked;
+mod notify;
 mod overlay;
 mod plan;
 mod preset;
@@ -33,6 +34,7 @@ use self::fetch::FetchSpec;
 pub use self::formula::Formula;
 use self::formula::{Compiler, IfAbsent, Moment, Site, preset_vars};
 use self::json_template::Output;
+pub use self::notify::NotifySpec;
 pub use self::plan::{Plan, SplitSpec};
 pub use self::preset::{Preset, PresetVar, Presets};
 use self::reply_reads::ReplyReads;
@@ -104,9 +106,12 @@ pub struct CompiledPlan {
     pub fetch: Vec<FetchSpec>,
     pub cancel: Option<Box<RequestSpec>>,
     pub cancel_on_timeout: bool,
+    pub notify: Vec<NotifySpec>,
+    pub reads_links: bool,
     pub reply_reads: ReplyReads,
     pub reads_poll_headers: bool,
     pub reads_poll_url: bool,
+    /// Those of `notify` do not count, since no request to the upstream evaluates them.
     pub has_formulas: bool,
     /// The vars that it reads. `None` if it may read any.
     vars_read: Option<Vec<String>>,
@@ -186,6 +191,15 @@ impl JobSpec {
         Ok((JobSpec { plan, start, vars, files, given_remote_id, given_poll_url: None, webhook, public }, first_url))
     }
 
+    /// What the caller gave of the job, and nothing that an upstream has said. It decides where `notify` goes.
+    pub fn given_scope(&self) -> Scope {
+        if self.notify.is_empty() {
+            return Scope::default();
+        }
+        let job = serde_json::to_vec(&self.public).ok().and_then(|text| Json::parse(text.into()));
+        Scope { vars: self.vars.clone(), job, ..Scope::default() }
+    }
+
     fn requests(&self) -> impl Iterator<Item = &RequestSpec> {
         self.plan.requests_with(&self.start)
     }
@@ -218,6 +232,9 @@ impl CompiledPlan {
         let remote_id = remote_id.transpose()?;
         compiler.site = Site::Output;
         let output = job.output.as_ref().map(|output| Output::compile(output, compiler)).transpose()?;
+        let formulas_before = compiler.formulas;
+        let notify = notify::compile_entries(job.notify.as_deref().unwrap_or_default(), compiler)?;
+        let notify_formulas = compiler.formulas - formulas_before;
         compiler.site = Site::Other;
         let plan = CompiledPlan {
             headers: Headers::compile(&job.headers, "headers", compiler)?,
@@ -231,7 +248,8 @@ impl CompiledPlan {
             reply_reads: compiler.reply_reads,
             reads_poll_headers: compiler.reads_poll_headers,
             reads_poll_url: compiler.reads_poll_url,
-            has_formulas: compiler.formulas > 0,
+            has_formulas: compiler.formulas > notify_formulas,
+            reads_links: compiler.reads_links,
             vars_read: compiler.vars_read.take(),
             keeps_cookies: job.cookies == Some(true),
             trusted: Arc::default(),
@@ -244,6 +262,7 @@ impl CompiledPlan {
             retry,
             fetch,
             output,
+            notify,
             cancel: cancel.map(Box::new),
         };
         Ok((plan, strategy))

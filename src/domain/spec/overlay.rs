@@ -121,6 +121,7 @@ fn webhook(upper: WebhookFields, lower: WebhookFields) -> WebhookFields {
         secret: upper.secret.or(lower.secret),
         retry_schedule: upper.retry_schedule.or(lower.retry_schedule),
         events: upper.events.or(lower.events),
+        links: upper.links.or(lower.links),
     }
 }
 
@@ -167,6 +168,7 @@ impl JobRequest {
             cancel: both(self.cancel, lower.cancel, request),
             cancel_on_timeout: self.cancel_on_timeout.or(lower.cancel_on_timeout),
             webhook: both(self.webhook, lower.webhook, webhook),
+            notify: self.notify.or(lower.notify),
             upstream: self.upstream.or(lower.upstream),
             kind: self.kind.or(lower.kind),
             group: self.group.or(lower.group),

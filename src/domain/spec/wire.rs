@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::domain::http::file::FileInfo;
 use crate::domain::input::{objects, whole};
-use crate::domain::keywords::{Backoff, EventType, Outcome, Phase, Verdict};
+use crate::domain::keywords::{Backoff, EventType, Outcome, Phase, State, Verdict};
 use crate::formats::json::Json;
 
 /// A null value means that the entry is absent.
@@ -81,6 +81,8 @@ pub struct JobRequest {
     /// Send `cancel` when the job times out. Default false.
     pub cancel_on_timeout: Option<bool>,
     pub webhook: Option<WebhookFields>,
+    /// Up to 8 requests of your own making, which are sent when the job ends.
+    pub notify: Option<Vec<NotifyFields>>,
     /// Jobs with one upstream name share its pauses and limits. Default: the `host:port` of the first URL.
     pub upstream: Option<String>,
     /// Adaptive jobs with one upstream and one kind are expected to take alike, and are learned from together.
@@ -105,7 +107,7 @@ pub struct JobRequest {
 pub struct RequestFields {
     /// A template. Without a scheme it is appended to `base_url`; if it starts with `{{` it is a link.
     pub url: Option<String>,
-    /// Default POST for `prepare`, `submit` and `cancel`, else GET.
+    /// Default POST for `prepare`, `submit`, `cancel` and `notify`, else GET.
     pub method: Option<String>,
     /// Values are templates; numbers, booleans and lists of these are taken too.
     #[schema(value_type = Option<HashMap<String, String>>)]
@@ -294,6 +296,25 @@ pub struct WebhookFields {
     /// List `job.progress` to get those events too. Endings are always sent.
     #[schema(value_type = Option<Vec<String>>)]
     pub events: Option<Vec<EventType>>,
+    /// Add `links` to the message of a job's ending: URLs of its result and its parts that need no key, for 7 days.
+    pub links: Option<bool>,
+}
+
+/// A request that is sent when the job ends, and retried as a webhook is.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = NotifySpec)]
+pub struct NotifyFields {
+    /// Some of `succeeded`, `failed`, `canceled` and `timed_out`. Default: all four.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub on: Option<Vec<State>>,
+    /// All of it is a template over `job`, `vars` and `links`. It gets none of the job's own headers.
+    pub request: RequestFields,
+    /// The name of a stored credential.
+    pub credential: Option<String>,
+    /// As a webhook's.
+    pub retry_schedule: Option<Vec<f64>>,
 }
 
 /// One field of a multipart body, with `text` or `file`.
@@ -331,5 +352,6 @@ objects!(
     StrategyFields,
     RetryFields,
     FetchFields,
+    NotifyFields,
     WebhookFields
 );

@@ -111,7 +111,7 @@ impl JobRun<'_> {
             Some(read) => Some(Box::pin(runner.result_reader.run_with_retries(read)).await.1),
             None => None,
         };
-        Box::pin(runner.store.jobs().messages(job, effects, read)).await
+        Box::pin(runner.store.jobs().messages(self.home.tenant(), job, effects, read)).await
     }
 
     fn take_write(&mut self, fence: fn(Claim) -> Fence, part: Option<PartBytes>, messages: Vec<Message>) -> JobWrite {

@@ -1,21 +1,24 @@
-//! Sends webhooks, signed as Standard Webhooks says.
+//! Sends deliveries: webhooks, signed as Standard Webhooks says, and the requests of jobs' `notify`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method};
 
 use crate::base::text::{clean, shown_url};
 use crate::base::time::Time;
 use crate::base::trace::{JobTrace, TRACEPARENT};
 use crate::clock::Clock;
 use crate::domain::events::delivery::{Attempt, Delivery, Receiver};
-use crate::domain::http::answer::Fault;
+use crate::domain::events::target::OwnRequest;
+use crate::domain::http::answer::{Auth, Fault};
+use crate::domain::http::exchange::HopRequest;
+use crate::domain::http::file::Payload;
 use crate::domain::http::hint::wait_hint;
-use crate::domain::keywords::DeliveryState;
+use crate::domain::keywords::{DeliveryState, ErrorCode};
 use crate::domain::pacing::Signal;
-use crate::engine::credentials::secrets::Secrets;
+use crate::engine::credentials::secrets::{Authorization, Secrets};
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext, Worker};
 use crate::metrics::Metrics;
 use crate::outbound::{Outbound, ReplyHead};
@@ -73,36 +76,35 @@ impl Deliverer {
     async fn try_once(&self, stored: &StoredDelivery, tenant: &str) -> Result<(Delivery, DeliveryState, Option<Time>)> {
         let (mut delivery, target) = (stored.delivery.clone(), self.store.events().unseal_target(stored)?);
         let receiver = Receiver::new(&target.fields).map_err(|invalid| StoreError::rejected(invalid.to_string()))?;
-        let trace =
-            stored.job_id.zip(target.run).map(|(job_id, run)| JobTrace { job_id, run, parent: target.trace_parent });
-        let mut headers = self.signed_headers(&delivery, &receiver, &stored.body, tenant).await?;
         let at = self.clock.now();
-        let span = trace.map(|trace| self.metrics.traces.begin_request(trace, at));
-        if let Some(header) = span.as_ref().and_then(RequestSpan::header) {
-            headers.entry(TRACEPARENT).or_insert(header);
-        }
-        let (code, error, hint) =
-            match self.outbound.post(tenant, receiver.url.clone(), headers, stored.body.clone(), self.timeout).await {
-                Ok(ReplyHead { code, headers, body, .. }) => {
-                    tokio::time::timeout(DRAIN_TIME, body.read_some(DRAIN_BYTES)).await.ok();
-                    (Some(code), None, wait_hint(&headers, false, self.clock.now()))
-                }
-                Err(
-                    Fault::NotConnected(why) | Fault::Broken(why) | Fault::NoToken(why) | Fault::TokenThrottled(why),
-                ) => (None, Some(clean(&why)), None),
-                Err(Fault::Fatal(failure)) => {
-                    delivery.exhaust();
-                    (None, Some(format!("{}: {}", failure.code, failure.message)), None)
-                }
-            };
-        if let Some(span) = span {
-            span.end("webhook", &http::Method::POST, &receiver.url, code, self.clock.now());
-        }
+        let sent = match target.request {
+            Some(own) => Box::pin(self.send_own_request(tenant, &receiver, own)).await,
+            None => {
+                let trace = |(job_id, run)| JobTrace { job_id, run, parent: target.trace_parent };
+                self.send_webhook(tenant, &receiver, stored, stored.job_id.zip(target.run).map(trace)).await?
+            }
+        };
+        let (code, error, hint) = match sent {
+            Ok(ReplyHead { code, headers, body, .. }) => {
+                tokio::time::timeout(DRAIN_TIME, body.read_some(DRAIN_BYTES)).await.ok();
+                (Some(code), None, wait_hint(&headers, false, self.clock.now()))
+            }
+            Err(Fault::Fatal(failure)) => {
+                delivery.exhaust();
+                (None, Some(format!("{}: {}", failure.code, failure.message)), None)
+            }
+            Err(fault) => (None, Some(clean(fault.message())), None),
+        };
         let (state, delay) =
             delivery.note(Attempt { at, code, error: error.clone() }, hint, &receiver, &mut rand::rng());
         self.metrics.webhook_tries.get_or_create(&[("state", state.as_str())]).inc();
         if state != DeliveryState::Delivered {
-            let (job_id, url) = (stored.job_id.map(tracing::field::display), shown_url(&receiver.url));
+            let job_id = stored.job_id.map(tracing::field::display);
+            let url = match delivery.notify {
+                // Such a receiver often has its secret in the path.
+                Some(_) => receiver.url.origin().ascii_serialization(),
+                None => shown_url(&receiver.url),
+            };
             tracing::warn!(
                 job_id,
                 tenant,
@@ -116,6 +118,59 @@ impl Deliverer {
             );
         }
         Ok((delivery, state, delay.map(|delay| self.clock.now().plus(delay))))
+    }
+
+    async fn send_webhook(
+        &self,
+        tenant: &str,
+        receiver: &Receiver,
+        stored: &StoredDelivery,
+        trace: Option<JobTrace>,
+    ) -> Result<Result<ReplyHead, Fault>> {
+        let mut headers = self.signed_headers(&stored.delivery, receiver, &stored.body, tenant).await?;
+        let span = trace.map(|trace| self.metrics.traces.begin_request(trace, self.clock.now()));
+        if let Some(header) = span.as_ref().and_then(RequestSpan::header) {
+            headers.entry(TRACEPARENT).or_insert(header);
+        }
+        let (url, body) = (receiver.url.clone(), Some(Payload::Bytes(stored.body.clone())));
+        let request = HopRequest { method: Method::POST, url, headers, body, auth: Auth::Own };
+        let sent = self.outbound.deliver(tenant, request, self.timeout).await;
+        if let Some(span) = span {
+            span.end(
+                "webhook",
+                &Method::POST,
+                &receiver.url,
+                sent.as_ref().ok().map(|head| head.code),
+                self.clock.now(),
+            );
+        }
+        Ok(sent)
+    }
+
+    /// The credential is applied anew for each try, since tokens and signatures expire.
+    async fn send_own_request(&self, tenant: &str, receiver: &Receiver, own: OwnRequest) -> Result<ReplyHead, Fault> {
+        let mut request = HopRequest {
+            method: own.method.parse().unwrap_or(Method::POST),
+            url: receiver.url.clone(),
+            headers: receiver.headers.clone(),
+            body: own.body.map(|text| Payload::Bytes(text.into())),
+            auth: Auth::Own,
+        };
+        request.state_empty_body();
+        let authorization = self.secrets.authorize(tenant, own.credential.as_deref()).await?;
+        if let Some(authority) = authorization.as_ref().map(Authorization::authority) {
+            if !authority.credential.origins.contains(&request.url.origin()) {
+                let why = "the request's origin is not among those of its credential; add it, then redeliver";
+                return Err(Fault::Fatal(ErrorCode::CredentialError.because(why)));
+            }
+            authority.authorize(&mut request, self.clock.now()).map_err(Fault::Fatal)?;
+        }
+        let head =
+            self.outbound.deliver(tenant, request, own.timeout.map_or(self.timeout, Duration::from_secs_f64)).await?;
+        if let Some(refused) = authorization.filter(|sent| sent.authority().credential.may_be_refused_with(head.code)) {
+            refused.drop_token();
+        }
+        Ok(head)
     }
 
     async fn signed_headers(

@@ -8,7 +8,7 @@ use super::EventStore;
 use super::stored::StoredDelivery;
 use crate::base::time::Time;
 use crate::domain::events::delivery::{Delivery, DeliveryRecord};
-use crate::domain::events::message::Target;
+use crate::domain::events::target::Target;
 use crate::domain::keywords::DeliveryState;
 use crate::domain::upstream::Lane;
 use crate::store::db::row::{FromRow, Row};

@@ -11,7 +11,8 @@ use super::outbox::NewDelivery;
 use crate::base::time::Time;
 use crate::domain::events::delivery::{Delivery, DeliveryRecord};
 use crate::domain::events::group::{Group, GroupCursor, GroupView};
-use crate::domain::events::message::{Target, lane_name, webhook_body};
+use crate::domain::events::message::{lane_name, webhook_body};
+use crate::domain::events::target::Target;
 use crate::domain::job::Refusal;
 use crate::domain::keywords::{EventType, State};
 use crate::domain::spec::Webhook;
@@ -53,7 +54,7 @@ impl StoredGroup {
             delivery: Delivery::new(id.clone(), kind),
             lane,
             receiver: Some(receiver),
-            body: webhook_body(kind, now, &view),
+            body: webhook_body(kind, now, &view, None),
             sender: None,
         }));
         let (tenant, group) = (self.tenant.clone(), Some(self.name.clone()));

@@ -7,7 +7,8 @@ use super::deliveries::{self, Of};
 use super::groups::GroupChanges;
 use super::outbox::{self, NewDelivery};
 use super::stored::DeliveryClaim;
-use crate::domain::events::delivery::Delivery;
+use crate::base::text::clean;
+use crate::domain::events::delivery::{Attempt, Delivery};
 use crate::domain::events::message::Message;
 use crate::domain::job::Job;
 use crate::domain::keywords::EventType;
@@ -29,15 +30,14 @@ pub struct JobEvent {
 
 impl JobEvent {
     pub fn new(sealer: &Sealer, tenant: &str, job: &Job, event: &Event, messages: Vec<Message>) -> JobEvent {
-        let delivery = |Message { lane, target, body }| NewDelivery {
-            job: Some(job.id),
-            group: None,
-            at: event.at,
-            delivery: Delivery::new(event.id.clone(), event.kind),
-            lane: Lane::new(tenant, &lane),
-            receiver: Some(sealer.seal(&target)),
-            body,
-            sender: None,
+        let delivery = |Message { notify, lane, target, body }| {
+            let mut delivery = Delivery { notify, ..Delivery::new(event.id.clone(), event.kind) };
+            if let Err(why) = &target {
+                let error = Some(clean(&format!("cannot be rendered: {why}")));
+                delivery.attempts.push(Attempt { at: event.at, code: None, error });
+            }
+            let (lane, receiver) = (Lane::new(tenant, &lane), target.ok().map(|target| sealer.seal(&target)));
+            NewDelivery { job: Some(job.id), group: None, at: event.at, delivery, lane, receiver, body, sender: None }
         };
         JobEvent {
             job: job.id.key,

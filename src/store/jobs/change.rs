@@ -137,7 +137,7 @@ impl JobStore {
             };
             match run_job_code(&lane.0, bytes, plan).await {
                 Ok(Some((Loaded { mut job, ask, .. }, effects))) => {
-                    let messages = self.read_and_render(&job, &effects).await?;
+                    let messages = self.read_and_render(lane.tenant(), &job, &effects).await?;
                     let mut write =
                         heavy(bytes, || self.job_write(&mut job, effects, messages, &lane, Fence::Locked, ask, None));
                     if let Some(spec) = write.new_spec() {

@@ -83,6 +83,8 @@ pub struct Workload {
     plans: Arc<[Plan]>,
     upstream: Mock,
     receiver: Mock,
+    /// It receives the requests of `notify`, and refuses the first try of each that tells of a failure.
+    chat: Mock,
     /// It numbers its sessions from 0.
     sign_in: Mock,
     /// The id of the one file that all uploads send.
@@ -124,9 +126,13 @@ impl Workload {
         });
         // Refused, a webhook that is badly signed is never delivered, which the audit notices.
         receiver.answer("*", |hook, _| code(if hook.is_signed_by(SECRET) { 204 } else { 401 }).after(0.02));
+        let chat = Mock::start();
+        chat.answer("*", |told, earlier| {
+            code(if told.path.starts_with("/failed") && earlier == 0 { 500 } else { 200 })
+        });
         let sign_in = Mock::start();
         sign_in.answer("*", |_, earlier| Reply::json(json!({"session": earlier})).after(0.1));
-        Self { plans, upstream, receiver, sign_in, file: OnceLock::new(), acknowledged: Mutex::default() }
+        Self { plans, upstream, receiver, chat, sign_in, file: OnceLock::new(), acknowledged: Mutex::default() }
     }
 
     fn job(&self, n: usize) -> Value {
@@ -137,6 +143,8 @@ impl Workload {
         fetch.extend(plan.exports.then(|| json!({"name": "export", "request": {"url": format!("export/{n}")}})));
         let upload = json!({"url": "upload/{{ steps.create.body.id }}", "file": "input"});
         let prepare = json!([{"name": "create", "request": {"url": format!("create/{n}")}}, {"name": "upload", "request": upload}]);
+        let told =
+            json!({"id": "{{ job.id }}", "at": "{{ job.finished_at }}", "parts": "{{ (job.parts or []) | length }}"});
         job(json!({
             "files": plan.prepares.then(|| json!({"input": self.file.get()})), "prepare": plan.prepares.then_some(prepare),
             "idempotency_key": format!("job-{n}"), "base_url": self.upstream.url,
@@ -148,6 +156,10 @@ impl Workload {
                 "max_interval": 1, "max_wait": null,
                 "max_attempts": (plan.ending == "max_attempts").then_some(plan.polls),
             },
+            "vars": {"n": n}, "notify": [
+                {"request": {"url": self.chat.at("/ended/{{ vars.n }}"), "json": told}, "retry_schedule": vec![1; 20]},
+                {"on": ["failed"], "request": {"url": self.chat.at("/failed/{{ vars.n }}"), "json": told}, "retry_schedule": vec![1; 20]},
+            ],
             "webhook": {"url": hook, "secret": SECRET, "retry_schedule": vec![1; 20]},
         }))
     }
@@ -201,6 +213,7 @@ impl Workload {
         let steps = STEPS.map(|step| by_job(&self.upstream, &format!("/{step}/*"), count));
         let upload = upload();
         assert!(steps[1].iter().flatten().all(|request| request.body == upload), "an upload was damaged");
+        let [ended, failed] = ["/ended/*", "/failed/*"].map(|route| by_job(&self.chat, route, count));
         let hooks = by_job(&self.receiver, "*", count);
         let mut findings = Findings::default();
         findings.sign_ins += self.check_sessions(troubled.len());
@@ -235,10 +248,11 @@ impl Workload {
                 findings.repeated_fetches += fetches[n].len() - usize::from(plan.fetches) * FILES.len() * PAGES;
             }
             check_announced_once(job, &hooks[n]);
+            check_notified(job, &ended[n], &failed[n]);
             *findings.endings.entry(ending(job).to_owned()).or_default() += 1;
             findings.submits += submits[n].len();
             findings.polls += polls[n].len();
-            findings.repeated_webhooks += hooks[n].len() - 1;
+            findings.repeated_webhooks += hooks[n].len() - 1 + ended[n].len() - 1;
         }
         findings
     }
@@ -275,6 +289,13 @@ fn check_finished(polld: &Api, n: usize, plan: Plan, job: &Value) {
         let expected = FILES.iter().flat_map(|file| (0..PAGES).map(move |page| format!("/fetch/{n}/{file}/{page}")));
         assert_eq!(column(&stored, "path"), expected.collect::<Value>(), "{job}");
     }
+}
+
+fn check_notified(job: &Value, ended: &[Arc<Request>], failed: &[Arc<Request>]) {
+    assert!(!ended.is_empty(), "notify was not sent for {job}");
+    assert!(if job["state"] == "failed" { failed.len() >= 2 } else { failed.is_empty() }, "{job}");
+    let expected = json!({"id": job["id"], "at": job["finished_at"], "parts": job["part_count"].as_u64().unwrap_or(0)});
+    ended.iter().chain(failed).for_each(|request| assert_eq!(request.json(), expected));
 }
 
 fn check_announced_once(job: &Value, hooks: &[Arc<Request>]) {

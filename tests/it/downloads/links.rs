@@ -81,3 +81,20 @@ fn links_that_cannot_be_made_are_refused_by_their_field() {
         assert_eq!(refused.problem(422, "invalid_field")["field"], "expires_in");
     }
 }
+
+#[test]
+fn a_webhook_that_asks_for_links_gets_one_for_every_part() {
+    let polld = Site::sqlite().start_with(&["--public-url", "https://polld.test/base"]);
+    let (upstream, receiver) = (Mock::start(), Mock::start());
+    let hook = |path, links| json!({"webhook": {"url": receiver.on(path, [code(204)]), "links": links}});
+    polld.add(&job_with_parts(&upstream, 101).with(hook("/linked", true)));
+    polld.add(&polling(upstream.on("/other", [done()])).with(hook("/plain", false)));
+
+    let message = receiver.first("/linked").event(&polld.webhook_secret());
+    let last = message["links"]["parts"][100].text().strip_prefix("https://polld.test").unwrap();
+    assert_eq!(polld.with_header("host", "polld.test").get(last).text(), "/file/100");
+    let seconds = |time: &Value| time.text().parse::<jiff::Timestamp>().unwrap().as_second();
+    let life = seconds(&message["links"]["expires_at"]) - seconds(&message["timestamp"]);
+    assert!((604_800..604_900).contains(&life), "{life}");
+    assert_eq!(receiver.first("/plain").json().get("links"), None);
+}

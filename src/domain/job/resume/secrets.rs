@@ -36,7 +36,10 @@ impl Job {
     ) -> Result<(), Invalid> {
         let spec = self.spec.clone();
         let added: Vec<_> = spec.trusted.iter().filter(|origin| !earlier.trusted.contains(origin)).collect();
-        let Some(first_added) = added.first() else { return Ok(()) };
+        let new_receivers = new_receivers(&spec, earlier);
+        if added.is_empty() && new_receivers.is_empty() {
+            return Ok(());
+        }
         let preset = amended.preset.as_deref().and_then(|name| presets.find(name));
         let tree = |job| serde_json::to_value(job).map_err(|error| Invalid::new("body", error.to_string()));
         let mut audit = Audit {
@@ -47,6 +50,11 @@ impl Job {
             preset: tree(preset.map(|preset| &preset.job))?,
             missing: IndexSet::new(),
         };
+        for (request, origin) in &new_receivers {
+            audit.check_request(request, true);
+            audit.refusal(origin, occasion).map_or(Ok(()), Err)?;
+        }
+        let Some(first_added) = added.first() else { return Ok(()) };
         audit.check_members("/headers");
         let later = spec.fetch.iter().map(|entry| &entry.request).chain(spec.cancel.as_deref());
         let first_unsent = if let Occasion::Resume { first_unsent } = occasion { first_unsent } else { 0 };
@@ -70,6 +78,16 @@ impl Job {
         }
         Ok(())
     }
+}
+
+/// The requests of `notify` that go to an origin to which that entry did not go before.
+fn new_receivers<'s>(spec: &'s JobSpec, earlier: &JobSpec) -> Vec<(&'s RequestSpec, Origin)> {
+    let (given, given_earlier) = (spec.given_scope(), earlier.given_scope());
+    let entries = spec.notify.iter().enumerate().filter_map(|(index, entry)| {
+        let before = earlier.notify.get(index).and_then(|entry| entry.origin(&given_earlier));
+        Some((&entry.request, entry.origin(&given).filter(|origin| Some(origin) != before.as_ref())?))
+    });
+    entries.collect()
 }
 
 /// Fields are named by JSON pointers, which fit the job, the resume's body and the preset alike.
