@@ -265,7 +265,7 @@ impl Job {
     ) -> AfterPage {
         let key = PartKey { download: download.key, page: download.page };
         let after = match self.next_page(download, &answer.reply, scope) {
-            Ok(Paging::Next(following)) => AfterPage::Continue(following),
+            Ok(Paging::Next(following)) => AfterPage::Continue(*following),
             Ok(Paging::Last) => AfterPage::Done,
             Ok(Paging::Repeat) => {
                 judged.reason = "the page and its cursor have come before, so it is dropped and the paging ends".into();

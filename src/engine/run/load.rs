@@ -24,7 +24,7 @@ impl<'a> JobRun<'a> {
         let mut memory = runner.memory.permit(&context.lane, Purpose::Job);
         let compiled = match job {
             ClaimedJob::Compiled(compiled) => compiled,
-            ClaimedJob::Stored(stored) => Box::pin(compile(runner, context, stored, &mut memory, &mut slot)).await?,
+            ClaimedJob::Stored(stored) => Box::pin(compile(runner, context, *stored, &mut memory, &mut slot)).await?,
         };
         let home = Lane::new(context.lane.tenant(), &compiled.job.spec.public.upstream);
         let unsaved = Effects::default();

@@ -13,14 +13,14 @@ use crate::store::{PartBytes, StoreError, StoredJob};
 use crate::threads;
 
 pub enum ClaimedJob {
-    Stored(StoredJob),
+    Stored(Box<StoredJob>),
     /// It has kept its claim since its last run.
     Compiled(Box<CompiledJob>),
 }
 
 impl From<StoredJob> for ClaimedJob {
     fn from(stored: StoredJob) -> ClaimedJob {
-        ClaimedJob::Stored(stored)
+        ClaimedJob::Stored(Box::new(stored))
     }
 }
 

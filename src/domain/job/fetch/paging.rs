@@ -18,7 +18,7 @@ const MAX_LIST_DEPTH: usize = 8;
 
 /// Where a download stands after one of its pages.
 pub enum Paging {
-    Next(Download),
+    Next(Box<Download>),
     Last,
     /// The page has come before, so keeping it would double its rows.
     Repeat,
@@ -125,7 +125,7 @@ impl Job {
         }
         let Download { key, from, mut marks, seen, .. } = done;
         marks.push(mark);
-        Ok(Paging::Next(Download {
+        Ok(Paging::Next(Box::new(Download {
             key,
             from,
             page: done.page + 1,
@@ -135,7 +135,7 @@ impl Job {
             marks,
             seen,
             ..Download::default()
-        }))
+        })))
     }
 
     /// The open downloads whose earlier pages were fetched before the job was last loaded.

@@ -47,10 +47,13 @@ struct Stored {
     last_chunk_at: Instant,
 }
 
+/// What the task that writes a chunk hands back: all that it was lent, and how the write went.
+type ChunkWrite = (Box<Stored>, Bytes, Result<(), Stop>);
+
 pub struct Sink {
     /// `None` while `writing` has it.
     stored: Option<Box<Stored>>,
-    writing: Option<JoinHandle<(Box<Stored>, Bytes, Result<(), Stop>)>>,
+    writing: Option<JoinHandle<ChunkWrite>>,
     writing_bytes: usize,
     buffer: Vec<u8>,
     /// The buffer of the chunk before, since a fresh one would have to be paged in.
