@@ -131,7 +131,7 @@ impl Service {
         };
         for (index, entry) in change.notify.iter().flatten().enumerate() {
             let checked = self.check_credential(tenant, entry.credential.as_deref()).await?;
-            checked.map_err(|invalid| invalid.within(&format!("notify[{index}]")))?;
+            checked.map_err(|invalid| invalid.within(format!("notify[{index}]")))?;
         }
         Ok(self.check_credential(tenant, change.credential.as_deref()).await??)
     }
