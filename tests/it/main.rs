@@ -9,8 +9,9 @@
 //! | `POLLD_WRITE_FIXTURES` | Write `tests/fixtures` afresh: `1` for its own files, or the name of one of its folders |
 
 #[macro_use]
-mod folders;
 mod harness;
+
+mod folders;
 
 mod access;
 mod actions;
