@@ -10,6 +10,7 @@ mod domain;
 mod engine;
 mod expression;
 mod formats;
+mod mcp;
 mod metrics;
 mod outbound;
 mod service;

@@ -146,7 +146,8 @@ def test_a_filter_with_no_value_widens_no_bulk_action(polld_client, mock):
 
 def test_the_other_routes(polld_client, mock, tmp_path):
     client, name = polld_client, "night"
-    client.put_group(name, size=1, webhook={"url": mock.on("/hook", {})})
+    client.put_group(name, size=2, webhook={"url": mock.on("/hook", {})})
+    assert client.patch_group(name, size=1).size == 1
     client.submit(mock.job("/job", "done", group=name))
     assert client.wait_for_group(name).states == {"succeeded": 1}
     assert next(client.events(type="group.ended", follow=True)).group.name == name
@@ -167,6 +168,8 @@ def test_the_other_routes(polld_client, mock, tmp_path):
     assert (file.name, file.content_type, file.size) == ("in.csv", "text/csv", 4)
     client.delete_file(file.id)
     assert client.get_preset("http").name in [preset.name for preset in client.presets(short=True)]
+    assert client.put_preset(name="ours", description="", vars=[], job={}) == client.get_preset("ours")
+    client.delete_preset("ours")
     assert client.webhook_secret() != client.rotate_webhook_secret()
 
 

@@ -1,9 +1,7 @@
 //! The HTTP API. Each handler declares its route and its OpenAPI description in one place.
 
 mod actions;
-mod body;
 mod callbacks;
-mod caller;
 mod events;
 mod files;
 mod group_list;
@@ -35,7 +33,7 @@ pub use self::job_schema::job_schema;
 pub use self::openapi::document;
 use crate::domain::job::callback::CALLBACKS_PATH;
 use crate::domain::links::LINKS_PATH;
-use crate::web::{Shared, Web};
+use crate::web::{Shared, Web, body, caller};
 
 fn routes() -> OpenApiRouter<Arc<Web>> {
     OpenApiRouter::with_openapi(openapi::Outline::openapi())
@@ -79,7 +77,7 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
             upstreams::delete_upstream
         ))
         .routes(routes!(presets::list_presets))
-        .routes(routes!(presets::get_preset))
+        .routes(routes!(presets::put_preset, presets::get_preset, presets::delete_preset))
         .routes(routes!(health::health))
         .routes(routes!(health::readiness))
 }

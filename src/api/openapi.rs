@@ -24,7 +24,7 @@ use crate::web::Problem;
         (name = "credentials", description = "Named secrets for jobs to use."),
         (name = "files", description = "Uploads, for jobs to send on."),
         (name = "upstreams", description = "Limits and pauses, shared by the jobs of one upstream."),
-        (name = "presets", description = "Ready-made jobs for known vendors."),
+        (name = "presets", description = "Ready-made jobs: for known vendors, and a tenant's own."),
         (name = "outgoing", description = "What polld sends to a webhook receiver."),
         (name = "health", description = "Probes, which need no key."),
     )
@@ -46,9 +46,12 @@ static DOCUMENT: LazyLock<Value> = LazyLock::new(|| {
     for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
         item.as_object_mut().into_iter().flatten().for_each(|(_, operation)| complete(path, operation));
     }
+    // A preset is read strictly, but as a reply it may gain fields, so each use has a schema of its own.
+    document["components"]["schemas"]["PresetRequest"] = document["components"]["schemas"]["Preset"].clone();
+    document["paths"]["/v1/presets/{name}"]["put"]["requestBody"]["content"]["application/json"]["schema"] =
+        json!({"$ref": "#/components/schemas/PresetRequest"});
     for (name, schema) in document["components"]["schemas"].as_object_mut().into_iter().flatten() {
         if matches!(name.as_str(), "Preset" | "PresetVar") {
-            // A preset's file is read strictly, but as a reply it may gain fields.
             schema["additionalProperties"] = true.into();
         } else if schema["additionalProperties"] == false {
             tell_empty_from_absent(schema);

@@ -19,7 +19,7 @@ use crate::config::ServeFlags;
 use crate::service::Service;
 use crate::tenants::{AccessMode, Tenants};
 use crate::web::{Dispatcher, Web};
-use crate::{api, ui};
+use crate::{api, mcp, ui};
 
 const LISTEN_BACKLOG: u32 = 1024;
 
@@ -55,7 +55,7 @@ impl Server {
         let web =
             Web { service: service.clone(), public_url, client_timeout: flags.client_timeout, tasks: tasks.clone() };
         let listener = Listener {
-            dispatcher: Dispatcher::new(web, api::router().merge(ui::router())),
+            dispatcher: Dispatcher::new(web, api::router().merge(mcp::router()).merge(ui::router())),
             idle_timeout: flags.idle_timeout,
             max_connections: flags.max_connections,
             closing: closing.clone(),

@@ -6,6 +6,7 @@ mod files;
 mod follow;
 mod healthcheck;
 mod local;
+mod mcp;
 mod preview;
 mod process;
 mod rekey;
@@ -58,6 +59,8 @@ enum Command {
     Upstreams(Box<remote::UpstreamsFlags>),
     /// List, store and delete a server's credentials
     Credentials(Box<remote::CredentialsFlags>),
+    /// Offer presets to an AI agent as tools, by the Model Context Protocol on stdin and stdout
+    Mcp(Box<mcp::McpFlags>),
     /// Seal everything again with --secret-key, so that --old-secret-key is not needed any more
     Rekey(Box<rekey::RekeyFlags>),
     /// Print the OpenAPI document
@@ -94,6 +97,7 @@ pub fn run() -> ExitCode {
         Command::Events(flags) => run_reporting(remote::events(*flags)),
         Command::Upstreams(flags) => run_reporting(remote::upstreams(*flags)),
         Command::Credentials(flags) => run_reporting(remote::credentials(*flags)),
+        Command::Mcp(flags) => run_reporting(mcp::run(*flags)),
         Command::Schema => print(&app::job_schema()).map(succeeded),
         Command::Completions { shell } => print(&completions(shell)).map(succeeded),
         Command::Openapi => print(&app::openapi_document()).map(succeeded),

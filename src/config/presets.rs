@@ -43,6 +43,6 @@ fn read(path: &Path) -> Result<Preset, String> {
     if !path.file_stem().is_some_and(|stem| stem.eq_ignore_ascii_case(&preset.name)) {
         return Err("name: must be the file's name, without its extension".into());
     }
-    preset.check().map_err(|invalid| invalid.within("job").to_string())?;
+    preset.check().map_err(|invalid| invalid.to_string())?;
     Ok(preset)
 }

@@ -120,6 +120,18 @@ keywords! {
 }
 
 keywords! {
+    /// The JSON type of a preset's var, as JSON Schema names it.
+    VarType {
+        String = "string",
+        Number = "number",
+        Integer = "integer",
+        Boolean = "boolean",
+        Array = "array",
+        Object = "object",
+    }
+}
+
+keywords! {
     DeliveryState { Pending = "pending", Delivered = "delivered", Failed = "failed" }
 }
 

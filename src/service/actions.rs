@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::{Error, NO_SUCH_JOB, Service};
 use crate::base::id::JobId;
 use crate::domain::job::{Asker, Effects, Refusal, Rerun, Resume};
-use crate::domain::spec::JobRequest;
+use crate::domain::spec::{Admission, JobRequest, Presets};
 use crate::store::{Changed, Filter, Loaded, Selection};
 use crate::tenants::{Permission, Principal};
 use crate::threads::run_job_code;
@@ -167,9 +167,14 @@ impl Service {
             Action::Rerun(rerun) => {
                 let mut rerun = rerun.clone();
                 self.attach_files(tenant, &mut rerun.change).await?;
+                let saved = match &rerun.change.preset {
+                    Some(name) => self.saved_presets_for(tenant, name).await?,
+                    None => None,
+                };
+                let presets = saved.as_ref().unwrap_or(&self.presets);
                 self.store
                     .jobs()
-                    .change(keys, selection, |loaded, _| self.rerun(tenant, loaded, &rerun).map(Some))
+                    .change(keys, selection, |loaded, _| self.rerun(tenant, loaded, &rerun, presets).map(Some))
                     .await?
             }
             Action::Redeliver => counted(self.store.events().redeliver(keys, selection).await?),
@@ -195,11 +200,12 @@ impl Service {
         )
     }
 
-    fn rerun(&self, tenant: &str, loaded: &mut Loaded, rerun: &Rerun) -> Result<Effects, Refusal> {
+    fn rerun(&self, tenant: &str, loaded: &mut Loaded, rerun: &Rerun, presets: &Presets) -> Result<Effects, Refusal> {
         loaded.job.check_rerun(rerun.force)?;
         let stored = stored_request(loaded)?;
         let addresses = self.tenants.addresses(tenant);
-        loaded.job.rerun(rerun.clone(), stored, &self.admission(&addresses), self.new_callback(), self.clock.now())
+        let admission = Admission { presets, ..self.admission(&addresses) };
+        loaded.job.rerun(rerun.clone(), stored, &admission, self.new_callback(), self.clock.now())
     }
 
     pub async fn delete(&self, caller: &Principal, id: JobId) -> Result<(), Error> {

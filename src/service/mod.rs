@@ -15,6 +15,7 @@ mod groups;
 mod health;
 mod jobs;
 mod links;
+mod presets;
 mod register;
 mod secrets;
 mod sessions;

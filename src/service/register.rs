@@ -14,7 +14,7 @@ use crate::domain::input::{self, Invalid, require};
 use crate::domain::job::Job;
 use crate::domain::job::callback::Callback;
 use crate::domain::preview::{self, Preview, PreviewRequest, Script};
-use crate::domain::spec::{Admission, CheckedJob, JobRequest, JobSpec, MAX_FILES, Warning, warnings};
+use crate::domain::spec::{Admission, CheckedJob, JobRequest, JobSpec, MAX_FILES, Presets, Warning, warnings};
 use crate::domain::view::JobView;
 use crate::expression::with_one_budget;
 use crate::formats::json::Json;
@@ -75,15 +75,21 @@ impl Service {
         let exceeded_quota = self.exceeded_storage_quota(tenant).await;
         let mut notify_origins = HashMap::new();
         let mut files = Vec::new();
+        let mut saved_presets: HashMap<String, Option<Presets>> = HashMap::new();
         if let Some(defaults) = defaults {
             self.find_files(tenant, &defaults.file_ids, &mut files).await?;
         }
         for (json, key) in jobs {
             self.find_files(tenant, &file_ids_in(&json), &mut files).await?;
+            let preset = preset_in(&json).or_else(|| defaults?.job.preset.clone());
+            if let Some(name) = preset.as_ref().filter(|name| !saved_presets.contains_key(*name)) {
+                saved_presets.insert(name.clone(), self.saved_presets_for(tenant, name).await?);
+            }
+            let presets = preset.and_then(|name| saved_presets[&name].as_ref()).unwrap_or(&self.presets);
             let check = || match self.read(tenant, &json, defaults, key.clone()) {
                 Ok((mut request, idempotency)) => {
                     request.attach_files(&files);
-                    (idempotency.clone(), self.prepare(tenant, request, idempotency))
+                    (idempotency.clone(), self.prepare(tenant, request, presets, idempotency))
                 }
                 Err(invalid) => (None, Err(invalid)),
             };
@@ -180,10 +186,11 @@ impl Service {
         &self,
         tenant: &str,
         request: JobRequest,
+        presets: &Presets,
         idempotency: Option<Idempotency>,
     ) -> Result<(NewJob, Option<Vec<Warning>>), Invalid> {
         let CheckedJob { spec, request, uses_callback } =
-            request.admit(&self.admission(&self.tenants.addresses(tenant)))?;
+            request.admit(&Admission { presets, ..self.admission(&self.tenants.addresses(tenant)) })?;
         let callback = self.new_callback().filter(|_| uses_callback);
         let now = self.clock.now();
         let id = {
@@ -246,9 +253,14 @@ impl Service {
     pub async fn preview(&self, caller: &Principal, mut request: PreviewRequest) -> Result<Preview, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
         self.attach_files(tenant, &mut request.job).await?;
+        let masked = match &request.job.preset {
+            Some(name) => self.masked_presets_for(caller, name).await?,
+            None => None,
+        };
+        let (presets, addresses) = (masked.as_ref().unwrap_or(&self.presets), self.tenants.addresses(tenant));
         let _permit = self.previews.acquire().await;
         let in_job = |invalid: Invalid| invalid.within("job");
-        let admit = || with_one_budget(|| request.job.admit(&self.admission(&self.tenants.addresses(tenant))));
+        let admit = || with_one_budget(|| request.job.admit(&Admission { presets, ..self.admission(&addresses) }));
         let CheckedJob { spec, request: admitted, uses_callback } =
             tokio::task::block_in_place(admit).map_err(in_job)?;
         self.check_credential(tenant, spec.credential.as_deref()).await?.map_err(in_job)?;
@@ -270,6 +282,10 @@ fn file_ids_in(job: &Json) -> Vec<String> {
         .filter_map(|(_, given)| Some(given.get("id").unwrap_or(given).as_str()?.into_owned()))
         .take(MAX_FILES)
         .collect()
+}
+
+fn preset_in(job: &Json) -> Option<String> {
+    Some(job.get("preset")?.as_str()?.into_owned())
 }
 
 fn no_place_in_group(why: NoPlace) -> Invalid {

@@ -1,6 +1,8 @@
-//! What the API and the dashboard share: who is calling, the path prefix, queries, problems and downloads.
+//! What the API, MCP and the dashboard share: who is calling, the path prefix, bodies, queries, problems and downloads.
 
 pub mod access;
+pub mod body;
+pub mod caller;
 mod dispatch;
 mod download;
 mod prefix;

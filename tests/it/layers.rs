@@ -11,7 +11,7 @@ const FOUNDATIONS: [&str; 9] =
     ["base", "formats", "expression", "domain", "clock", "threads", "tenants", "traces", "metrics"];
 
 /// Every other module, with those that it may use.
-const LAYERS: [(&str, &[&str]); 11] = [
+const LAYERS: [(&str, &[&str]); 12] = [
     ("storage", &[]),
     ("store", &["storage"]),
     ("outbound", &[]),
@@ -19,9 +19,10 @@ const LAYERS: [(&str, &[&str]); 11] = [
     ("service", &["engine", "store", "storage", "outbound"]),
     ("web", &["service"]),
     ("api", &["web", "service"]),
+    ("mcp", &["web", "service"]),
     ("ui", &["web", "service"]),
     ("config", &["service", "engine", "outbound"]),
-    ("app", &["api", "ui", "web", "service", "config"]),
+    ("app", &["api", "mcp", "ui", "web", "service", "config"]),
     ("cli", &["app", "config", "service", "storage"]),
 ];
 

@@ -35,8 +35,17 @@ def free_port() -> int:
 
 
 @contextmanager
-def serving(folder: Path, port: int, *command: Any, user: str | None = None, **variables: str) -> Iterator[str]:
-    """Runs a server in `folder` and gives its URL. It sees none of the caller's keys, proxies or settings."""
+def serving(folder: Path, port: int, *command: Any, **options: Any) -> Iterator[str]:
+    """The same as `started`, but it gives the server's URL."""
+    with started(folder, port, *command, **options):
+        yield f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def started(
+    folder: Path, port: int, *command: Any, user: str | None = None, **variables: str
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Runs a server in `folder`. It sees none of the caller's keys, proxies or settings."""
     inherited = {name: os.environ[name] for name in ("PATH", "NODE_PATH") if name in os.environ}
     log = folder / "log"
     with log.open("a") as output:
@@ -57,7 +66,7 @@ def serving(folder: Path, port: int, *command: Any, user: str | None = None, **v
 
     try:
         eventually(is_listening)
-        yield f"http://127.0.0.1:{port}"
+        yield process
     finally:
         process.send_signal(SIGINT)
         with suppress(subprocess.TimeoutExpired):

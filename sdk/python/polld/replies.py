@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from .requests import JobRequest, JwtAlgorithm, Outcome
+from .requests import JobRequest, JwtAlgorithm, Outcome, PresetVar
 
 
 DeliveryState = Literal["pending", "delivered", "failed"]
@@ -206,6 +206,8 @@ class ListedPreset:
     job: JobRequest | None = None
     """Left out of the short form."""
     name: str
+    tool: bool | None = None
+    """True if it is an MCP tool, and otherwise left out."""
     vars: list[PresetVar]
 
 
@@ -255,15 +257,9 @@ class Preset:
     description: str
     job: JobRequest
     name: str
+    tool: bool | None = None
+    """Offer it to agents, as an MCP tool whose arguments are its vars. Default false."""
     vars: list[PresetVar]
-
-
-@dataclass(kw_only=True)
-class PresetVar:
-    """A value that the preset reads from the job's `vars`."""
-    description: str
-    name: str
-    required: bool
 
 
 @dataclass(kw_only=True)

@@ -25,6 +25,9 @@ Outcome = Literal["succeeded", "failed", "canceled"]
 RulePhase = Literal["prepare", "submit", "poll", "fetch", "cancel"]
 
 
+VarType = Literal["string", "number", "integer", "boolean", "array", "object"]
+
+
 Verdict = Literal["pending", "succeeded", "failed", "canceled", "retry", "throttled", "renew", "error"]
 
 
@@ -271,6 +274,26 @@ class PrepareStep(TypedDict, total=False):
     request: Required[HttpRequestSpec]
     when: str
     """An expression. Where it is false, the step is skipped. Default: always."""
+
+
+class PresetRequest(TypedDict, total=False):
+    """A job for one vendor, which a caller's fields are laid over."""
+    description: Required[str]
+    job: Required[JobRequest]
+    name: Required[str]
+    tool: bool
+    """Offer it to agents, as an MCP tool whose arguments are its vars. Default false."""
+    vars: Required[list[PresetVar]]
+
+
+class PresetVar(TypedDict, total=False):
+    """A value that the preset reads from the job's `vars`."""
+    description: Required[str]
+    name: Required[str]
+    required: Required[bool]
+    type: VarType
+    value: Any
+    """Fixes the var, so that no job may give it. It is shown as `***`, and saving that again keeps the value."""
 
 
 class PreviewRequest(TypedDict, total=False):

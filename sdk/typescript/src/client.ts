@@ -308,6 +308,10 @@ export class Client {
     return this.#call("PUT /v1/groups/{name}", name, options, { body });
   }
 
+  patchGroup(name: string, body: requests.GroupSize, options?: CallOptions): Promise<Group> {
+    return this.#call("PATCH /v1/groups/{name}", name, options, { body });
+  }
+
   getGroup(name: string, options?: CallOptions): Promise<Group> {
     return this.#call("GET /v1/groups/{name}", name, options);
   }
@@ -382,6 +386,14 @@ export class Client {
 
   getPreset(name: string, options?: CallOptions): Promise<replies.Preset> {
     return this.#call("GET /v1/presets/{name}", name, options);
+  }
+
+  putPreset(body: requests.PresetRequest, options?: CallOptions): Promise<replies.Preset> {
+    return this.#call("PUT /v1/presets/{name}", body.name, options, { body });
+  }
+
+  deletePreset(name: string, options?: CallOptions): Promise<void> {
+    return this.#call("DELETE /v1/presets/{name}", name, options);
   }
 
   async webhookSecret(options?: CallOptions): Promise<string> {

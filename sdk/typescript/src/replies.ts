@@ -1,6 +1,6 @@
 // Written by sdk/generate.py from openapi/openapi.json. Change that, and run it again.
 
-import type { JobRequest, JwtAlgorithm, Outcome } from "./requests.js";
+import type { JobRequest, JwtAlgorithm, Outcome, PresetVar } from "./requests.js";
 
 export interface AwsSummary {
   region: string;
@@ -179,6 +179,8 @@ export interface ListedPreset {
   /** Left out of the short form. */
   job?: JobRequest;
   name: string;
+  /** True if it is an MCP tool, and otherwise left out. */
+  tool?: boolean;
   vars: Array<PresetVar>;
 }
 
@@ -224,14 +226,9 @@ export interface Preset {
   description: string;
   job: JobRequest;
   name: string;
+  /** Offer it to agents, as an MCP tool whose arguments are its vars. Default false. */
+  tool?: boolean;
   vars: Array<PresetVar>;
-}
-
-/** A value that the preset reads from the job's `vars`. */
-export interface PresetVar {
-  description: string;
-  name: string;
-  required: boolean;
 }
 
 /** How the job would go. */

@@ -262,6 +262,26 @@ export interface PrepareStep {
   when?: string;
 }
 
+/** A job for one vendor, which a caller's fields are laid over. */
+export interface PresetRequest {
+  description: string;
+  job: JobRequest;
+  name: string;
+  /** Offer it to agents, as an MCP tool whose arguments are its vars. Default false. */
+  tool?: boolean;
+  vars: Array<PresetVar>;
+}
+
+/** A value that the preset reads from the job's `vars`. */
+export interface PresetVar {
+  description: string;
+  name: string;
+  required: boolean;
+  type?: VarType;
+  /** Fixes the var, so that no job may give it. It is shown as `***`, and saving that again keeps the value. */
+  value?: unknown;
+}
+
 /** A job, and the replies that its upstream would give. */
 export interface PreviewRequest {
   /** For an adaptive job: how many seconds earlier jobs took, in any order. At most 10,000. Default: no history. */
@@ -366,6 +386,9 @@ export interface UpstreamLimits {
   /** Over all nodes, from 0.001 to 100000. Default: no set rate. */
   requests_per_second?: number;
 }
+
+/** The JSON type of a preset's var, as JSON Schema names it. */
+export type VarType = "string" | "number" | "integer" | "boolean" | "array" | "object";
 
 /** What a reply means. `renew` reads it as a 401 to the credential, and `error` fails the job with no outcome. */
 export type Verdict = "pending" | "succeeded" | "failed" | "canceled" | "retry" | "throttled" | "renew" | "error";

@@ -124,7 +124,8 @@ test("a filter with no value widens no bulk action", async (t) => {
 
 test("the other routes", async (t) => {
   const [client, mock, out] = [await localClient(t), await startMock(t), await folder(t)];
-  await client.putGroup("night", { size: 1, webhook: { url: mock.on("/hook", {}) } });
+  await client.putGroup("night", { size: 2, webhook: { url: mock.on("/hook", {}) } });
+  assert.equal((await client.patchGroup("night", { size: 1 })).size, 1);
   await client.submit(mock.job("/job", "done", { group: "night" }));
   for await (const event of client.events({ type: "group.ended", follow: true })) {
     assert.deepEqual(event.data.states, (await client.waitForGroup("night")).states);
@@ -148,6 +149,9 @@ test("the other routes", async (t) => {
   assert.deepEqual([file.name, file.content_type, file.size], ["in.csv", "text/csv", BYTES.length]);
   await client.deleteFile(file.id);
   assert((await client.presets({ short: true })).length > 1 && (await client.getPreset("http")).job);
+  const saved = await client.putPreset({ name: "ours", description: "", vars: [], job: {} });
+  assert.deepEqual(saved, await client.getPreset("ours"));
+  await client.deletePreset("ours");
   assert.notEqual(await client.webhookSecret(), await client.rotateWebhookSecret());
 });
 

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-use http::header::AUTHORIZATION;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::redirect::Policy;
 use reqwest::{Body, RequestBuilder, Response};
@@ -14,6 +14,7 @@ use super::replies::Problem;
 use crate::app::EmbeddedApi;
 use crate::base::text::shown_url;
 use crate::cli::console::{Error, say};
+use crate::formats::json::Json;
 
 /// The `wait` of a call that the server is to hold until there is news.
 pub const WAIT_SECONDS: u32 = 20;
@@ -100,22 +101,44 @@ impl Client {
     /// Any reply but a 2xx is an error.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
         let reply = self.exchange(request).await.map_err(|error| self.unreachable(&error))?;
-        let status = reply.status();
-        if status.is_success() {
-            self.has_been_answered.set(true);
-            self.outage.set(None);
-            return Ok(reply);
+        if !reply.status().is_success() {
+            return Err(self.refusal(reply).await);
         }
+        self.note_answer();
+        Ok(reply)
+    }
+
+    /// Sends one message of the Model Context Protocol. Its reply may be an error of that protocol, or be none.
+    pub async fn post_mcp(&self, message: Vec<u8>) -> Result<Option<Json>, Error> {
+        let mut url = self.base.clone();
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().push("mcp");
+        let request = self.http.post(url).header(CONTENT_TYPE, "application/json").body(message).timeout(PATIENCE);
+        let reply = self.exchange(request).await.map_err(|error| self.unreachable(&error))?;
+        let is_json = reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+        if !matches!((reply.status().as_u16(), is_json), (202, _) | (200 | 400 | 404, true)) {
+            return Err(self.refusal(reply).await);
+        }
+        self.note_answer();
+        Ok(Json::parse(reply.bytes().await.map_err(|error| self.unreachable(&error))?))
+    }
+
+    fn note_answer(&self) {
+        self.has_been_answered.set(true);
+        self.outage.set(None);
+    }
+
+    async fn refusal(&self, reply: Response) -> Error {
+        let status = reply.status();
         let problem = reply.bytes().await.ok().and_then(|body| serde_json::from_slice::<Problem>(&body).ok());
         let detail = match problem {
             _ if status == 401 => "the server needs one of its API keys in POLLD_KEY".into(),
             Some(problem) => problem.detail,
             None => format!("{} answers {status}", shown_url(&self.base)),
         };
-        Err(match status.as_u16() {
+        match status.as_u16() {
             502..=504 => Error::Unreachable(detail),
             status => Error::Refused { status, detail },
-        })
+        }
     }
 
     async fn exchange(&self, request: RequestBuilder) -> reqwest::Result<Response> {

@@ -6,7 +6,7 @@ use super::notify::up_to_path;
 use super::wire::JobRequest;
 use crate::formats::json::{Json, Kind};
 
-const MASK: &str = "***";
+pub(super) const MASK: &str = "***";
 
 impl JobRequest {
     pub fn masked(&self) -> Json {

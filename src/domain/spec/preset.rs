@@ -1,14 +1,17 @@
-//! Ready-made jobs for known vendors, from the data files in `presets/` and the operator's own.
+//! Ready-made jobs for known vendors, from the data files in `presets/`, the operator's own and the tenants'.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::JobSpec;
+use super::masked::MASK;
 use super::wire::{FetchFields, JobRequest, RequestFields};
 use crate::base::text::suggest;
 use crate::domain::input::{self, Invalid, require};
+use crate::domain::keywords::VarType;
 use crate::domain::yaml;
 use crate::expression::{Expression, Form, Lets, Name, Template};
+use crate::formats::json::Json;
 
 const STAND_IN_URL: &str = "https://vendor.invalid/";
 
@@ -18,6 +21,9 @@ const STAND_IN_URL: &str = "https://vendor.invalid/";
 pub struct Preset {
     pub name: String,
     pub description: String,
+    /// Offer it to agents, as an MCP tool whose arguments are its vars. Default false.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tool: bool,
     pub vars: Vec<PresetVar>,
     pub job: JobRequest,
 }
@@ -29,11 +35,54 @@ pub struct PresetVar {
     pub name: String,
     pub description: String,
     pub required: bool,
+    #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+    pub kind: Option<VarType>,
+    /// Fixes the var, so that no job may give it. It is shown as `***`, and saving that again keeps the value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Value>)]
+    pub value: Option<Json>,
+}
+
+impl PresetVar {
+    pub fn is_masked(&self) -> bool {
+        self.value.as_ref().and_then(Json::as_str).is_some_and(|value| value == MASK)
+    }
 }
 
 impl Preset {
-    /// Finds the faults that no caller's fields could mend. An error's field is one of `job`.
+    pub fn masked(mut self) -> Preset {
+        self.vars.iter_mut().filter_map(|var| var.value.as_mut()).for_each(|value| *value = Json::string(MASK));
+        self
+    }
+
+    /// Lets a preset that was shown be edited and saved again.
+    pub fn unmask_from(&mut self, earlier: &Preset) {
+        for var in self.vars.iter_mut().filter(|var| var.is_masked()) {
+            let kept = earlier.vars.iter().find(|known| known.name == var.name).and_then(|known| known.value.clone());
+            var.value = kept.or(var.value.take());
+        }
+    }
+
+    /// Whether a job must give the var. A credential stands in for `token`.
+    pub fn needs(&self, var: &PresetVar) -> bool {
+        let is_covered = var.name == "token" && self.job.credential.is_some();
+        var.required && var.value.is_none() && var_of(&self.job, &var.name).is_none() && !is_covered
+    }
+
+    /// Finds the faults that no caller's fields could mend.
     pub fn check(&self) -> Result<(), Invalid> {
+        for (index, var) in self.vars.iter().enumerate() {
+            let field = |member: &str| format!("vars[{index}].{member}");
+            let is_new = self.vars[..index].iter().all(|earlier| earlier.name != var.name);
+            require(is_new && !var.name.is_empty(), &field("name"), "each var needs a name of its own")?;
+            require(!var.is_masked(), &field("value"), "is masked, and none is stored; give the value itself")?;
+            var.value.iter().try_for_each(|value| var.check_type(value, &field("value")))?;
+        }
+        self.check_job().map_err(|invalid| invalid.within("job"))?;
+        if self.tool { self.check_tool() } else { Ok(()) }
+    }
+
+    fn check_job(&self) -> Result<(), Invalid> {
         require(self.job.preset.is_none(), "preset", "a preset cannot build on another")?;
         self.job.check_lets()?;
         // Stand-ins take the place of what a caller would give, up to the URL of the first request.
@@ -57,13 +106,27 @@ impl Preset {
 }
 
 /// The presets that jobs can name.
+#[derive(Clone)]
 pub struct Presets(Vec<Preset>);
+
+impl IntoIterator for Presets {
+    type Item = Preset;
+    type IntoIter = std::vec::IntoIter<Preset>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter()
+    }
+}
 
 impl Presets {
     pub fn built_in() -> Presets {
         let text = include_str!(concat!(env!("OUT_DIR"), "/presets.yaml"));
         let documents = yaml::documents(text).expect("preset files are tested");
         Presets(documents.iter().map(|json| input::read(json).expect("preset files are tested")).collect())
+    }
+
+    pub fn only(preset: Preset) -> Presets {
+        Presets(vec![preset])
     }
 
     /// It replaces any of the same name.
@@ -91,13 +154,22 @@ pub fn apply(caller: JobRequest, presets: &Presets) -> Result<JobRequest, Invali
         Invalid::new("preset", format!("is not known; {mend}"))
     })?;
     let mut base = preset.job.clone();
-    let given = [&caller.vars, &preset.job.vars];
-    let has_var =
-        |name: &str| given.iter().any(|vars| matches!(vars.as_ref().and_then(|v| v.get(name)), Some(Some(_))));
-    let is_covered = |name: &str| has_var(name) || (name == "token" && caller.credential.is_some());
-    if let Some(var) = preset.vars.iter().find(|var| var.required && !is_covered(&var.name)) {
-        let message = format!("is required by the preset `{}`: {}", preset.name, var.description);
-        return Err(Invalid::new(format!("vars.{}", var.name), message));
+    for var in &preset.vars {
+        let field = || format!("vars.{}", var.name);
+        match (var_of(&caller, &var.name), &var.value) {
+            (Some(_), Some(_)) => {
+                return Err(Invalid::new(field(), format!("is fixed by the preset `{}`; leave it out", preset.name)));
+            }
+            (Some(given), None) => var.check_type(given, &field())?,
+            (None, Some(fixed)) => {
+                drop(base.vars.get_or_insert_default().insert(var.name.clone(), Some(fixed.clone())))
+            }
+            (None, None) if preset.needs(var) && !(var.name == "token" && caller.credential.is_some()) => {
+                let message = format!("is required by the preset `{}`: {}", preset.name, var.description);
+                return Err(Invalid::new(field(), message));
+            }
+            (None, None) => {}
+        }
     }
     if caller.submit.is_none() {
         base.prepare = None;
@@ -110,6 +182,10 @@ pub fn apply(caller: JobRequest, presets: &Presets) -> Result<JobRequest, Invali
         }
     }
     Ok(caller.over(base))
+}
+
+fn var_of<'a>(job: &'a JobRequest, name: &str) -> Option<&'a Json> {
+    job.vars.as_ref()?.get(name)?.as_ref()
 }
 
 fn drop_what_needs_remote_id(base: &mut JobRequest, lets: &Lets) {

@@ -2,6 +2,7 @@
 
 pub mod keyring;
 pub mod links;
+pub mod presets;
 pub mod rekey;
 pub mod seal;
 pub mod secrets;

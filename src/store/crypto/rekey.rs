@@ -43,6 +43,7 @@ enum Key {
 /// A test compares this with the columns that the migrations mark as sealed.
 const SEALED: &[SealedColumn] = &[
     SealedColumn { table: "credentials", column: "fields", key: Key::TwoTexts("tenant, name") },
+    SealedColumn { table: "presets", column: "sealed", key: Key::TwoTexts("tenant, name") },
     SealedColumn { table: "signing_secrets", column: "secrets", key: Key::Text("tenant") },
     SealedColumn { table: "blobs", column: "checkpoint", key: Key::Number("id") },
     SealedColumn { table: "files", column: "description", key: Key::Text("id") },

@@ -61,6 +61,7 @@ pub const STEPS: &[Step] = &[
     rows!(3, "part_blobs", Table::by_number("parts", "job_id", "size"), blobs::convert_parts),
     rows!(3, "file_blobs", Table::by_text("files", "id", blobs::BYTES_OF_FILE), blobs::convert_files),
     sql!(3, "0003_blobs_moved"),
+    sql!(3, "0003_presets"),
 ];
 
 pub struct Step {

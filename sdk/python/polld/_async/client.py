@@ -267,6 +267,9 @@ class AsyncClient:
     async def put_group(self, name: str, **fields: Unpack[requests.GroupRequest]) -> Group:
         return load(Group, await self._call("PUT /v1/groups/{name}", name, body=fields))
 
+    async def patch_group(self, name: str, **fields: Unpack[requests.GroupSize]) -> Group:
+        return load(Group, await self._call("PATCH /v1/groups/{name}", name, body=fields))
+
     async def get_group(self, name: str) -> Group:
         return load(Group, await self._call("GET /v1/groups/{name}", name))
 
@@ -334,6 +337,12 @@ class AsyncClient:
 
     async def get_preset(self, name: str) -> replies.Preset:
         return load(replies.Preset, await self._call("GET /v1/presets/{name}", name))
+
+    async def put_preset(self, **fields: Unpack[requests.PresetRequest]) -> replies.Preset:
+        return load(replies.Preset, await self._call("PUT /v1/presets/{name}", fields["name"], body=fields))
+
+    async def delete_preset(self, name: str) -> None:
+        await self._call("DELETE /v1/presets/{name}", name)
 
     async def webhook_secret(self) -> str:
         reply = await self._call("GET /v1/webhook-secret")

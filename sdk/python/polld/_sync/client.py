@@ -268,6 +268,9 @@ class Client:
     def put_group(self, name: str, **fields: Unpack[requests.GroupRequest]) -> Group:
         return load(Group, self._call("PUT /v1/groups/{name}", name, body=fields))
 
+    def patch_group(self, name: str, **fields: Unpack[requests.GroupSize]) -> Group:
+        return load(Group, self._call("PATCH /v1/groups/{name}", name, body=fields))
+
     def get_group(self, name: str) -> Group:
         return load(Group, self._call("GET /v1/groups/{name}", name))
 
@@ -335,6 +338,12 @@ class Client:
 
     def get_preset(self, name: str) -> replies.Preset:
         return load(replies.Preset, self._call("GET /v1/presets/{name}", name))
+
+    def put_preset(self, **fields: Unpack[requests.PresetRequest]) -> replies.Preset:
+        return load(replies.Preset, self._call("PUT /v1/presets/{name}", fields["name"], body=fields))
+
+    def delete_preset(self, name: str) -> None:
+        self._call("DELETE /v1/presets/{name}", name)
 
     def webhook_secret(self) -> str:
         reply = self._call("GET /v1/webhook-secret")
