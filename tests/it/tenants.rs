@@ -74,7 +74,8 @@ fn every_route_answers_each_role_as_it_should() {
         let path = segment.replace_all(template, "x");
         for (method, operation) in item.as_object().unwrap() {
             let needs_key = operation.get("security").is_none();
-            let reads = (method == "get" && path != "/v1/webhook-secret") || path == "/v1/jobs/preview";
+            let reads = (method == "get" && path != "/v1/webhook-secret")
+                || ["/v1/jobs/preview", "/v1/jobs/x/links"].contains(&&*path);
             for (key, refusal) in [
                 (WRITER, None),
                 (READER, Some(403).filter(|_| !reads)),
