@@ -4,7 +4,6 @@ mod actions;
 mod callbacks;
 mod events;
 mod files;
-mod group_list;
 mod groups;
 mod health;
 mod job_schema;
@@ -60,7 +59,7 @@ fn routes() -> OpenApiRouter<Arc<Web>> {
         .routes(routes!(withdraw::withdraw_jobs))
         .routes(routes!(jobs::summarize_jobs))
         .routes(routes!(events::list_events))
-        .routes(routes!(group_list::list_groups))
+        .routes(routes!(groups::list_groups))
         .routes(routes!(groups::put_group, groups::patch_group, groups::get_group, groups::delete_group))
         .routes(routes!(groups::redeliver_group))
         .routes(routes!(secrets::get_webhook_secret))

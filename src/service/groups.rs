@@ -1,4 +1,4 @@
-//! Declaring groups, and waiting for them.
+//! Declaring and listing groups, and waiting for them.
 
 use std::time::Duration;
 
@@ -6,13 +6,28 @@ use tokio::time::Instant;
 
 use super::{Error, EventQuery, Service};
 use crate::domain::events::feed::{EventFilter, Start};
-use crate::domain::events::group::{GroupRequest, GroupSize, GroupView};
+use crate::domain::events::group::{GroupCursor, GroupRequest, GroupSize, GroupView};
 use crate::domain::keywords::EventType;
 use crate::tenants::{Permission, Principal};
 
 const NO_SUCH_GROUP: Error = Error::NotFound("group");
 
 impl Service {
+    /// Newest first. The cursor is the `before` of the next page, if there is one.
+    pub async fn groups(
+        &self,
+        caller: &Principal,
+        before: GroupCursor,
+        limit: usize,
+    ) -> Result<(Vec<GroupView>, Option<GroupCursor>), Error> {
+        let tenant = caller.tenant_for(Permission::Read)?;
+        let mut found = self.store.events().list_groups(tenant, before, limit + 1).await?;
+        let has_more = found.len() > limit;
+        found.truncate(limit);
+        let next = found.last().filter(|_| has_more).map(|(cursor, _)| *cursor);
+        Ok((found.into_iter().map(|(_, group)| group).collect(), next))
+    }
+
     pub async fn put_group(&self, caller: &Principal, name: &str, request: GroupRequest) -> Result<GroupView, Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
         let size = request.size()?;

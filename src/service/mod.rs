@@ -10,7 +10,6 @@ mod callbacks;
 mod downloads;
 mod events;
 mod files;
-mod group_list;
 mod groups;
 mod health;
 mod jobs;

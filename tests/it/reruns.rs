@@ -105,6 +105,20 @@ fn a_rerun_polls_its_own_work_though_a_resume_had_named_other_work() {
 }
 
 #[test]
+fn a_rerun_polls_its_own_work_though_a_resume_had_fixed_the_id_in_the_query() {
+    let (polld, upstream) = (polld(), Mock::start());
+    upstream.on("/status", [failed(), failed(), done()]);
+    let by_query = json!({"poll": {"url": "status", "query": {"id": "{{ remote_id }}"}}});
+    let id = polld.run_to("upstream_failed", &submitting(&upstream).with(by_query)).id();
+    polld.post(&format!("/v1/jobs/{id}/resume"), &json!({"poll": {"query": {"id": "found"}}})).ok();
+    polld.assert_ends(&id, "upstream_failed");
+    polld.act(&id, "rerun").ok();
+    polld.assert_ends(&id, "succeeded");
+    let ids: Vec<_> = upstream.seen("/status").iter().map(|poll| poll.query["id"].clone()).collect();
+    assert_eq!(ids, ["0", "found", "1"]);
+}
+
+#[test]
 fn a_refused_submit_can_be_replaced_whole_and_a_bad_change_changes_nothing() {
     let (polld, upstream, elsewhere) = (polld(), Mock::start(), Mock::start());
     let spec = submitting(&upstream).with(json!({"headers": {"X-Key": "secret"}}));

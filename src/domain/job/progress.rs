@@ -11,7 +11,7 @@ use crate::base::trace::{JobTrace, TraceParent};
 use crate::domain::http::cookies::CookieJar;
 use crate::domain::input::scalar_text;
 use crate::domain::keywords::{Failure, Outcome, State};
-use crate::domain::spec::wire::Strings;
+use crate::domain::spec::wire::{Strings, Values};
 use crate::formats::json::Json;
 
 #[serde_with::skip_serializing_none]
@@ -419,6 +419,8 @@ pub struct OwnNaming {
     pub(super) poll_url: Option<String>,
     /// What the lets were that those resumes gave, since the two fields may use them.
     pub(super) lets: Strings,
+    /// The templates of the poll's query that those resumes replaced with fixed values.
+    pub(super) poll_query: Values,
 }
 
 /// The job's latest progress event.

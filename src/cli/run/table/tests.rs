@@ -17,7 +17,7 @@ fn every_way_of_saving_gives_the_same_rows() {
     let utf16: Vec<u8> =
         "\u{feff}sku\tnäme\r\n007\t\"1,5\"\r\n8\té\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     for (saved_by, bytes, lines) in [
-        ("Google Sheets", "sku,näme\r\n007,\"1,5\"\r\n8,é".as_bytes(), [2, 3]),
+        ("an online spreadsheet", "sku,näme\r\n007,\"1,5\"\r\n8,é".as_bytes(), [2, 3]),
         ("a German Excel", "\u{feff}SKU;NÄME;;\r\n007;1,5;;\r\n;;;\r\n8;é;;\r\n".as_bytes(), [2, 4]),
         ("Excel, as Unicode text", &utf16, [2, 3]),
         ("an old Excel for the Mac", "sku,näme\r007,\"1,5\"\r\r8,é\r".as_bytes(), [2, 4]),

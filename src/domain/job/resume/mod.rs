@@ -51,7 +51,8 @@ impl Job {
         let occasion = Occasion::Resume { first_unsent };
         self.withhold_secrets(&earlier.spec, &overlay, &checked.request, admission.presets, occasion)
             .map_err(Refusal::Invalid)?;
-        if self.spec.has_submit() && Naming::in_overlay(&overlay, &checked.request).names_work() {
+        let gives_query = overlay.poll.as_ref().is_some_and(|poll| poll.query.is_some());
+        if self.spec.has_submit() && (gives_query || Naming::in_overlay(&overlay, &checked.request).names_work()) {
             self.note_own_naming(earlier_naming, &overlay);
         }
 

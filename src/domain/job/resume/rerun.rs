@@ -11,9 +11,10 @@ use crate::domain::job::control::{Refusal, conflict};
 use crate::domain::job::progress::{OwnNaming, Progress, Sending, Start, Turn};
 use crate::domain::job::{Effects, Job};
 use crate::domain::keywords::{Outcome, State};
-use crate::domain::spec::wire::Strings;
+use crate::domain::spec::wire::{Strings, Values};
 use crate::domain::spec::{Admission, CheckedJob, JobRequest};
 use crate::expression::Name;
+use crate::formats::json::Json;
 
 #[derive(Clone, Default)]
 pub struct Rerun {
@@ -30,12 +31,18 @@ impl OwnNaming {
             remote_id: job.remote_id.clone(),
             poll_url: job.poll.as_ref().and_then(|poll| poll.url.clone()),
             lets: job.lets.clone().unwrap_or_default(),
+            poll_query: job.poll.as_ref().and_then(|poll| poll.query.clone()).unwrap_or_default(),
         }
     }
 
     fn restore(self, job: &mut JobRequest) {
         job.remote_id = self.remote_id;
-        job.poll.iter_mut().for_each(|poll| poll.url.clone_from(&self.poll_url));
+        if let Some(poll) = &mut job.poll {
+            poll.url = self.poll_url;
+            if !self.poll_query.is_empty() {
+                poll.query.get_or_insert_default().extend(self.poll_query);
+            }
+        }
         if let Some(lets) = &mut job.lets {
             lets.extend(self.lets);
         }
@@ -129,8 +136,8 @@ impl Job {
     /// For a resume that names work, once the job has its new spec. `before` is how the job named it until now.
     pub(super) fn note_own_naming(&mut self, before: OwnNaming, overlay: &JobRequest) {
         let given = OwnNaming::of(overlay);
-        let mut own =
-            self.progress.own_naming.take().unwrap_or_else(|| OwnNaming { lets: Strings::new(), ..before.clone() });
+        let untouched = || OwnNaming { lets: Strings::new(), poll_query: Values::new(), ..before.clone() };
+        let mut own = self.progress.own_naming.take().unwrap_or_else(untouched);
         // What follows from the start is a mend, and serves later work too.
         let from_start = [Name::Submit, Name::Steps, Name::JobId];
         let is_id_from_start =
@@ -148,8 +155,19 @@ impl Job {
                 own.lets.entry(name).or_insert(source);
             }
         }
+        for (name, value) in given.poll_query {
+            if is_template(&value) {
+                own.poll_query.shift_remove(&name);
+            } else if let Some(template) = before.poll_query.get(&name).filter(|earlier| is_template(earlier)) {
+                own.poll_query.insert(name, template.clone());
+            }
+        }
         self.progress.own_naming = Some(own);
     }
+}
+
+fn is_template(value: &Option<Json>) -> bool {
+    value.as_ref().and_then(Json::as_str).is_some_and(|text| text.contains("{{"))
 }
 
 fn admit_in_place(mut job: JobRequest, stored: JobRequest, admission: &Admission) -> Result<CheckedJob, Invalid> {
