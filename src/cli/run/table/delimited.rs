@@ -70,7 +70,7 @@ pub fn read(text: &str, is_named_tsv: bool, wanted: &[String]) -> Result<Table, 
     // A header of one column shows no separator, so the one that fits the rows is taken.
     let mut first_fault = None;
     for header in headers.iter().filter(|header| rank(header) == rank(best)) {
-        // Google Sheets puts no quotes around the cells of a TSV file, so a quote there is part of the text.
+        // Some spreadsheets put no quotes around the cells of a TSV file, so a quote there is part of the text.
         let may_lack_quotes = header.separator == b'\t' && (is_named_tsv || header.columns.len() > 1);
         for has_quotes in [true, false].into_iter().filter(|has_quotes| *has_quotes || may_lack_quotes) {
             match read_rows(text, header, Dialect { separator: header.separator, has_quotes }) {
