@@ -100,7 +100,7 @@ impl Login {
     /// `jwt_id` is a random number. `None` if the JWT cannot be signed.
     pub fn request(&self, now: Time, jwt_id: u128) -> Option<TokenRequest> {
         let jwt = match &self.signer {
-            // Servers such as GitHub's refuse a JWT that was issued later than their own clock says.
+            // Some servers refuse a JWT that was issued later than their own clock says.
             Some(signer) => Some(signer.sign(now.plus(-(signer.lifetime.as_secs_f64() / 10.0).min(60.0)), jwt_id)?),
             None => None,
         };

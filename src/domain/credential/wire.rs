@@ -13,7 +13,7 @@ use crate::domain::spec::headers::header_value;
 use crate::domain::spec::wire::{Strings, Values};
 
 const DEFAULT_JWT_LIFETIME: u32 = 3600;
-/// A JWT that signs in is used once, and GitHub takes none that lasts over ten minutes.
+/// A JWT that signs in is used once, and some servers take none that lasts over ten minutes.
 const DEFAULT_SIGN_IN_JWT_LIFETIME: u32 = 300;
 
 /// Secrets to send with the requests of every job that names them. It takes at most one of `oauth2`, `jwt`, `aws` and

@@ -69,7 +69,7 @@ mod tests {
             (400, "", "", expired, true),
             (403, "", "", "<ErrorResponse><Error><Code>InvalidClientTokenId</Code></Error></ErrorResponse>", true),
             (403, "", "", r#"{"Error": {"Code": "SignatureDoesNotMatch"}}"#, true),
-            (400, "", "", r#"{"__type": "com.amazon.coral.service#UnrecognizedClientException"}"#, true),
+            (400, "", "", r#"{"__type": "com.example.service#UnrecognizedClientException"}"#, true),
             (403, "", "InvalidSignatureException:http://aws.test/", "{}", true),
             (403, "", "", "<Error><Code>AccessDenied</Code><Key>ExpiredToken</Key></Error>", false),
             (400, "", "", r#"{"__type": "ValidationException", "message": "InvalidToken"}"#, false),
