@@ -3,8 +3,8 @@
 //! The totals cover all tenants, so a tenant's key gets them only where there is no other. The breakdown names tenants
 //! and their upstreams, and is only for the operator.
 
-use std::collections::HashSet;
-use std::sync::Mutex;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Mutex, PoisonError};
 
 use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
@@ -21,6 +21,8 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 /// Upstreams past this many are counted together, since each one costs Prometheus a dozen series.
 const MAX_NAMED_UPSTREAMS: usize = 200;
+/// The requests saved at any further upstream count only toward the total.
+const MAX_UPSTREAMS_WITH_SAVINGS: usize = 10_000;
 
 const SECONDS: [f64; 15] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 15.0, 60.0, 300.0];
 
@@ -33,6 +35,9 @@ pub struct Metrics {
     pub registered: Counter,
     ended: Family<Labels<3>, Counter>,
     requests: Family<Labels<2>, Counter>,
+    pub shared_polls: Counter,
+    requests_saved: Counter,
+    saved_by_upstream: Mutex<HashMap<Lane, u64>>,
     pub lateness: Histogram,
     pub upstream_latency: Histogram,
     pub webhook_tries: Family<Labels<1>, Counter>,
@@ -93,6 +98,9 @@ impl Metrics {
             registered: metric!("jobs_registered", "Jobs registered through this node"),
             ended: metric!("jobs_ended", "Jobs that this node ended, by state, outcome and error code"),
             requests: metric!("requests", "Requests to upstreams, by phase and verdict"),
+            shared_polls: metric!("shared_polls", "Requests that asked after several jobs"),
+            requests_saved: metric!("requests_saved", "Polls that jobs did not have to send, as they shared another's"),
+            saved_by_upstream: Mutex::default(),
             lateness: metric!("schedule_lateness_seconds", "How long after its time a job's request began", seconds()),
             upstream_latency: metric!("upstream_latency_seconds", "How long a request to an upstream took", seconds()),
             webhook_tries: metric!("webhook_tries", "Webhook tries, by the state that they left the delivery in"),
@@ -114,6 +122,18 @@ impl Metrics {
             let labels = breakdown.labels(lane, [("phase", phase.as_str()), ("verdict", verdict.as_str())]);
             breakdown.requests.get_or_create(&labels).inc();
         }
+    }
+
+    pub fn count_saved_request(&self, lane: &Lane) {
+        self.requests_saved.inc();
+        let mut saved = self.saved_by_upstream.lock().unwrap_or_else(PoisonError::into_inner);
+        if saved.len() < MAX_UPSTREAMS_WITH_SAVINGS || saved.contains_key(lane) {
+            *saved.entry(lane.clone()).or_default() += 1;
+        }
+    }
+
+    pub fn requests_saved_at(&self, lane: &Lane) -> Option<u64> {
+        self.saved_by_upstream.lock().unwrap_or_else(PoisonError::into_inner).get(lane).copied()
     }
 
     pub fn count_ending(&self, lane: &Lane, state: State, outcome: Option<Outcome>, code: Option<ErrorCode>) {

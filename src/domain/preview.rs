@@ -55,6 +55,8 @@ pub struct ScriptedReply {
     #[schema(value_type = Option<Value>)]
     pub json: Option<Json>,
     pub text: Option<String>,
+    /// It answers the request of `poll_many`, as if other jobs were due too. Default false: a lone job polls by itself.
+    pub shared: Option<bool>,
 }
 
 objects!(PreviewRequest, ScriptedReply);
@@ -81,6 +83,8 @@ pub struct Preview {
 
 pub struct Script {
     replies: Vec<(u16, HeaderMap, Bytes)>,
+    /// Which of them answer a shared poll.
+    are_shared: Vec<bool>,
     played: usize,
     forecast: Option<Forecast>,
 }
@@ -91,9 +95,14 @@ impl Script {
         let check = |(index, reply): (usize, ScriptedReply)| {
             reply.check().map_err(|bad| bad.within(format!("replies[{index}]")))
         };
+        let are_shared = replies.iter().map(|reply| reply.shared == Some(true)).collect();
         let replies = replies.into_iter().enumerate().map(check).collect::<Result<_, _>>()?;
         check_durations(durations)?;
-        Ok(Script { replies, played: 0, forecast: Forecast::of_durations(durations) })
+        Ok(Script { replies, are_shared, played: 0, forecast: Forecast::of_durations(durations) })
+    }
+
+    fn is_next_shared(&self) -> bool {
+        self.are_shared[self.played.min(self.replies.len() - 1)]
     }
 
     /// Moves `now` on by the waits that redirects ask for.
@@ -181,14 +190,21 @@ pub fn play(
             }
         };
         let sent_at = now;
-        let result = script.answer(&request, job.spec.credential.is_some(), &mut now).and_then(|answer| {
+        let is_shared = script.is_next_shared() && with_one_budget(|| job.sharing(now)).is_some();
+        let ids = job.progress.remote.id.as_slice();
+        let shared = is_shared.then(|| with_one_budget(|| job.shared_request(ids, now)).ok()).flatten();
+        let sent = shared.as_ref().unwrap_or(&request);
+        let result = script.answer(sent, job.spec.credential.is_some(), &mut now).and_then(|answer| {
             match task {
                 Task::Fetch(_) => limits.check_parts(job.progress.parts.bytes + answer.size)?,
                 _ => limits.check_reply(answer.size)?,
             }
             Ok(answer)
         });
-        let exchange = Exchange::new(&request, sent_at, result);
+        let exchange = match shared {
+            Some(_) => with_one_budget(|| job.shared_exchange(&request, &job.split_answer(sent_at, result))),
+            None => Exchange::new(&request, sent_at, result),
+        };
         let decision = with_one_budget(|| {
             job.decide(task, &exchange, &mut Inputs { now, rng, limits, forecast: script.forecast.as_ref() })
         });
@@ -201,7 +217,7 @@ pub fn play(
                 .insert(key, ScopePart { name: part.name, item: source.item.clone(), reply: source.reply.clone() });
             sources.insert(key, source);
         }
-        let first_hop = Hop::first(&request).build_request(None, sent_at).ok();
+        let first_hop = Hop::first(sent).build_request(None, sent_at).ok();
         let request = first_hop.filter(|_| shown_bytes < MAX_SHOWN_REQUEST_BYTES).as_ref().map(RequestView::new);
         shown_bytes += request.as_ref().map_or(0, RequestView::bytes);
         steps.push(StepView { at: None, time: Some(sent_at.since(start)), request, ..decision.step.into() });

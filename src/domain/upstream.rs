@@ -43,12 +43,14 @@ impl Lane {
     }
 }
 
-/// What a lane's requests are ordered by when it cannot send them all, the most urgent first. The numbers are stored.
+/// What a lane's requests are ordered by when it cannot send them all, as [`Priority::ALL`] lists them. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Priority {
     Cancel = 0,
     Download = 1,
     Poll = 2,
+    /// A poll that may share its request with those of other jobs. These and other polls take turns.
+    SharedPoll = 5,
     /// A step or a submit of a job that has sent an earlier one, or an earlier try.
     Continue = 3,
     /// A job's first step, or its submit.
@@ -56,15 +58,38 @@ pub enum Priority {
 }
 
 impl Priority {
-    pub const ALL: [Priority; 5] =
-        [Priority::Cancel, Priority::Download, Priority::Poll, Priority::Continue, Priority::Begin];
+    pub const ALL: [Priority; 6] = [
+        Priority::Cancel,
+        Priority::Download,
+        Priority::Poll,
+        Priority::SharedPoll,
+        Priority::Continue,
+        Priority::Begin,
+    ];
     /// Webhooks are all alike.
     pub const WEBHOOK: Priority = Priority::Poll;
 
     /// Whether the upstream has taken the work that the request is about.
     pub fn is_started_work(self) -> bool {
-        self <= Priority::Poll
+        !matches!(self, Priority::Continue | Priority::Begin)
     }
+}
+
+/// With whom a job's next poll may share a request, and when.
+#[derive(Clone, Copy, Debug)]
+pub struct Sharing {
+    /// Polls of one lane share only where this is the same.
+    pub key: [u8; 32],
+    /// The most jobs in one request.
+    pub max: usize,
+    /// From then on, a request that leaves for others takes the job along.
+    pub earliest: Time,
+    /// It waits for others no longer than this.
+    pub latest: Time,
+    /// How much longer its id makes the URL.
+    pub url_bytes: usize,
+    /// What the ids of one request may add to the URL.
+    pub url_room: usize,
 }
 
 /// What all nodes share about an upstream.

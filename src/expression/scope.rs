@@ -55,6 +55,7 @@ names! {
     Files = "files",
     CallbackUrl = "callback_url",
     RemoteId = "remote_id",
+    Ids = "ids",
     Vars = "vars",
     Row = "row",
     JobId = "job_id",
@@ -88,6 +89,8 @@ pub struct Scope {
     pub files: Option<Json>,
     pub callback_url: Option<String>,
     pub remote_id: Option<Json>,
+    /// Only for the request of `poll_many`.
+    pub ids: Option<Json>,
     /// Its member `row` is also the name `row`.
     pub vars: Option<Json>,
     pub job_id: String,
@@ -142,6 +145,7 @@ impl Scope {
             Name::Files => read_json(self.files.clone(), budget),
             Name::CallbackUrl => text(self.callback_url.as_deref(), budget),
             Name::RemoteId => read_json(self.remote_id.clone(), budget),
+            Name::Ids => read_json(self.ids.clone(), budget),
             Name::Vars => read_json(self.vars.clone(), budget),
             Name::Row => read_json(self.vars.as_ref().and_then(|vars| vars.get("row")), budget),
             Name::JobId => text(Some(&self.job_id), budget),

@@ -136,6 +136,7 @@ fn every_name_reads_its_part_of_the_scope() {
         files: json(r#"{"input": {"size": 9}}"#),
         callback_url: Some("https://example.com/back".into()),
         remote_id: Some(Json::string("r")),
+        ids: json(r#"["r", 2]"#),
         vars: json(r#"{"a": 1}"#),
         job_id: "j".into(),
         item: json("null"),
@@ -147,6 +148,7 @@ fn every_name_reads_its_part_of_the_scope() {
         &full,
         &[
             ("[code, text, body is defined, headers.VARY]", "[200,\"OK \u{fffd}\",false,\"a, b\"]"),
+            ("ids | join(',') == 'r,2'", "true"),
             ("[status, attempt, elapsed, remote_id, vars.a, job_id]", r#"["queued",3,1.5,"r",1,"j"]"#),
             ("[steps.upload.xml.File['@id'], steps.upload.method, steps.other is defined]", r#"["f","GET",false]"#),
             ("[source.body, source.item, files.input.size, callback_url]", r#"[[2],5,9,"https://example.com/back"]"#),

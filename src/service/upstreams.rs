@@ -34,6 +34,8 @@ pub struct UpstreamView {
     pub active_jobs: i64,
     /// Jobs that wait, unsubmitted, for a place under `max_active_jobs`.
     pub queued_jobs: i64,
+    /// The polls that shared ones have made needless, on this node since it started. Only in a `GET` of this one upstream.
+    pub requests_saved: Option<u64>,
     /// How long its adaptive jobs take, for at most 100 kinds. Only in the reply to a `GET` of this one upstream.
     pub kinds: Option<Vec<KindView>>,
 }
@@ -74,6 +76,7 @@ impl UpstreamView {
             learned_requests_per_second: pace.learned_rate(now).map(|rate| (rate * 1e3).round() / 1e3),
             active_jobs: load.active_jobs,
             queued_jobs: load.queued_jobs,
+            requests_saved: None,
             kinds: None,
         }
     }
@@ -96,17 +99,22 @@ pub struct UpstreamPage {
 }
 
 impl Service {
-    /// `None` if it has no limits, no jobs and no learned durations.
+    /// `None` if it has no limits, no jobs, no learned durations and no requests saved.
     pub async fn upstream(&self, caller: &Principal, name: &str) -> Result<Option<UpstreamView>, Error> {
         let lane = Lane::new(caller.tenant_for(Permission::Read)?, name);
         let kinds: Vec<_> = self.store.upstreams().kinds(&lane).await?.into_iter().map(KindView::new).collect();
+        let requests_saved = self.metrics.requests_saved_at(&lane);
         let load = self
             .store
             .upstreams()
             .find_upstream(lane.clone())
             .await?
-            .or_else(|| (!kinds.is_empty()).then(|| unused(lane)));
-        Ok(load.map(|load| UpstreamView { kinds: Some(kinds), ..UpstreamView::new(load, self.clock.now()) }))
+            .or_else(|| (!kinds.is_empty() || requests_saved.is_some()).then(|| unused(lane)));
+        Ok(load.map(|load| UpstreamView {
+            kinds: Some(kinds),
+            requests_saved,
+            ..UpstreamView::new(load, self.clock.now())
+        }))
     }
 
     /// Learns as if earlier jobs of this job's kind had taken that many seconds.

@@ -20,6 +20,9 @@ pub async fn show(State(web): Shared, viewer: Viewer, Name(name): Name) -> Resul
     let content = html! {
         .heading { h1 { (upstream.name) } }
         section.card { (table(std::slice::from_ref(&upstream), web.service.clock.now())) }
+        @if let Some(saved) = upstream.requests_saved {
+            p { "Requests saved by shared polls, since this node started: " (count(saved as i64)) "." }
+        }
         @for kind in upstream.kinds.iter().flatten() { (kind_card(kind)) }
         p.muted { "Durations are learned from the jobs that have " code { "strategy.adaptive" } "." }
     };

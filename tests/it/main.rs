@@ -64,6 +64,7 @@ mod saved_presets;
 mod secrets;
 mod serving;
 mod settings_commands;
+mod shared_polls;
 mod signing;
 mod storage;
 mod submit;

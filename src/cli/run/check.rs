@@ -98,7 +98,7 @@ impl Checker<'_> {
         let (now, rng) = (Time::default(), &mut rand::rng());
         let callback = checked.uses_callback.then(|| Callback::new(PUBLIC_URL, rand::random()));
         let job = Job::new(JobId::after(0, now, rng), checked.spec, callback, now);
-        let refusal = ScriptedReply { code: Some(400), headers: None, json: None, text: None };
+        let refusal = ScriptedReply { code: Some(400), headers: None, json: None, text: None, shared: None };
         let script = Script::new(vec![refusal], &[]).map_err(|invalid| blame(invalid.to_string()))?;
         let limits = ByteLimits { reply: u64::MAX, parts: u64::MAX };
         let played = preview::play(job, script, limits, now, rng, || true);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 use http::header::{ACCEPT, RETRY_AFTER};
+use url::Url;
 
 use super::aws;
 use super::cookies::SetCookies;
@@ -11,6 +12,7 @@ use crate::base::text::shown_url;
 use crate::base::time::Time;
 use crate::domain::keywords::Failure;
 use crate::domain::spec::Outgoing;
+use crate::formats::json::Json;
 use crate::formats::reply::Reply;
 
 #[derive(Clone)]
@@ -29,6 +31,26 @@ pub struct Exchange {
     pub result: Result<Answer, Fault>,
     /// For a download whose body broke off: how many of its bytes the next try need not ask for.
     pub kept_bytes: Option<u64>,
+    /// Set if the request asked after many jobs.
+    pub shared: Option<Box<Share>>,
+}
+
+/// One job's part in the reply to a shared poll.
+#[derive(Clone)]
+pub struct Share {
+    pub item: SharedItem,
+    /// Where the job's own poll would have gone. It may hold secrets.
+    pub own_url: Url,
+    pub own_method: Method,
+}
+
+#[derive(Clone)]
+pub enum SharedItem {
+    Found(Json),
+    Absent,
+    Doubled,
+    /// There is no list of items, for this reason.
+    NoList(String),
 }
 
 impl Exchange {
@@ -45,6 +67,7 @@ impl Exchange {
             accepts_json,
             result,
             kept_bytes: None,
+            shared: None,
         }
     }
 

@@ -23,6 +23,7 @@ mod render;
 mod replies;
 mod resume;
 mod retry;
+mod shared;
 #[cfg(test)]
 mod simulation;
 mod sources;
@@ -43,6 +44,7 @@ use self::history::Step;
 pub use self::output_parts::PARTS_IN_OUTPUT;
 use self::progress::{Progress, ReplyKind, Retrying};
 pub use self::resume::{Rerun, Resume};
+pub use self::shared::SharedAnswer;
 pub use self::sources::READABLE_PART_BYTES;
 use self::stage::{DownloadKey, Ended, PartKey, Polling, Stage, Starting};
 use super::durations::Forecast;

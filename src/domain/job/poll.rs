@@ -7,7 +7,7 @@ use super::stage::{Etag, PlannedPoll, Polling, Stage, Tries};
 use super::{Inputs, Job};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
-use crate::domain::http::answer::{Answer, Exchange};
+use crate::domain::http::answer::{Answer, Exchange, Fault};
 use crate::domain::input::compact;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome, Phase};
 use crate::domain::spec::{LEAST_WAIT, link};
@@ -30,12 +30,31 @@ impl Job {
         effects: &mut Effects,
     ) -> Judged {
         polling.last_sent = Some(exchange.at);
-        let postponed = polling.postponed.take().filter(|planned| planned.due > exchange.at);
-        let mut judged = match &exchange.result {
+        if let Some(share) = &exchange.shared {
+            return self.after_shared_poll(polling, exchange, share, inputs, effects);
+        }
+        let judged = match &exchange.result {
             Ok(answer) => self.read_poll_reply(&mut polling, exchange, answer, inputs, effects),
-            Err(fault) if self.spec.until.is_some() => until::judge_fault(fault),
-            Err(fault) => Judged::of_fault(fault),
+            Err(fault) => self.judge_poll_fault(fault),
         };
+        polling.owes_own_poll &= judged.finding != Finding::Pending;
+        self.act_on_poll(polling, judged, exchange, inputs, effects)
+    }
+
+    pub(super) fn judge_poll_fault(&self, fault: &Fault) -> Judged {
+        if self.spec.until.is_some() { until::judge_fault(fault) } else { Judged::of_fault(fault) }
+    }
+
+    /// Ends the polling, or plans the next poll.
+    pub(super) fn act_on_poll(
+        &mut self,
+        mut polling: Polling,
+        mut judged: Judged,
+        exchange: &Exchange,
+        inputs: &mut Inputs,
+        effects: &mut Effects,
+    ) -> Judged {
+        let postponed = polling.postponed.take().filter(|planned| planned.due > exchange.at);
         let latest = self.spec.until.as_ref().map(|_| judged.reason.clone());
         if matches!(judged.finding, Finding::Pending | Finding::Ended(_)) {
             self.progress.attempts = self.progress.attempts.saturating_add(1);
@@ -62,7 +81,7 @@ impl Job {
     }
 
     /// Judges the reply, and keeps what it tells.
-    fn read_poll_reply(
+    pub(super) fn read_poll_reply(
         &mut self,
         polling: &mut Polling,
         exchange: &Exchange,
@@ -193,9 +212,11 @@ impl Job {
         }
     }
 
-    /// When the wait that the upstream asks for runs out, for a job whose callback could undercut it.
+    /// When the wait that the upstream asks for runs out, for a job whose callback or shared poll could undercut it.
     pub(super) fn end_of_hint(&self, exchange: &Exchange, judged: &Judged, now: Time) -> Option<Time> {
-        self.progress.callback.as_ref()?;
+        if self.progress.callback.is_none() && self.spec.poll_many.is_none() {
+            return None;
+        }
         self.least_wait(exchange, judged, now).map(|least| now.plus(least.seconds))
     }
 

@@ -171,7 +171,13 @@ impl Job {
         self.render(task, request, url, scope)
     }
 
-    fn render(&self, task: Task, request: &RequestSpec, mut url: Url, scope: &Scope) -> Result<Outgoing, Failure> {
+    pub(super) fn render(
+        &self,
+        task: Task,
+        request: &RequestSpec,
+        mut url: Url,
+        scope: &Scope,
+    ) -> Result<Outgoing, Failure> {
         let origin = url.origin();
         let shared_basic =
             || self.spec.basic.as_ref().filter(|(home, _)| *home == origin).map(|(_, basic)| basic.clone());

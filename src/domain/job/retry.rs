@@ -104,6 +104,7 @@ impl Job {
     fn has_no_retry_left(&self, tries: &Tries) -> bool {
         match self.spec.retry.max_retries {
             Some(most) => u64::from(tries.failures) > most,
+            None if self.spec.poll_many.is_some() && self.progress.attempts > 0 => false,
             None => !self.progress.had_good_reply() && tries.failures - tries.throttled > DEFAULT_MAX_RETRIES,
         }
     }

@@ -102,11 +102,14 @@ pub struct Polling {
     pub follows_submit: bool,
     pub etag: Option<Etag>,
     pub last_sent: Option<Time>,
-    /// When the upstream's latest hint runs out. Noted only where a callback could undercut it.
+    /// When the upstream's latest hint runs out. Noted only where a callback or a shared poll could undercut it.
     pub hinted_until: Option<Time>,
+    /// A shared poll has left it open how the job is, so the next is the job's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub owes_own_poll: bool,
     /// Set while the next poll is one that a callback has asked for.
     pub postponed: Option<PlannedPoll>,
-    /// How many of the job's attempts were asked for by callbacks, and so count toward no budget.
+    /// How many of the job's attempts were asked for by callbacks, or only led to its own poll, and so count toward no budget.
     #[serde(skip_serializing_if = "is_default")]
     pub extra_polls: u32,
     /// For an adaptive job: how many seconds into polling its latest pending poll was sent.

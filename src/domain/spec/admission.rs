@@ -67,7 +67,14 @@ impl JobRequest {
         Ok(checked)
     }
 
-    fn checked_over(self, stored: JobRequest, admission: &Admission) -> Result<(CheckedJob, Vec<Mention>), Invalid> {
+    fn checked_over(
+        self,
+        mut stored: JobRequest,
+        admission: &Admission,
+    ) -> Result<(CheckedJob, Vec<Mention>), Invalid> {
+        // A new poll URL may name other work than the job's id does.
+        let has_new_url = self.poll.as_ref().is_some_and(|poll| poll.url.is_some());
+        stored.poll_many.take_if(|_| has_new_url && self.poll_many.is_none());
         let amended = self.over(stored);
         amended.check_files()?;
         let rules = amended.rules.as_ref().map_or(0, Vec::len);
@@ -99,6 +106,8 @@ impl JobRequest {
         check_sizes(&self)?;
         let has_status = self.status.as_ref().is_some_and(|status| !status.is_empty());
         require(self.until.is_none() || !has_status, "until", "takes the place of status; give only one of them")?;
+        let needs_id = "needs `remote_id`, by which a job is asked after; give one, such as \"{{ submit.body.id }}\"";
+        require(self.poll_many.is_none() || self.remote_id.is_some(), "poll_many", needs_id)?;
         self.check_lets()?;
         let mut compiler = Compiler::for_admission(&self);
         let (spec, first_url) = JobSpec::compile_with(&mut self, &mut compiler)?;
@@ -234,7 +243,7 @@ fn never_defined(name: Name, member: Option<&str>, site: Site, job: &JobRequest)
         Site::Start(index) => steps.get(index).is_some_and(|step| step.when.is_some()),
         Site::Fetch(_) => job.preset.is_some() || entry.is_some_and(|entry| entry.when.is_some()),
         Site::Cancel => job.preset.is_some(),
-        Site::RemoteId | Site::Output | Site::Notify | Site::Other => false,
+        Site::RemoteId | Site::Output | Site::Notify | Site::SharedRequest | Site::Other => false,
     };
     let has_var = |name: &str| job.vars.as_ref().is_some_and(|vars| matches!(vars.get(name), Some(Some(_))));
     let is_reply_field = |member: &str| REPLY_FIELDS.contains(&member) || (name == Name::Source && member == "item");

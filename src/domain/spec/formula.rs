@@ -95,6 +95,8 @@ pub enum Site {
     RemoteId,
     Output,
     Notify,
+    /// The request of `poll_many`.
+    SharedRequest,
     #[default]
     Other,
 }
@@ -120,6 +122,7 @@ pub struct Compiler {
     pub reads_poll_url: bool,
     pub reads_parts: bool,
     pub reads_links: bool,
+    pub reads_ids: bool,
     pub formulas: usize,
     /// The vars that are read outside the steps and the submit. `None` if any may be.
     pub vars_read: Option<Vec<String>>,
@@ -238,7 +241,7 @@ impl Compiler {
         let noted = match self.site {
             Site::Start(_) | Site::RemoteId => &mut self.reply_reads.before_polling,
             Site::Fetch(_) | Site::Cancel | Site::Output => &mut self.reply_reads.after_polling,
-            Site::Other => &mut self.reply_reads.in_every_stage,
+            Site::SharedRequest | Site::Other => &mut self.reply_reads.in_every_stage,
             Site::Notify => return,
         };
         *noted = *noted | read;
@@ -280,6 +283,12 @@ impl Compiler {
         self.check_names(&reads, field)?;
         self.reads_links |= reads(Name::Links);
         require(self.site == Site::Output || !reads(Name::Parts), field, "`parts` is known only in output")?;
+        require(
+            self.site == Site::SharedRequest || !reads(Name::Ids),
+            field,
+            "`ids` is known only in poll_many.request",
+        )?;
+        self.reads_ids |= reads(Name::Ids);
         self.reads_parts |= reads(Name::Parts);
         // After a 304, the function is given the reply that it confirmed.
         let reads_stored = |name| at != Moment::Reply && reads(name);

@@ -12,6 +12,7 @@ mod masked;
 mod notify;
 mod overlay;
 mod plan;
+mod poll_many;
 mod preset;
 mod reply_reads;
 mod request;
@@ -37,6 +38,7 @@ use self::formula::{Compiler, IfAbsent, Moment, Site, preset_vars};
 use self::json_template::Output;
 pub use self::notify::NotifySpec;
 pub use self::plan::{Plan, SplitSpec};
+pub use self::poll_many::{ItemUse, PollMany};
 pub use self::preset::{Preset, PresetVar, Presets};
 use self::reply_reads::ReplyReads;
 pub use self::reply_reads::ReplySet;
@@ -97,6 +99,7 @@ pub struct CompiledPlan {
     /// A `remote_id` that is a template.
     pub remote_id: Option<Formula<Template>>,
     pub poll: RequestSpec,
+    pub poll_many: Option<Box<PollMany>>,
     pub status: StatusSpec,
     pub until: Option<Formula<Expression>>,
     pub rules: Vec<Rule>,
@@ -222,6 +225,7 @@ impl CompiledPlan {
         let cancel = job.cancel.as_ref().map(|fields| request(fields, Phase::Cancel, Site::Cancel)).transpose()?;
         let fetch = fetch::compile_entries(job.fetch.as_deref().unwrap_or_default(), base_url.as_ref(), compiler)?;
         compiler.site = Site::Other;
+        let poll_many = PollMany::compile(job, base_url.as_ref(), compiler)?.map(Box::new);
         let rules = job.rules.iter().flatten().enumerate().map(|(index, rule)| Rule::compile(rule, index, compiler));
         let rules = rules.collect::<Result<_, _>>()?;
         let strategy = Strategy::resolve(job.strategy.get_or_insert_default()).map_err(|bad| bad.within("strategy"))?;
@@ -260,6 +264,7 @@ impl CompiledPlan {
             base_url,
             remote_id,
             poll,
+            poll_many,
             rules,
             retry,
             fetch,
@@ -281,7 +286,8 @@ impl CompiledPlan {
 
     fn requests_with<'a>(&'a self, start: &'a [StartRequest]) -> impl Iterator<Item = &'a RequestSpec> {
         let start = start.iter().map(|start| &start.request);
-        start.chain([&self.poll]).chain(self.cancel.as_deref()).chain(self.fetch.iter().map(|entry| &entry.request))
+        let polls = [&self.poll].into_iter().chain(self.poll_many.as_ref().map(|many| &many.request));
+        start.chain(polls).chain(self.cancel.as_deref()).chain(self.fetch.iter().map(|entry| &entry.request))
     }
 }
 

@@ -3,7 +3,8 @@
 use indexmap::IndexMap;
 
 use super::wire::{
-    JobRequest, RequestFields, RetryFields, StatusFields, StrategyFields, Strings, Values, WebhookFields,
+    JobRequest, PollManyFields, RequestFields, RetryFields, StatusFields, StrategyFields, Strings, Values,
+    WebhookFields,
 };
 use crate::formats::json::{Json, Kind};
 
@@ -76,6 +77,19 @@ fn request(upper: RequestFields, lower: RequestFields) -> RequestFields {
     }
 }
 
+fn poll_many(upper: PollManyFields, lower: PollManyFields) -> PollManyFields {
+    // `pending` and `reply` take each other's place.
+    let has_either = upper.pending.is_some() || upper.reply.is_some();
+    PollManyFields {
+        request: both(upper.request, lower.request, request),
+        items: upper.items.or(lower.items),
+        id: upper.id.or(lower.id),
+        max: upper.max.or(lower.max),
+        pending: if has_either { upper.pending } else { lower.pending },
+        reply: if has_either { upper.reply } else { lower.reply },
+    }
+}
+
 fn status(upper: StatusFields, lower: StatusFields) -> StatusFields {
     let words = |upper: Option<Vec<Json>>, lower| upper.filter(|words| !words.is_empty()).or(lower);
     StatusFields {
@@ -133,6 +147,7 @@ impl JobRequest {
             defaults.prepare = None;
             defaults.submit = None;
             defaults.remote_id = None;
+            defaults.poll_many.take_if(|_| self.remote_id.is_none());
         }
         self.over(defaults)
     }
@@ -156,6 +171,7 @@ impl JobRequest {
             submit: both(self.submit, lower.submit, request),
             remote_id: self.remote_id.or(lower.remote_id),
             poll: both(self.poll, lower.poll, request),
+            poll_many: both(self.poll_many, lower.poll_many, poll_many),
             status: both(self.status, lower_status, status),
             until: self.until.or(lower_until),
             rules: both(self.rules, lower.rules, |upper, lower| [upper, lower].concat()),

@@ -171,6 +171,8 @@ pub fn apply(caller: JobRequest, presets: &Presets) -> Result<JobRequest, Invali
             (None, None) => {}
         }
     }
+    // The preset's shared request stands in for the preset's poll, and for no other.
+    base.poll_many.take_if(|_| caller.poll.is_some() && caller.poll_many.is_none());
     if caller.submit.is_none() {
         base.prepare = None;
         base.submit = None;
@@ -203,6 +205,7 @@ fn drop_what_needs_remote_id(base: &mut JobRequest, lets: &Lets) {
         let for_each = for_each.and_then(|source| lets.compile(source, Form::Expression, Expression::compile).ok());
         in_request(&entry.request) || for_each.is_some_and(|expression| expression.reads(Name::RemoteId))
     };
+    base.poll_many = None;
     base.cancel.take_if(|cancel| in_request(cancel));
     if let Some(fetch) = &mut base.fetch {
         let mut kept: Vec<FetchFields> = Vec::new();

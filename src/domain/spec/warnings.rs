@@ -170,5 +170,6 @@ fn requests(job: &JobRequest) -> impl Iterator<Item = (String, &RequestFields)> 
         .map(|(index, entry)| (format!("fetch[{index}].request"), &entry.request));
     let named = [("submit", &job.submit), ("poll", &job.poll), ("cancel", &job.cancel)];
     let named = named.into_iter().filter_map(|(name, request)| Some((name.to_owned(), request.as_ref()?)));
-    steps.chain(named).chain(entries)
+    let shared = job.poll_many.iter().filter_map(|many| Some(("poll_many.request".to_owned(), many.request.as_ref()?)));
+    steps.chain(named).chain(shared).chain(entries)
 }

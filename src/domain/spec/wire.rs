@@ -60,6 +60,8 @@ pub struct JobRequest {
     #[schema(value_type = Option<String>)]
     pub remote_id: Option<Json>,
     pub poll: Option<RequestFields>,
+    /// A request that asks after many jobs at once, in place of the `poll` of each. It needs `remote_id`.
+    pub poll_many: Option<PollManyFields>,
     pub status: Option<StatusFields>,
     /// An expression, in place of `status`: the job succeeds at the first poll reply for which it is true. Until then
     /// every reply is pending, 404s, 5xx and refused connections too. Rules, throttling, 401 and 403 hold as ever.
@@ -136,6 +138,27 @@ pub struct RequestFields {
     pub idempotent: Option<bool>,
     /// The methods with which it is idempotent, for a preset that leaves the method to the caller.
     pub idempotent_methods: Option<Vec<String>>,
+}
+
+/// How one request asks after many jobs. Give exactly one of `pending` and `reply`.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(remote = "Self", deny_unknown_fields)]
+#[schema(as = PollManySpec)]
+pub struct PollManyFields {
+    /// Its templates have `ids`, the list of the jobs' `remote_id`s.
+    pub request: Option<RequestFields>,
+    /// An expression that gives the reply's list, such as `body.results`.
+    pub items: Option<String>,
+    /// An expression that gives the `remote_id` of an `item`, such as `item.id`.
+    pub id: Option<String>,
+    /// The most jobs in one request, from 1 to 1,000. With 1, nothing is shared. Default 100.
+    #[serde(default, deserialize_with = "whole")]
+    pub max: Option<u64>,
+    /// An expression over the job's `item`. Where it is not true, the job's own poll is sent, and decides.
+    pub pending: Option<String>,
+    /// An expression over the job's `item`, whose value is taken as the body of a 200 to the job's own poll.
+    pub reply: Option<String>,
 }
 
 /// A request that goes before the submit. Later expressions see its reply as `steps.NAME`.
@@ -345,6 +368,7 @@ pub enum FileRef {
 objects!(
     JobRequest,
     RequestFields,
+    PollManyFields,
     MultipartFields,
     StepFields,
     StatusFields,

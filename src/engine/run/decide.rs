@@ -22,6 +22,18 @@ impl JobRun<'_> {
         exchange: &Exchange,
         authorization: Option<&Authorization>,
     ) -> Result<Signal, StoreError> {
+        let (signal, step) = self.decide_uncounted(task, exchange, authorization).await?;
+        self.runner.metrics.count_request(&self.home, step.phase, step.verdict);
+        Ok(signal)
+    }
+
+    /// The same for a request that other jobs decide on too, and that must be counted once.
+    pub async fn decide_uncounted(
+        &mut self,
+        task: Task,
+        exchange: &Exchange,
+        authorization: Option<&Authorization>,
+    ) -> Result<(Signal, Step), StoreError> {
         let runner = self.runner;
         let bytes = exchange.reply().map_or(0, |reply| reply.body.len());
         let kind = self.compiled.job.learning_kind(&self.home);
@@ -42,9 +54,8 @@ impl JobRun<'_> {
             refused.drop_token();
         }
         self.unsaved.extend(decision.effects);
-        runner.metrics.count_request(&self.home, decision.step.phase, decision.step.verdict);
         log_step(self.compiled.job.id, &self.home, &decision.step);
-        Ok(decision.signal)
+        Ok((decision.signal, decision.step))
     }
 
     /// A poll that ends the polling may turn out to need stored replies. It is then decided again, with them.

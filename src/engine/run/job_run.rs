@@ -31,7 +31,7 @@ async fn do_due_task(
     job: ClaimedJob,
     slot: RequestSlot<Runner>,
 ) -> Finished {
-    let mut run = JobRun::load(runner, context, job, slot).await?;
+    let mut run = JobRun::load(runner, context, job, Some(slot)).await?;
     if run.join_queue_if_capped() {
         return Ok(Some(run.finish().await));
     }
@@ -58,11 +58,16 @@ async fn make_request(mut run: JobRun<'_>, task: Task) -> Finished {
     let (exchange, reply_memory) = run.send(&request, &attachments, departure.at).await;
     let signal = run.decide(task, &exchange, attachments.authorization.as_ref()).await?;
     departure.slot.finish(signal);
+    follow_up(&mut run).await;
+    Ok(Some(run.finish().await.after(task, exchange, reply_memory)))
+}
+
+/// What a decision may call for before it is stored.
+pub async fn follow_up(run: &mut JobRun<'_>) {
     if run.unsaved.kept_reply.is_some() {
         Box::pin(run.offload_kept_reply()).await;
     }
     if run.compiled.job.downloads().next().is_some() {
         Box::pin(run.choose_lane_of_next_download(&[])).await;
     }
-    Ok(Some(run.finish().await.after(task, exchange, reply_memory)))
 }

@@ -17,10 +17,9 @@ impl<'a> JobRun<'a> {
         runner: &'a Arc<Runner>,
         context: &'a RunContext<Runner>,
         job: ClaimedJob,
-        slot: RequestSlot<Runner>,
+        mut slot: Option<RequestSlot<Runner>>,
     ) -> Result<JobRun<'a>, StoreError> {
         let began = Instant::now();
-        let mut slot = Some(slot);
         let mut memory = runner.memory.permit(&context.lane, Purpose::Job);
         let compiled = match job {
             ClaimedJob::Compiled(compiled) => compiled,

@@ -14,5 +14,6 @@ pub mod runner;
 mod save;
 mod send;
 pub mod sender;
+mod shared;
 mod state;
 mod worker;

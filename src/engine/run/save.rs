@@ -16,9 +16,9 @@ use crate::store::{BlobWriter, Claim, Fence, JobWrite, Loaded, PartBytes, Result
 
 /// A job that is due again this soon keeps its claim, which saves a write and its compiling.
 const KEEP_CLAIM_WITHIN: Duration = Duration::from_millis(1500);
-const MAX_KEPT_BYTES: usize = 128 * 1024;
+pub const MAX_KEPT_BYTES: usize = 128 * 1024;
 /// About how many times larger a small spec is once it is compiled.
-const COMPILED_SIZE_FACTOR: usize = 4;
+pub const COMPILED_SIZE_FACTOR: usize = 4;
 
 /// All that is kept of a run while its last write waits for a commit.
 ///
@@ -63,7 +63,7 @@ impl JobRun<'_> {
         let bytes = COMPILED_SIZE_FACTOR * spec_bytes + reply_bytes;
         let soon = self.runner.clock.now().plus(KEEP_CLAIM_WITHIN.as_secs_f64());
         let may_stay = self.context.may_keep_claim && bytes <= MAX_KEPT_BYTES;
-        let priority = job.progress.priority();
+        let priority = job.priority();
         let (lane, due) = self.next_turn();
         let (write, after) = match due.filter(|due| may_stay && *due <= soon) {
             Some(due) => {

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::job_run;
+use futures_util::future::BoxFuture;
+
 use super::runner::Runner;
 use super::state::{ClaimedJob, Interruption};
+use super::{job_run, shared};
 use crate::domain::job::Task;
 use crate::domain::keywords::ErrorCode;
 use crate::domain::upstream::Lane;
@@ -31,6 +33,32 @@ impl Worker for Runner {
             Ok(after) => after,
             Err(interruption) => Box::pin(self.after_interruption(&context, interruption)).await,
         }
+    }
+
+    async fn prepare(self: &Arc<Self>, job: ClaimedJob, context: RunContext<Self>) -> AfterRun<ClaimedJob> {
+        match shared::prepare(self, &context, job).await {
+            Ok(after) => after,
+            Err(interruption) => Box::pin(self.after_interruption(&context, interruption)).await,
+        }
+    }
+
+    async fn send_shared(
+        self: &Arc<Self>,
+        rows: Vec<(ClaimedJob, RunContext<Self>)>,
+        slot: RequestSlot<Self>,
+    ) -> Option<Vec<BoxFuture<'static, AfterRun<ClaimedJob>>>> {
+        let poll = Arc::new(shared::send(self, &rows, slot).await?);
+        let mut runs: Vec<BoxFuture<'static, AfterRun<ClaimedJob>>> = Vec::new();
+        for (job, context) in rows {
+            let (runner, poll) = (self.clone(), poll.clone());
+            runs.push(Box::pin(async move {
+                match shared::take_answer(&runner, &context, job, &poll).await {
+                    Ok(after) => after,
+                    Err(interruption) => Box::pin(runner.after_interruption(&context, interruption)).await,
+                }
+            }));
+        }
+        Some(runs)
     }
 
     fn unrecorded_outcomes(&self) -> usize {

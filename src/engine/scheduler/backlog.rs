@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::{Index, IndexMut};
 
+use super::gathering::SharingKey;
 use super::messages::ClaimedRow;
 use crate::base::time::Time;
 use crate::domain::upstream::Priority;
@@ -16,6 +17,8 @@ pub enum Waiter<Item, Requester> {
     Row(ClaimedRow, Item),
     /// A row that is running, and wants to send one more request.
     SlotRequest(i64, Requester),
+    /// A turn of the gathering with this key.
+    Shared(SharingKey),
 }
 
 /// A lane's rows of one priority. Each priority is claimed by itself, so a million rows of one never hide another's.
@@ -31,12 +34,14 @@ pub struct Backlog<Item, Requester> {
     tiers: [Tier<Item, Requester>; Priority::ALL.len()],
     /// The requests of started work since the last one that was not.
     started_in_a_row: usize,
+    /// Of the two kinds of poll, the one that did not go last.
+    next_poll: Priority,
 }
 
 impl<Item, Requester> Backlog<Item, Requester> {
     pub fn new() -> Self {
         let tiers = Priority::ALL.map(|_| Tier { unclaimed_due: None, early: 0, ready: VecDeque::new() });
-        Backlog { tiers, started_in_a_row: 0 }
+        Backlog { tiers, started_in_a_row: 0, next_poll: Priority::SharedPoll }
     }
 
     pub fn ready_count(&self) -> usize {
@@ -54,13 +59,21 @@ impl<Item, Requester> Backlog<Item, Requester> {
     /// The priority whose first waiter gets the next slot.
     pub fn whose_turn(&self) -> Option<Priority> {
         let mut waiting = Priority::ALL.into_iter().filter(|&priority| !self[priority].ready.is_empty());
-        let most_urgent = waiting.clone().next();
+        let most_urgent = match waiting.clone().next() {
+            Some(Priority::Poll) if !self[self.next_poll].ready.is_empty() => Some(self.next_poll),
+            first => first,
+        };
         let is_turn_of_new_work = self.started_in_a_row >= STARTED_PER_NEW;
         waiting.find(|priority| is_turn_of_new_work && !priority.is_started_work()).or(most_urgent)
     }
 
     pub fn take_turn(&mut self, priority: Priority) -> Option<Waiter<Item, Requester>> {
         self.started_in_a_row = if priority.is_started_work() { self.started_in_a_row.saturating_add(1) } else { 0 };
+        self.next_poll = match priority {
+            Priority::Poll => Priority::SharedPoll,
+            Priority::SharedPoll => Priority::Poll,
+            _ => self.next_poll,
+        };
         self[priority].ready.pop_front()
     }
 

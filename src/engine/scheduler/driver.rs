@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event};
+use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, SharedRow};
 use super::state::Scheduler;
 use super::worker::{RequestSlot, Requester, RunContext, SchedulerHandle, Worker, WorkerEvent, new_row};
 use crate::base::time::Time;
@@ -105,7 +105,24 @@ impl<W: Worker> Driver<W> {
                 let context =
                     RunContext { handle: self.handle.clone(), lane: slot.lane.clone(), row, may_keep_claim, is_capped };
                 let slot = RequestSlot::new(self.handle.clone(), slot);
-                tokio::spawn(run_row(self.worker.clone(), item, context, slot));
+                let (worker, own) = (self.worker.clone(), context.clone());
+                let run = async move { Box::pin(worker.run(item, own, slot)).await };
+                tokio::spawn(report_run(self.worker.clone(), context, run));
+            }
+            Command::Prepare { lane, row, item } => {
+                let context = self.context_of(lane, SharedRow { row, may_keep_claim: true });
+                let (worker, own) = (self.worker.clone(), context.clone());
+                let run = async move { Box::pin(worker.prepare(item, own)).await };
+                tokio::spawn(report_run(self.worker.clone(), context, run));
+            }
+            Command::RunShared { rows, items, slot } => {
+                let contexts = rows.into_iter().map(|row| self.context_of(slot.lane.clone(), row)).collect();
+                tokio::spawn(run_shared(
+                    self.worker.clone(),
+                    items,
+                    contexts,
+                    RequestSlot::new(self.handle.clone(), slot),
+                ));
             }
             // If the requester has gone, the slot is dropped, and so returned.
             Command::GiveSlot { slot, requester } => drop(requester.send(RequestSlot::new(self.handle.clone(), slot))),
@@ -115,6 +132,10 @@ impl<W: Worker> Driver<W> {
             Command::ExpirePausedJobs(lanes) => drop(tokio::spawn(self.clone().expire_paused_jobs(lanes))),
             Command::RefuseClaimedRowsUntil(time) => self.handle.refuse_claimed_rows_until(time),
         }
+    }
+
+    fn context_of(&self, lane: Lane, SharedRow { row, may_keep_claim }: SharedRow) -> RunContext<W> {
+        RunContext { handle: self.handle.clone(), lane, row, may_keep_claim, is_capped: false }
     }
 
     async fn claim(self: Arc<Self>, orders: Vec<ClaimOrder>, epoch: u64) {
@@ -179,13 +200,42 @@ impl<W: Worker> Driver<W> {
     }
 }
 
-async fn run_row<W: Worker>(worker: Arc<W>, item: W::Item, context: RunContext<W>, slot: RequestSlot<W>) {
-    let after = match AssertUnwindSafe(Box::pin(worker.run(item, context.clone(), slot))).catch_unwind().await {
+/// Once the reply is there, each row runs on a task of its own, so that a costly one holds up no other.
+async fn run_shared<W: Worker>(
+    worker: Arc<W>,
+    items: Vec<W::Item>,
+    contexts: Vec<RunContext<W>>,
+    slot: RequestSlot<W>,
+) {
+    let rows = items.into_iter().zip(contexts.clone()).collect();
+    let sent = AssertUnwindSafe(Box::pin(worker.send_shared(rows, slot))).catch_unwind().await.map_err(drop);
+    match sent {
+        Ok(Some(runs)) => {
+            for (context, run) in contexts.into_iter().zip(runs) {
+                tokio::spawn(report_run(worker.clone(), context, run));
+            }
+        }
+        Ok(None) => contexts.into_iter().for_each(|context| report_end(context, AfterRun::ReleaseClaim)),
+        Err(()) => {
+            for context in contexts {
+                Box::pin(AssertUnwindSafe(worker.mark_failed(context.clone())).catch_unwind()).await.ok();
+                report_end(context, AfterRun::ClaimGone);
+            }
+        }
+    }
+}
+
+async fn report_run<W: Worker>(worker: Arc<W>, context: RunContext<W>, run: impl Future<Output = AfterRun<W::Item>>) {
+    let after = match AssertUnwindSafe(run).catch_unwind().await {
         Ok(after) => after,
         Err(_) => {
             Box::pin(AssertUnwindSafe(worker.mark_failed(context.clone())).catch_unwind()).await.ok();
             AfterRun::ClaimGone
         }
     };
+    report_end(context, after);
+}
+
+fn report_end<W: Worker>(context: RunContext<W>, after: AfterRun<W::Item>) {
     context.handle.send(Event::RunEnded { lane: context.lane, row: context.row, after });
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::backlog::Backlog;
 use super::claim_plan::{ClaimPlan, Demand, MAX_TARGET};
+use super::gathering::Gatherings;
 use super::ledger::LaneAccount;
 use super::messages::{ClaimedRow, Slot};
 use crate::base::time::Time;
@@ -15,6 +16,8 @@ use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, Limits, Priority, Up
 const LONGEST_CLAIM_IN_A_BACKLOG: Duration = Duration::from_secs(2);
 /// An unclaimed row that is less late than this is only waiting for the next claim.
 const OVERDUE_AFTER: Duration = Duration::from_millis(100);
+/// Polls that may be shared are claimed this much sooner, so that a request which leaves can take them along.
+const TAKE_ALONG_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct LaneState<Item, Requester> {
     pub account: LaneAccount,
@@ -22,6 +25,7 @@ pub struct LaneState<Item, Requester> {
     pub limiter: LocalLimiter,
 
     pub backlog: Backlog<Item, Requester>,
+    pub gatherings: Gatherings<Item>,
     /// When the database last showed that the lane has an unclaimed row.
     pub unclaimed_seen_at: Time,
     /// Requests that have a slot, and wait for their moment to leave.
@@ -50,6 +54,7 @@ impl<Item, Requester> LaneState<Item, Requester> {
             limits: Limits::default(),
             limiter: LocalLimiter::default(),
             backlog: Backlog::new(),
+            gatherings: Gatherings::new(),
             unclaimed_seen_at: now,
             ready_to_send: VecDeque::new(),
             slots_held: 0,
@@ -110,6 +115,13 @@ impl<Item, Requester> LaneState<Item, Requester> {
         let Some(next_due) = tier.unclaimed_due else { return ClaimPlan::Nothing };
         if self.is_claiming || self.is_paused(now) || self.limits.queueing_since.is_some() {
             return ClaimPlan::Nothing;
+        }
+        if priority == Priority::SharedPoll {
+            // The lane's limits count requests, each of which may be for hundreds of rows.
+            let (ready, early) = self.gatherings.due_and_early(now);
+            let demand =
+                Demand { next_due, ready: ready + tier.ready.len(), early, rate: None, max_concurrent: MAX_TARGET };
+            return demand.plan(lead + TAKE_ALONG_WITHIN, now);
         }
         let demand = Demand {
             next_due,

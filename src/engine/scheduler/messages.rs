@@ -5,7 +5,7 @@
 
 use crate::base::time::Time;
 use crate::domain::pacing::{Grant, Report, Signal};
-use crate::domain::upstream::{Lane, Priority, Upstream};
+use crate::domain::upstream::{Lane, Priority, Sharing, Upstream};
 use crate::store::{Claim, ClaimOrder};
 
 pub enum Event<Item, Requester> {
@@ -58,7 +58,7 @@ pub enum Event<Item, Requester> {
         slot: Slot,
         signal: Signal,
     },
-    /// The answer to [`Command::Run`].
+    /// The answer to [`Command::Run`] and [`Command::Prepare`], and for each row of [`Command::RunShared`].
     RunEnded {
         lane: Lane,
         row: ClaimedRow,
@@ -75,6 +75,19 @@ pub enum Command<Item, Requester> {
         may_keep_claim: bool,
         /// The lane has `max_active_jobs`.
         is_capped: bool,
+    },
+    /// Find out with whom the row's poll may share a request. Nothing is sent.
+    Prepare {
+        lane: Lane,
+        row: ClaimedRow,
+        item: Item,
+    },
+    /// Send one request for all of these rows, and then run each with its part of the reply.
+    RunShared {
+        rows: Vec<SharedRow>,
+        /// One for each row.
+        items: Vec<Item>,
+        slot: Slot,
     },
     GiveSlot {
         slot: Slot,
@@ -151,10 +164,17 @@ pub struct ClaimedRow {
     pub claimed_at: Time,
 }
 
+pub struct SharedRow {
+    pub row: ClaimedRow,
+    pub may_keep_claim: bool,
+}
+
 /// What becomes of a row after it has run.
 pub enum AfterRun<Item> {
     /// It is still claimed, and due again soon, perhaps in another lane.
     KeepClaim { item: Item, lane: Lane, priority: Priority, due: Time, bytes: usize },
+    /// It is ready for its poll, which is its own unless it has `sharing`.
+    Prepared { item: Item, sharing: Option<Sharing>, bytes: usize },
     /// The worker's write gave the claim back, or found it void.
     ClaimGone,
     /// Nothing was written, so the scheduler is to give the claim back.

@@ -6,6 +6,7 @@
 mod backlog;
 mod claim_plan;
 mod driver;
+mod gathering;
 mod lane;
 mod ledger;
 mod messages;

@@ -7,9 +7,10 @@ use std::time::Duration;
 use super::HORIZON;
 use super::backlog::Waiter;
 use super::claim_plan::{ClaimPlan, SHORTEST_LEAD};
+use super::gathering::{Member, SharingKey};
 use super::lane::LaneState;
 use super::ledger::Ledger;
-use super::messages::{Command, Conditions, Slot, SlotRequester};
+use super::messages::{ClaimedRow, Command, Conditions, SharedRow, Slot, SlotRequester};
 use crate::base::time::Time;
 use crate::domain::pacing::{MaySend, Report, Signal};
 use crate::domain::upstream::{Lane, Priority};
@@ -105,6 +106,29 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
                 self.ledger.release(&mut state.account, row);
             }
         }
+        for row in state.gatherings.take_all() {
+            self.ledger.release(&mut state.account, row);
+        }
+    }
+
+    /// For a row whose poll may be shared. It needs no slot until it is known with whom.
+    pub fn prepare(&mut self, state: &mut LaneState<Item, Requester>, row: ClaimedRow, item: Item) {
+        self.running += 1;
+        state.gatherings.preparing.insert(row.key);
+        self.commands.push(Command::Prepare { lane: state.lane().clone(), row, item });
+    }
+
+    /// Lets go of the gathered rows that were canceled or have an ask on them, and queues the turns that the rest want.
+    fn gather(&mut self, state: &mut LaneState<Item, Requester>, now: Time) {
+        let ledger = &mut self.ledger;
+        for row in state.gatherings.remove_if(|row| ledger.claim_on(row.key) != Some(row.claim)) {
+            ledger.remove(&mut state.account, &row);
+        }
+        for row in state.gatherings.remove_if(|row| ledger.asked.contains(&row.key)) {
+            ledger.release(&mut state.account, ClaimedRow { due: now.min(row.due), ..row });
+        }
+        let turns = state.gatherings.ask_for_turns(now).into_iter().map(Waiter::Shared);
+        state.backlog[Priority::SharedPoll].ready.extend(turns);
     }
 
     /// Gives the time at which to serve the lane again if nothing happens in it.
@@ -118,6 +142,7 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
             self.release_waiters(state, now);
             [None; 3]
         } else {
+            self.gather(state, now);
             [self.confirm_sends(state, now), self.start_ready(state, conditions), self.plan_claim(state, now)]
         };
         // Send times are reserved only for requests that nothing else holds back.
@@ -126,7 +151,11 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         if let Some(report) = state.limiter.report(waiting, now) {
             self.reports.push((state.lane().clone(), report));
         }
-        wake_times.into_iter().chain([state.limiter.next_report_at(waiting)]).flatten().min()
+        wake_times
+            .into_iter()
+            .chain([state.limiter.next_report_at(waiting), state.gatherings.next_change(now)])
+            .flatten()
+            .min()
     }
 
     /// Gives the time at which to look for jobs that have run out of time.
@@ -172,9 +201,11 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
     fn start_ready(&mut self, state: &mut LaneState<Item, Requester>, conditions: &Conditions) -> Option<Time> {
         loop {
             let priority = state.backlog.whose_turn()?;
-            if self.is_void(state.backlog[priority].ready.front()?) {
-                if let Waiter::Row(row, _) = state.backlog[priority].ready.pop_front()? {
-                    self.ledger.remove(&mut state.account, &row);
+            if self.is_void(state, state.backlog[priority].ready.front()?, conditions.now) {
+                match state.backlog[priority].ready.pop_front()? {
+                    Waiter::Row(row, _) => self.ledger.remove(&mut state.account, &row),
+                    Waiter::Shared(key) => state.gatherings.drop_turn(&key),
+                    Waiter::SlotRequest(..) => {}
                 }
                 continue;
             }
@@ -197,9 +228,10 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         }
     }
 
-    fn is_void(&self, waiter: &Waiter<Item, Requester>) -> bool {
+    fn is_void(&self, state: &LaneState<Item, Requester>, waiter: &Waiter<Item, Requester>, now: Time) -> bool {
         match waiter {
             Waiter::Row(row, _) => self.ledger.claim_on(row.key) != Some(row.claim),
+            Waiter::Shared(key) => !state.gatherings.wants_turn(key, now),
             Waiter::SlotRequest(key, requester) => requester.has_given_up() || self.ledger.claim_on(*key).is_none(),
         }
     }
@@ -215,24 +247,54 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         self.slots.take(state.lane().tenant(), 1);
         self.starts_left -= 1;
         let needs_confirming = state.limits.requests_per_second.is_some();
-        let slot = |key| Slot {
-            lane: state.lane().clone(),
-            priority,
-            key,
-            given_at: now,
-            needs_confirming,
-            is_confirmed: false,
-        };
+        let lane = state.lane().clone();
+        let slot = |key| Slot { lane, priority, key, given_at: now, needs_confirming, is_confirmed: false };
         let command = match waiter {
             Waiter::SlotRequest(key, requester) => Command::GiveSlot { slot: slot(key), requester },
-            Waiter::Row(row, item) => {
-                self.running += 1;
-                let may_keep_claim = state.may_keep_claim(&row, now) && self.ledger.is_within_share(&state.account);
-                let is_capped = state.limits.max_active_jobs.is_some();
-                Command::Run { row, item, slot: slot(row.key), may_keep_claim, is_capped }
-            }
+            Waiter::Row(row, item) => self.run(state, row, item, slot(row.key)),
+            Waiter::Shared(key) => self.run_gathered(state, &key, slot, now),
         };
         self.commands.push(command);
+    }
+
+    fn may_keep_claim(&self, state: &LaneState<Item, Requester>, row: &ClaimedRow, now: Time) -> bool {
+        state.may_keep_claim(row, now) && self.ledger.is_within_share(&state.account)
+    }
+
+    fn run(
+        &mut self,
+        state: &LaneState<Item, Requester>,
+        row: ClaimedRow,
+        item: Item,
+        slot: Slot,
+    ) -> Command<Item, Requester> {
+        self.running += 1;
+        let may_keep_claim = self.may_keep_claim(state, &row, slot.given_at);
+        Command::Run { row, item, slot, may_keep_claim, is_capped: state.limits.max_active_jobs.is_some() }
+    }
+
+    /// A lone job sends its own poll.
+    fn run_gathered(
+        &mut self,
+        state: &mut LaneState<Item, Requester>,
+        key: &SharingKey,
+        slot: impl FnOnce(i64) -> Slot,
+        now: Time,
+    ) -> Command<Item, Requester> {
+        let members = state.gatherings.take_turn(key, now);
+        let slot = slot(members.first().expect("a gathering that wants a turn has a job to send").row.key);
+        // The length of the URL may have left some behind.
+        self.gather(state, now);
+        let members = match <[Member<Item>; 1]>::try_from(members) {
+            Ok([Member { row, item, .. }]) => return self.run(state, row, item, slot),
+            Err(members) => members,
+        };
+        self.running += members.len();
+        let split = |Member { row, item, .. }: Member<Item>| {
+            (SharedRow { row, may_keep_claim: self.may_keep_claim(state, &row, now) }, item)
+        };
+        let (rows, items) = members.into_iter().map(split).unzip();
+        Command::RunShared { rows, items, slot }
     }
 
     /// Gives the time at which to plan again.

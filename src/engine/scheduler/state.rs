@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::HORIZON;
 use super::backlog::{STARTED_PER_NEW, Waiter};
 use super::claim_plan::{ClaimPlan, lead_after};
+use super::gathering::Member;
 use super::lane::LaneState;
 use super::ledger::{Ledger, ROW_OVERHEAD_BYTES};
 use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, NewRow, SlotRequester};
@@ -250,7 +251,9 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
     fn accept_row(&mut self, lane: Lane, row: ClaimedRow, item: Item, now: Time) {
         let (state, node) = self.touch(lane.clone(), now);
         node.ledger.add(&mut state.account, &row);
-        if row.due <= now {
+        if row.priority == Priority::SharedPoll {
+            node.prepare(state, row, item);
+        } else if row.due <= now {
             state.backlog[row.priority].ready.push_back(Waiter::Row(row, item));
         } else {
             state.backlog[row.priority].early += 1;
@@ -271,25 +274,50 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
             node.ledger.release(&mut state.account, ClaimedRow { due: now, ..row });
         } else {
             self.node.ledger.asked.insert(key);
+            // The row may be in a gathering, which lets go of it when its lane is served.
+            let gathering = self.lanes.values().filter(|state| !state.gatherings.is_empty());
+            for lane in gathering.map(|state| state.lane().clone()).collect::<Vec<_>>() {
+                self.touch(lane, now);
+            }
         }
     }
 
     fn end_run(&mut self, lane: Lane, row: ClaimedRow, after: AfterRun<Item>, now: Time) {
         let (state, node) = self.touch(lane, now);
         node.running -= 1;
+        state.gatherings.preparing.remove(&row.key);
         match after {
+            AfterRun::Prepared { item, sharing, bytes } => {
+                let prepared = ClaimedRow { bytes: bytes + ROW_OVERHEAD_BYTES, ..row };
+                node.ledger.resize(&mut state.account, row.bytes, prepared.bytes);
+                match sharing {
+                    Some(sharing) => state.gatherings.add(Member { row: prepared, item, sharing }),
+                    None => {
+                        let lane = state.lane().clone();
+                        self.keep_until_due(lane, prepared, item, now);
+                    }
+                }
+            }
             AfterRun::KeepClaim { item, lane, priority, due, bytes } => {
                 let kept = ClaimedRow { priority, due, bytes: bytes + ROW_OVERHEAD_BYTES, ..row };
                 node.ledger.resize(&mut state.account, row.bytes, 0);
                 let (state, node) = self.touch(lane.clone(), now);
                 node.ledger.resize(&mut state.account, 0, kept.bytes);
-                self.set_timer(Timer { lane, row: kept, item, origin: Origin::KeptAfterRun });
-                if self.node.ledger.asked.remove(&row.key) {
-                    self.note_ask(row.key, row.claim, now);
+                if priority == Priority::SharedPoll {
+                    node.prepare(state, kept, item);
+                } else {
+                    self.keep_until_due(lane, kept, item, now);
                 }
             }
             AfterRun::ClaimGone => node.ledger.remove(&mut state.account, &row),
             AfterRun::ReleaseClaim => node.ledger.release(&mut state.account, row),
+        }
+    }
+
+    fn keep_until_due(&mut self, lane: Lane, row: ClaimedRow, item: Item, now: Time) {
+        self.set_timer(Timer { lane, row, item, origin: Origin::KeptAfterRun });
+        if self.node.ledger.asked.remove(&row.key) {
+            self.note_ask(row.key, row.claim, now);
         }
     }
 
@@ -327,8 +355,9 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         for timer in mem::take(&mut self.timers).into_values() {
             self.make_ready(timer, now);
         }
-        let has_waiters =
-            |state: &&LaneState<Item, Requester>| state.backlog.ready_count() > 0 || !state.ready_to_send.is_empty();
+        let has_waiters = |state: &&LaneState<Item, Requester>| {
+            state.backlog.ready_count() > 0 || !state.ready_to_send.is_empty() || !state.gatherings.is_empty()
+        };
         let lanes: Vec<_> = self.lanes.values().filter(has_waiters).map(|state| state.lane().clone()).collect();
         for lane in lanes {
             let (state, node) = self.touch(lane, now);

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotRequester};
@@ -27,6 +28,25 @@ pub trait Worker: Send + Sync + Sized + 'static {
         context: RunContext<Self>,
         slot: RequestSlot<Self>,
     ) -> impl Future<Output = AfterRun<Self::Item>> + Send;
+
+    /// Finds out with whom a row's poll may share a request. Only rows of [`Priority::SharedPoll`] come here.
+    fn prepare(
+        self: &Arc<Self>,
+        item: Self::Item,
+        context: RunContext<Self>,
+    ) -> impl Future<Output = AfterRun<Self::Item>> + Send {
+        std::future::ready(AfterRun::Prepared { item, sharing: None, bytes: context.row.bytes })
+    }
+
+    /// Sends one request for rows that were prepared to share it. Gives the run of each, in their order, or `None` if
+    /// the request may not leave.
+    fn send_shared(
+        self: &Arc<Self>,
+        _rows: Vec<(Self::Item, RunContext<Self>)>,
+        _slot: RequestSlot<Self>,
+    ) -> impl Future<Output = Option<Vec<BoxFuture<'static, AfterRun<Self::Item>>>>> + Send {
+        async { None }
+    }
 
     /// How many outcomes wait to be stored.
     fn unrecorded_outcomes(&self) -> usize;

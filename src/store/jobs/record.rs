@@ -204,6 +204,7 @@ impl JobStore {
             may_have_parts: !job.spec.fetch.is_empty() || job.spec.keep_replies.is_some(),
         });
         JobWrite {
+            priority: job.priority(),
             taken_ask: ask.map(|ask| ask.at),
             replies: effects.replies.iter().map(|(kind, reply)| self.seal_reply(job, *kind, reply)).collect(),
             drops_earlier_result: effects.drops_earlier_result,

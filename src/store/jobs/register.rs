@@ -119,14 +119,7 @@ impl JobStore {
 
         let sealed: Vec<_> = jobs.iter().map(|new| self.sealer.seal(&new.job.progress)).collect();
         let rows = jobs.iter().zip(&sealed).map(|(NewJob { job, lane, .. }, progress)| {
-            params![
-                job.id.key,
-                &*lane.0,
-                job.progress.priority() as i64,
-                job.progress.is_queued(),
-                job.progress.due(),
-                progress
-            ]
+            params![job.id.key, &*lane.0, job.priority() as i64, job.progress.is_queued(), job.progress.due(), progress]
         });
         let rows = Rows::new("id, lane, priority, queued, due_at, progress", rows);
         let sql = "INSERT INTO schedule (id, lane, priority, queued, wake_at, due_at, progress) \
@@ -142,10 +135,7 @@ impl JobStore {
 
         let mut earliest: HashMap<(&Lane, Priority), Time> = HashMap::new();
         for (new, due) in jobs.iter().filter_map(|new| Some((new, new.job.progress.due()?))) {
-            earliest
-                .entry((&new.lane, new.job.progress.priority()))
-                .and_modify(|known| *known = due.min(*known))
-                .or_insert(due);
+            earliest.entry((&new.lane, new.job.priority())).and_modify(|known| *known = due.min(*known)).or_insert(due);
         }
         let due = earliest.into_iter().map(|((lane, priority), due)| Notice::JobDue(lane.clone(), priority, due));
         let queued: HashSet<_> = jobs.iter().filter(|new| new.job.progress.is_queued()).map(|new| &new.lane).collect();

@@ -47,7 +47,8 @@ impl QueueStore {
             if has_passed(*first) && room > 0 {
                 let bounds = params![lane.tenant(), lane.name(), *since, now, room];
                 for (key, priority, due) in tx.query::<(i64, Priority, Option<Time>)>(past_deadline, &bounds).await? {
-                    let is_held_by_pause = priority == Priority::Poll && due >= Some(*since - PAUSE_NOTICED_WITHIN);
+                    let is_held_by_pause = matches!(priority, Priority::Poll | Priority::SharedPoll)
+                        && due >= Some(*since - PAUSE_NOTICED_WITHIN);
                     if is_held_by_pause { late.push(key) } else { spared.push(key) }
                 }
             }

@@ -197,6 +197,7 @@ impl Job {
             _ => self.forget_start_from(0),
         }
         if !keeps_id && request.remote_id.take().is_some() {
+            request.poll_many = None;
             self.spec = Arc::new(JobSpec::compile(request).map_err(Refusal::Invalid)?);
         }
         Ok(())

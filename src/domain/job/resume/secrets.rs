@@ -59,7 +59,8 @@ impl Job {
         let later = spec.fetch.iter().map(|entry| &entry.request).chain(spec.cancel.as_deref());
         let first_unsent = if let Occasion::Resume { first_unsent } = occasion { first_unsent } else { 0 };
         let unsent = spec.start[first_unsent..].iter().map(|start| &start.request);
-        for request in unsent.chain([&spec.poll]).chain(later) {
+        let shared = spec.poll_many.as_ref().map(|many| &many.request);
+        for request in unsent.chain([&spec.poll]).chain(shared).chain(later) {
             // A link may lead anywhere, and an origin is listed as trusted so that redirects take everything there.
             let may_go_there = overlay.trusted_origins.is_some()
                 || request.written.as_ref().is_none_or(|url| added.contains(&&url.origin()));

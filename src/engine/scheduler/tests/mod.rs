@@ -2,6 +2,7 @@
 
 mod pacing;
 mod rounds;
+mod shared_polls;
 mod shares;
 mod vendor;
 mod world;

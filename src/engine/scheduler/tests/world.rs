@@ -305,6 +305,7 @@ impl World {
                 self.after(lock_wait, node, Happening::Sync(reports));
             }
             Command::ExpirePausedJobs(_) => self.after_commit(node, Event::Expired(Vec::new())),
+            Command::Prepare { .. } | Command::RunShared { .. } => unreachable!("no poll is shared here"),
             Command::RefuseClaimedRowsUntil(_) => unreachable!("no row is claimed on writing here"),
         }
     }
