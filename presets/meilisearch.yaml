@@ -11,6 +11,14 @@ job:
   remote_id: "{{ submit.body.taskUid }}"
   poll:
     url: tasks/{{ remote_id }}
+  poll_many:
+    request:
+      url: tasks
+      # A page has 20 tasks unless it is told otherwise.
+      query: {uids: "{{ ids | join(',') }}", limit: "{{ ids | length }}"}
+    items: body.results
+    id: item.uid
+    reply: item
   status:
     from: body.status
     succeeded: [succeeded]

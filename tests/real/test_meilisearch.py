@@ -1,5 +1,7 @@
 """Meilisearch's tasks, by the preset and by a job that leaves polld to find the status."""
 
+from collections import Counter
+
 import pytest
 from harness import ending, eventually, free_port, http, serving
 
@@ -58,6 +60,25 @@ def test_a_refusal_is_quoted(polld, tasks):
     job = polld.run(**tasks, submit={"url": "indexes", "json": {"uid": "no spaces allowed"}})
     assert (ending(job), job.get("outcome")) == ("http_error", None)
     assert "is not a valid index uid" in job["error"]["message"]
+
+
+def test_a_thousand_tasks_share_their_polls(polld, server):
+    """A page has 20 tasks by default, so without `limit` most jobs would have to poll by themselves."""
+
+    def enqueue(n):
+        documents = [{"title": "No id"} if n % 100 == 0 else {"id": n}]
+        reply = http.post(f"{server}/indexes/many/documents?primaryKey=id", json=documents, headers=AUTHORIZATION)
+        return reply.json()["taskUid"]
+
+    uids = [enqueue(n) for n in range(1000)]
+    defaults = {"preset": "meilisearch", "base_url": server, "vars": {"token": KEY}, "upstream": "many"}
+    batch = {"defaults": defaults, "jobs": [{"remote_id": uid} for uid in uids]}
+    jobs = [polld.wait(item["job"]["id"]) for item in polld.call("POST", "/v1/jobs/batch", json=batch).json()["items"]]
+    assert [job["response"]["json"]["uid"] for job in jobs] == uids
+    assert [job["outcome"] for job in jobs] == [read(server, f"/tasks/{uid}")["status"] for uid in uids]
+    assert Counter(map(ending, jobs)).keys() == {"succeeded", "upstream_failed"}
+    saved = polld.call("GET", "/v1/upstreams/many").json()["requests_saved"]
+    assert saved > 0.9 * sum(job["attempts"] for job in jobs)
 
 
 def test_a_cancel_stops_the_task(polld, server, tasks):
