@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,8 @@ struct Plan {
     exports: bool,
     /// It names the `login` credential.
     signs_in: bool,
+    /// It has `poll_many`.
+    shares: bool,
     polls: usize,
     /// The word of the last poll, and the ending that it must lead to.
     last_word: &'static str,
@@ -58,6 +61,7 @@ impl Plan {
             fetches,
             exports: fetches && rng.random_bool(0.25),
             signs_in: rng.random_bool(0.3),
+            shares: rng.random_bool(0.4),
             polls: rng.random_range(1..=5),
             last_word,
             ending,
@@ -73,12 +77,14 @@ pub struct Findings {
     sign_ins: usize,
     submits: usize,
     polls: usize,
+    shared_polls: usize,
     pub repeated_polls: usize,
     pub repeated_fetches: usize,
     pub repeated_webhooks: usize,
 }
 
 /// Job number `n` uses the paths `/STEP/n`, `/submit/n`, `/poll/n`, `/fetch/n/FILE/PAGE`, `/export/n` and `/hook/n`.
+/// A shared poll goes to `/many/n`, by the first of its jobs.
 pub struct Workload {
     plans: Arc<[Plan]>,
     upstream: Mock,
@@ -101,9 +107,19 @@ fn job_number(request: &Request) -> usize {
     request.path.split('/').nth(2).unwrap().parse().unwrap()
 }
 
+/// The jobs that a request is about.
+fn job_numbers(request: &Request) -> Vec<usize> {
+    match request.query["ids"].as_str() {
+        Some(ids) => ids.split(',').map(|id| id.parse().unwrap()).collect(),
+        None => vec![job_number(request)],
+    }
+}
+
 fn by_job(mock: &Mock, route: &str, jobs: usize) -> Vec<Vec<Arc<Request>>> {
     let mut requests = vec![Vec::new(); jobs];
-    mock.seen(route).into_iter().for_each(|request| requests[job_number(&request)].push(request));
+    for request in mock.seen(route) {
+        job_numbers(&request).into_iter().for_each(|n| requests[n].push(request.clone()));
+    }
     requests
 }
 
@@ -112,14 +128,19 @@ impl Workload {
         let plans: Arc<[Plan]> = (0..jobs).map(|_| Plan::random(rng)).collect();
         let (upstream, receiver, known) = (Mock::start(), Mock::start(), plans.clone());
         let export = content(EXPORT_BYTES);
-        upstream.answer("*", move |request, earlier| {
+        let asked: Vec<_> = (0..jobs).map(|_| AtomicUsize::new(0)).collect();
+        upstream.answer("*", move |request, _| {
+            let status = |n: usize| match asked[n].fetch_add(1, Relaxed) + 1 < known[n].polls {
+                true => json!({"id": n, "status": "running"}),
+                false => json!({"id": n, "status": known[n].last_word, "files": FILES}),
+            };
             let (n, path) = (job_number(request), &request.path);
             let plan = known[n];
             let body = match path.split('/').nth(1).unwrap() {
                 "create" | "upload" | "submit" => json!({"id": n}),
                 "export" => return ranged(request, &export, "\"1\"", EXPORT_BYTES / 3),
-                "poll" if earlier + 1 < plan.polls => json!({"status": "running"}),
-                "poll" => json!({"status": plan.last_word, "files": FILES}),
+                "poll" => status(n),
+                "many" => job_numbers(request).into_iter().map(status).collect(),
                 _ => json!({"path": path, "next": path.ends_with("/0").then_some(1)}),
             };
             Reply::json(body).after(plan.latency)
@@ -145,7 +166,9 @@ impl Workload {
         let prepare = json!([{"name": "create", "request": {"url": format!("create/{n}")}}, {"name": "upload", "request": upload}]);
         let told =
             json!({"id": "{{ job.id }}", "at": "{{ job.finished_at }}", "parts": "{{ (job.parts or []) | length }}"});
+        let many = json!({"url": "many/{{ ids[0] }}", "query": {"ids": "{{ ids | join(',') }}"}});
         job(json!({
+            "poll_many": plan.shares.then(|| json!({"request": many, "items": "body", "id": "item.id", "reply": "item"})),
             "files": plan.prepares.then(|| json!({"input": self.file.get()})), "prepare": plan.prepares.then_some(prepare),
             "idempotency_key": format!("job-{n}"), "base_url": self.upstream.url,
             "credential": plan.signs_in.then_some("login"),
@@ -208,14 +231,17 @@ impl Workload {
         assert_eq!([jobs.len(), acknowledged.len()], [count; 2], "jobs stored, and jobs acknowledged");
         assert_eq!(polld.jobs("delivery=failed"), Vec::<Value>::new());
 
-        let [submits, polls, fetches] =
+        let [submits, mut polls, fetches] =
             ["/submit/*", "/poll/*", "/fetch/*"].map(|route| by_job(&self.upstream, route, count));
+        polls.iter_mut().zip(by_job(&self.upstream, "/many/*", count)).for_each(|(own, shared)| own.extend(shared));
         let steps = STEPS.map(|step| by_job(&self.upstream, &format!("/{step}/*"), count));
         let upload = upload();
         assert!(steps[1].iter().flatten().all(|request| request.body == upload), "an upload was damaged");
         let [ended, failed] = ["/ended/*", "/failed/*"].map(|route| by_job(&self.chat, route, count));
         let hooks = by_job(&self.receiver, "*", count);
         let mut findings = Findings::default();
+        findings.shared_polls += self.upstream.count("/many/*");
+        assert!(findings.shared_polls > 0, "no poll was shared");
         findings.sign_ins += self.check_sessions(troubled.len());
         for (&n, (id, registered)) in acknowledged.iter() {
             let (plan, job) = (self.plans[n], &jobs[id]);
@@ -262,8 +288,10 @@ impl Workload {
         let sign_ins = self.sign_in.seen("*");
         for request in self.upstream.seen("*") {
             let session = request.header("x-session").map(|number| number.parse::<usize>().unwrap());
-            let expected = self.plans[job_number(&request)].signs_in.then_some(true);
-            assert_eq!(session.map(|number| number < sign_ins.len()), expected, "{}", request.path);
+            for n in job_numbers(&request) {
+                let expected = self.plans[n].signs_in.then_some(true);
+                assert_eq!(session.map(|number| number < sign_ins.len()), expected, "{}", request.path);
+            }
         }
         let span = sign_ins[sign_ins.len() - 1].at - sign_ins[0].at;
         // A fault may lose the sign-in that is under way.
