@@ -12,7 +12,20 @@ from datetime import UTC, datetime
 
 import psutil
 
-from . import chart, feed, large_results, limits, million, packages, politeness, poll_cost, soak, speed, table
+from . import (
+    chart,
+    feed,
+    large_results,
+    limits,
+    million,
+    packages,
+    politeness,
+    poll_cost,
+    shared_polls,
+    soak,
+    speed,
+    table,
+)
 from .processes import LOGS, ROOT, TARGET, Broken
 from .report import Figure, Figures, Settings, save_result
 from .servers import POLLD
@@ -30,6 +43,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "batch": politeness.batch,
     "crowd": politeness.crowd,
     "hanging-receiver": politeness.hanging_receiver,
+    "shared-polls": shared_polls.shared_polls,
     "overdue-restart": limits.overdue_restart,
     "large-part": limits.large_part,
     "huge-part": large_results.huge_part,
@@ -47,7 +61,7 @@ GROUPS = {
     "feed": ["feed-latency", "feed-streams", "feed-tail"],
     "all": list(CASES),
 }
-DEFAULT = [name for name in CASES if name not in ("million-postgres", "huge-part", "soak")]
+DEFAULT = [name for name in CASES if name not in ("million-postgres", "huge-part", "shared-polls", "soak")]
 
 
 def parse_arguments() -> tuple[list[str], Settings]:
@@ -61,7 +75,7 @@ def parse_arguments() -> tuple[list[str], Settings]:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help="default: all but million-postgres, huge-part and soak"
+        "cases", nargs="*", metavar="CASE", help="default: all but million-postgres, huge-part, shared-polls and soak"
     )
     parser.add_argument("--repeat", type=int, metavar="N", help="runs behind each median (3)")
     parser.add_argument("--seconds", type=int, metavar="S", help="length of the soak (600)")
