@@ -390,6 +390,9 @@ class Upstream:
     """Jobs that wait, unsubmitted, for a place under `max_active_jobs`."""
     requests_per_second: float | None = None
     """The set rate, over all nodes."""
+    requests_saved: int | None = None
+    """The polls that shared ones have made needless, on this node since it started. Only in a `GET` of this one
+    upstream."""
 
 
 @dataclass(kw_only=True)

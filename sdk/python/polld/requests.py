@@ -147,6 +147,8 @@ class JobRequest(TypedDict, total=False):
     output: dict[str, Any]
     """Templates that are rendered when the job succeeds, and shown as its `output`. At most 64 KiB of them."""
     poll: HttpRequestSpec
+    poll_many: PollManySpec
+    """A request that asks after many jobs at once, in place of the `poll` of each. It needs `remote_id`."""
     prepare: list[PrepareStep] | None
     """Up to 8 requests that go before `submit`, in order."""
     preset: str
@@ -268,6 +270,22 @@ class OauthClient(TypedDict, total=False):
     token_url: Required[str]
 
 
+class PollManySpec(TypedDict, total=False):
+    """How one request asks after many jobs. Give exactly one of `pending` and `reply`."""
+    id: str
+    """An expression that gives the `remote_id` of an `item`, such as `item.id`."""
+    items: str
+    """An expression that gives the reply's list, such as `body.results`."""
+    max: int
+    """The most jobs in one request, from 1 to 1,000. With 1, nothing is shared. Default 100."""
+    pending: str
+    """An expression over the job's `item`. Where it is not true, the job's own poll is sent, and decides."""
+    reply: str
+    """An expression over the job's `item`, whose value is taken as the body of a 200 to the job's own poll."""
+    request: HttpRequestSpec
+    """Its templates have `ids`, the list of the jobs' `remote_id`s."""
+
+
 class PrepareStep(TypedDict, total=False):
     """A request that goes before the submit. Later expressions see its reply as `steps.NAME`."""
     name: Required[str]
@@ -344,6 +362,9 @@ class ScriptedReply(TypedDict, total=False):
     """Default 200."""
     headers: dict[str, str]
     json: Any
+    shared: bool
+    """It answers the request of `poll_many`, as if other jobs were due too. Default false: a lone job polls by
+    itself."""
     text: str
 
 

@@ -354,6 +354,9 @@ export interface Upstream {
   queued_jobs: number;
   /** The set rate, over all nodes. */
   requests_per_second?: number;
+  /** The polls that shared ones have made needless, on this node since it started. Only in a `GET` of this one
+  upstream. */
+  requests_saved?: number;
 }
 
 /** The latest poll reply, or else the submit's. */

@@ -129,6 +129,8 @@ export interface JobRequest {
   /** Templates that are rendered when the job succeeds, and shown as its `output`. At most 64 KiB of them. */
   output?: Record<string, unknown>;
   poll?: HttpRequestSpec;
+  /** A request that asks after many jobs at once, in place of the `poll` of each. It needs `remote_id`. */
+  poll_many?: PollManySpec;
   /** Up to 8 requests that go before `submit`, in order. */
   prepare?: Array<PrepareStep> | null;
   /** A name from `GET /v1/presets`. The other fields are laid over that job. */
@@ -254,6 +256,22 @@ export interface OauthClient {
 /** The upstream's own verdict on the work. */
 export type Outcome = "succeeded" | "failed" | "canceled";
 
+/** How one request asks after many jobs. Give exactly one of `pending` and `reply`. */
+export interface PollManySpec {
+  /** An expression that gives the `remote_id` of an `item`, such as `item.id`. */
+  id?: string;
+  /** An expression that gives the reply's list, such as `body.results`. */
+  items?: string;
+  /** The most jobs in one request, from 1 to 1,000. With 1, nothing is shared. Default 100. */
+  max?: number;
+  /** An expression over the job's `item`. Where it is not true, the job's own poll is sent, and decides. */
+  pending?: string;
+  /** An expression over the job's `item`, whose value is taken as the body of a 200 to the job's own poll. */
+  reply?: string;
+  /** Its templates have `ids`, the list of the jobs' `remote_id`s. */
+  request?: HttpRequestSpec;
+}
+
 /** A request that goes before the submit. Later expressions see its reply as `steps.NAME`. */
 export interface PrepareStep {
   name: string;
@@ -333,6 +351,9 @@ export interface ScriptedReply {
   code?: number;
   headers?: Record<string, string>;
   json?: unknown;
+  /** It answers the request of `poll_many`, as if other jobs were due too. Default false: a lone job polls by itself.
+  */
+  shared?: boolean;
   text?: string;
 }
 
