@@ -105,4 +105,6 @@ if (content) keepFresh(content, document.getElementById("live"));
 
 // A link from another site arrives without the cookie; a request from this page carries it.
 const next = document.querySelector("[data-recheck] [name=next]")?.value;
-if (next && (await fetch(next, { method: "HEAD" })).status !== 401) location.replace(next);
+// If the request fails, as it does when the page is left meanwhile, the form stays.
+const recheck = next && (await fetch(next, { method: "HEAD" }).catch(() => null));
+if (recheck && recheck.status !== 401) location.replace(next);
