@@ -22,10 +22,12 @@ from . import (
     politeness,
     poll_cost,
     shared_polls,
+    slow_polls,
     soak,
     speed,
     table,
 )
+from .pollers import POLLERS
 from .processes import LOGS, ROOT, TARGET, Broken
 from .report import Figure, Figures, Settings, save_result
 from .servers import POLLD
@@ -34,6 +36,7 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "typical": speed.typical,
     "churn": speed.churn,
     "punctual": speed.punctual,
+    "slow-polls": slow_polls.slow_polls,
     "register": speed.register,
     "poll-cost": poll_cost.poll_cost,
     "million": million.million,
@@ -77,6 +80,12 @@ def parse_arguments() -> tuple[list[str], Settings]:
     parser.add_argument(
         "cases", nargs="*", metavar="CASE", help="default: all but million-postgres, huge-part, shared-polls and soak"
     )
+    parser.add_argument(
+        "--pollers",
+        default=",".join(POLLERS),
+        metavar="NAME,...",
+        help="which to run in typical, churn, punctual, slow-polls and poll-cost (%(default)s)",
+    )
     parser.add_argument("--repeat", type=int, metavar="N", help="runs behind each median (3)")
     parser.add_argument("--seconds", type=int, metavar="S", help="length of the soak (600)")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to try the harness; a miss is no failure")
@@ -84,12 +93,17 @@ def parse_arguments() -> tuple[list[str], Settings]:
     for name in args.cases:
         if name not in listing:
             parser.error(f"no case is named {name!r}: choose from {', '.join(listing)}")
+    pollers = []
+    for name in args.pollers.lower().replace(",", " ").split():
+        if name not in POLLERS:
+            parser.error(f"no poller is named {name!r}: choose from {', '.join(POLLERS)}")
+        pollers.append(POLLERS[name])
     for flag in ("repeat", "seconds"):
         if vars(args)[flag] is not None and vars(args)[flag] < 1:
             parser.error(f"--{flag} must be at least 1")
     names = [member for name in args.cases or DEFAULT for member in GROUPS.get(name, [name])]
     repeat, seconds = (1, 6) if args.quick else (3, 600)
-    return list(dict.fromkeys(names)), Settings(args.repeat or repeat, args.seconds or seconds, args.quick)
+    return list(dict.fromkeys(names)), Settings(args.repeat or repeat, args.seconds or seconds, args.quick, pollers)
 
 
 def run_case(name: str, settings: Settings) -> list[Figure]:

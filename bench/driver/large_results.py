@@ -27,10 +27,9 @@ from .processes import (
     wait_until,
 )
 from .report import Figure, Figures, Settings, median_of
-from .servers import call, start_mock, start_polld
+from .servers import MORE_POLLS_THAN_ANY_RUN, call, start_mock, start_polld
 
 NEIGHBOURS, NEIGHBOUR_INTERVAL = 20, 0.1
-MORE_POLLS_THAN_ANY_RUN = 1_000_000
 BLOCK_BYTES = 32 * MIB
 KEYS = {"AWS_ACCESS_KEY_ID": "ACCESSKEY", "AWS_SECRET_ACCESS_KEY": "SECRETKEY"}
 

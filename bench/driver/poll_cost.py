@@ -4,14 +4,14 @@ import time
 from dataclasses import dataclass, replace
 from statistics import median
 
+from .pollers import POLLD_ENGINES
 from .processes import cpu_seconds
 from .report import Figure, Figures, Settings, median_of
-from .servers import API_KEY, ENGINES, Engine, Json, Mock, start_mock, start_polld
+from .servers import API_KEY, MORE_POLLS_THAN_ANY_RUN, Engine, Json, Mock, start_mock, start_polld
 
 SMALL_BODY, LARGE_BODY = 100, 10_000_000
 # A job keeps its claim between polls at the first interval, and is loaded for each poll at the second.
 OFTEN, SELDOM = 0.2, 3
-MORE_POLLS_THAN_ANY_RUN = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Jobs:
         # Polls that fall together share commits. Jitter spreads them alike, however quickly the jobs were registered.
         job["strategy"]["jitter"] = True
         job["submit"]["json"]["input"] = "x" * self.body_bytes
-        if self.have_own_vars:
-            job["vars"] = {"key": name.ljust(len(API_KEY), "k")}
+        owner = name if self.have_own_vars else "all"
+        job["vars"] = {"key": owner.ljust(len(API_KEY), "k"), "row": owner}
         return job
 
     def cpu_us_per_poll(self, engine: Engine, seconds: float) -> float:
@@ -51,7 +51,7 @@ def poll_cost(settings: Settings) -> Figures:
         "10 MB submit, 3 s apart": (seldom, replace(seldom, body_bytes=LARGE_BODY)),
         "own vars, 3 s apart": (crowd, replace(crowd, have_own_vars=True)),
     }
-    for engine in ENGINES:
+    for engine in (POLLD_ENGINES[poller] for poller in settings.chosen(POLLD_ENGINES)):
         for name, pair in pairs.items():
             turns = [[jobs.cpu_us_per_poll(engine, seconds) for jobs in pair] for _ in range(settings.repeat)]
             plain, changed = zip(*turns, strict=True)

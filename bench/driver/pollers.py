@@ -1,6 +1,6 @@
 """The pollers that are compared, and the workloads that they run."""
 
-import sys
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from .processes import PROGRAMS, Broken, Child, cpu_seconds, machine_cpu_seconds, process, scratch
-from .servers import Engine, Mock, Polld, start_database, start_polld
+from .processes import PROGRAMS, ROOT, TARGET, Broken, Child, cpu_seconds, machine_cpu_seconds, process, scratch
+from .servers import API_KEY, Engine, Mock, Polld, start_database, start_polld
 
-BARE, SQLITE, POSTGRES, PROCRASTINATE = "bare loop", "polld on SQLite", "polld on Postgres", "Procrastinate"
+BARE, GRAPHILE = "bare loop", "Graphile Worker"
+SQLITE, POSTGRES, SQLITE_OVER_TLS = "polld on SQLite", "polld on Postgres", "polld on SQLite, over TLS"
+# By their names in --pollers.
+POLLERS = {"sqlite": SQLITE, "postgres": POSTGRES, "graphile": GRAPHILE, "bare": BARE, "tls": SQLITE_OVER_TLS}
 POLLD_ENGINES: dict[str, Engine] = {SQLITE: "SQLite", POSTGRES: "Postgres"}
 POLLS_A_JOB = 10
 
@@ -35,13 +38,13 @@ def polld_poller(polld: Polld, mock: Mock, shape: Shape = "plain") -> Poller:
     return Poller(polld.processes(), register)
 
 
-def piped_poller(child: Child, *others: Child | None) -> Poller:
+def piped_poller(child: Child, database_server: Child | None = None) -> Poller:
     def register(*batch: object) -> None:
         assert child.stdin
         child.stdin.write(" ".join(map(str, batch)).encode() + b"\n")
         child.stdin.flush()
 
-    return Poller([child, *filter(None, others)], register)
+    return Poller([child, database_server] if database_server else [child], register)
 
 
 @contextmanager
@@ -49,15 +52,11 @@ def start_poller(name: str, mock: Mock, shape: Shape) -> Iterator[Poller]:
     with ExitStack() as stack:
         if name == BARE:
             yield piped_poller(stack.enter_context(process("bare", PROGRAMS / "bare", mock.url)))
-        elif name == PROCRASTINATE:
-            database = stack.enter_context(start_database("Postgres"))
-
-            def start(*role: str) -> Child:
-                argv = [sys.executable, "-m", "driver.procrastinate_peer", database.url, *role]
-                return stack.enter_context(process("procrastinate", *argv))
-
-            start("migrate").wait(60)
-            yield piped_poller(start("register", mock.url, shape), start("work"), start("work"), database.server)
+        elif name == GRAPHILE:
+            subprocess.run([ROOT / "bench/graphile/install"], check=True)
+            database, folder = stack.enter_context(start_database("Postgres")), TARGET / "graphile"
+            peer = process("graphile", folder / "node", folder / "peer.mts", database.url, mock.url, API_KEY)
+            yield piped_poller(stack.enter_context(peer), database.server)
         else:
             certificate = stack.enter_context(scratch()) / "mock.pem"
             certificate.write_text(mock.certificate())

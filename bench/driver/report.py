@@ -1,13 +1,13 @@
 """What a case is given, and what it gives back."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .processes import TARGET
+from .processes import TARGET, Broken
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,16 @@ class Settings:
     repeat: int
     soak_seconds: float
     quick: bool
+    pollers: Collection[str]
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.quick else full
+
+    def chosen(self, pollers: Collection[str]) -> list[str]:
+        """Those of a case's pollers that are to run."""
+        if chosen := [name for name in pollers if name in self.pollers]:
+            return chosen
+        raise Broken(f"--pollers names none of this case's, which are: {'; '.join(pollers)}")
 
     @property
     def results(self) -> Path:

@@ -23,6 +23,7 @@ POLLD = Path(os.environ.get("POLLD_BIN", ROOT / "target/release/polld")).absolut
 BATCH = 1000
 DAY = 86_400
 API_KEY = "k" * 40
+MORE_POLLS_THAN_ANY_RUN = 1_000_000
 
 Json = dict[str, Any]
 Engine = Literal["SQLite", "Postgres"]
@@ -80,20 +81,21 @@ class Mock:
         }
 
     def typical_job(self, name: str, polls: int, interval: float, over_tls: bool = False) -> Json:
-        """As a preset shapes it: a secret, a submit, an id read from its reply, a rule, a download and a cancel."""
+        """As a preset shapes a table's row, with a var and a label that no other job has."""
         base_url = self.tls_url if over_tls else self.url
+        download = {"url": "jobs/{{ poll.body.id }}/result", "query": {"row": "{{ vars.row }}"}}
         return self.job(name, polls, interval) | {
             "base_url": base_url,
-            "vars": {"key": API_KEY},
+            "vars": {"key": API_KEY, "row": name},
             "headers": {"Authorization": "Bearer {{ vars.key }}"},
             "submit": {"url": "jobs", "json": {"name": name, "format": "csv"}},
             "remote_id": "{{ submit.body.id }}",
             "poll": {"url": "jobs/{{ remote_id }}", "query": {"polls": str(polls)}},
             "status": {"from": "body.status"},
             "rules": [{"when": "body.error", "then": "failed", "message": "{{ body.error.message }}"}],
-            "fetch": [{"name": "report", "request": {"url": "jobs/{{ poll.body.id }}/result"}}],
+            "fetch": [{"name": "report", "request": download}],
             "cancel": {"method": "DELETE", "url": "jobs/{{ remote_id }}"},
-            "labels": {"team": "reports"},
+            "labels": {"team": "reports", "row": name},
             "webhook": {"url": f"{base_url}/hook?id={name}"},
         }
 

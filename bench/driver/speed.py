@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from .pollers import BARE, POSTGRES, PROCRASTINATE, SQLITE, Run, Shape, run_workload, start_poller
+from .pollers import BARE, GRAPHILE, POSTGRES, SQLITE, SQLITE_OVER_TLS, Run, Shape, run_workload, start_poller
 from .processes import Broken
 from .report import Figure, Figures, Settings, median_of
 from .servers import BATCH, load, start_mock, start_polld
 
 CHURN_INTERVAL = 0.1
 # Enough to keep each poller busy for about ten seconds.
-CHURN_JOBS = {BARE: 40_000, SQLITE: 20_000, POSTGRES: 10_000, PROCRASTINATE: 700}
+CHURN_JOBS = {BARE: 40_000, SQLITE: 20_000, POSTGRES: 10_000}
 TYPICAL_INTERVAL = 3
-# A typical job lasts 27 s at least. These keep each poller busy for longer, so that it and not the interval sets the rate.
-TYPICAL_JOBS = {SQLITE: 60_000, POSTGRES: 60_000, PROCRASTINATE: 2500}
+# A typical job lasts 27 s at least. This many keep a poller busy for longer, so that the interval does not set the rate.
+TYPICAL_JOBS = 60_000
+LEAST_TIMES_GRAPHILE = {SQLITE: 1.5, POSTGRES: 1.25}
+LEAST_CHURN_PERCENT_OF_BARE = {SQLITE: 50, POSTGRES: 25}
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,9 @@ class Workload:
 def take_turns(workloads: Sequence[Workload], repeat: int) -> dict[str, list[Run]]:
     """Runs the pollers in turn, each from a fresh start, so that a slow minute does not fall on one alone."""
     runs: dict[str, list[Run]] = {workload.poller: [] for workload in workloads}
-    for turn in range(repeat):
+    for _ in range(repeat):
         for workload in workloads:
-            if workload.poller != PROCRASTINATE or turn == 0:  # No target rests on it.
-                runs[workload.poller].append(workload.run())
+            runs[workload.poller].append(workload.run())
     return runs
 
 
@@ -44,27 +45,28 @@ def churn_workload(poller: str, settings: Settings) -> Workload:
 
 
 def typical_workload(poller: str, settings: Settings, shape: Shape = "typical") -> Workload:
-    jobs = settings.size(TYPICAL_JOBS[poller], TYPICAL_JOBS[poller] // 200)
-    return Workload(poller, jobs, 0.2 if settings.quick else TYPICAL_INTERVAL, shape)
+    return Workload(poller, settings.size(TYPICAL_JOBS, 300), 0.2 if settings.quick else TYPICAL_INTERVAL, shape)
 
 
 def typical(settings: Settings) -> Figures:
-    """Requests a second for jobs with a submit, templates, polls 3 s apart and a download; once over TLS too."""
-    workloads = [churn_workload(BARE, settings), *(typical_workload(name, settings) for name in TYPICAL_JOBS)]
-    runs = take_turns(workloads, settings.repeat)
-    runs[f"{SQLITE}, over TLS"] = [typical_workload(SQLITE, settings, "typical over TLS").run()]
+    """Requests a second beside Graphile Worker, for jobs with a submit, polls 3 s apart and a download."""
+    chosen = settings.chosen([SQLITE, POSTGRES, GRAPHILE, BARE, SQLITE_OVER_TLS])
+    workloads = [typical_workload(name, settings) for name in (SQLITE, POSTGRES, GRAPHILE)]
+    workloads.append(churn_workload(BARE, settings))
+    runs = take_turns([workload for workload in workloads if workload.poller in chosen], settings.repeat)
+    if SQLITE_OVER_TLS in chosen:  # Only once, since no target rests on it.
+        runs[SQLITE_OVER_TLS] = [typical_workload(SQLITE, settings, "typical over TLS").run()]
     for name, own in runs.items():
         yield median_of(f"{name}: rate", [run.requests_per_second for run in own], "req/s")
         yield median_of(f"{name}: CPU a request", [run.cpu_us_per_request for run in own], "µs")
         yield Figure(f"{name}: repeated polls and webhooks", sum(run.repeats for run in own), at_most=0)
         yield median_of(f"{name}: CPU used by others", [run.other_cores for run in own], "cores")
-    yield from compare({name: median(run.requests_per_second for run in own) for name, own in runs.items()}, 40, 25)
-
-
-def compare(rate: dict[str, float], least_on_sqlite: int, least_on_postgres: int) -> Figures:
-    for name, least in ((SQLITE, least_on_sqlite), (POSTGRES, least_on_postgres)):
-        yield Figure(f"{name}: share of the bare loop's rate", 100 * rate[name] / rate[BARE], "%", at_least=least)
-        yield Figure(f"{name}: rate against Procrastinate's", rate[name] / rate[PROCRASTINATE], "times")
+    rate = {name: median(run.requests_per_second for run in own) for name, own in runs.items()}
+    for name, least in LEAST_TIMES_GRAPHILE.items():
+        if name in rate and GRAPHILE in rate:
+            yield Figure(f"{name}: rate against Graphile's", rate[name] / rate[GRAPHILE], "times", at_least=least)
+        if name in rate and BARE in rate:
+            yield Figure(f"{name}: share of the bare loop's rate", 100 * rate[name] / rate[BARE], "%")
 
 
 def describe(
@@ -85,21 +87,28 @@ def describe(
 
 
 def churn(settings: Settings) -> Figures:
-    """Polls a second at saturation: the bare loop, polld on each database, and Procrastinate."""
-    runs = take_turns([churn_workload(name, settings) for name in CHURN_JOBS], settings.repeat)
+    """Polls a second at saturation: the bare loop, and polld on each database."""
+    runs = take_turns([churn_workload(name, settings) for name in settings.chosen(CHURN_JOBS)], settings.repeat)
     for name in runs:
         yield from describe(name, runs[name])
-    yield from compare({name: median(run.polls_per_second for run in own) for name, own in runs.items()}, 50, 25)
+    rate = {name: median(run.polls_per_second for run in own) for name, own in runs.items()}
+    for name, least in LEAST_CHURN_PERCENT_OF_BARE.items():
+        if name in rate and BARE in rate:
+            yield Figure(f"{name}: share of the bare loop's rate", 100 * rate[name] / rate[BARE], "%", at_least=least)
 
 
 def punctual(settings: Settings) -> Figures:
     """Lateness of 1,000 jobs that poll once a second."""
     jobs, interval = settings.size(1000, 50), 0.2 if settings.quick else 1
-    runs = take_turns([Workload(name, jobs, interval) for name in (BARE, SQLITE, POSTGRES)], settings.repeat)
-    yield from describe(BARE, runs[BARE])
-    bare_p99_ms = median(run.late_p99_ms for run in runs[BARE])
-    for name in (SQLITE, POSTGRES):
-        yield from describe(name, runs[name], p50_ms=10, p99_ms=2 * bare_p99_ms, hook_ms=100)
+    chosen = settings.chosen([BARE, SQLITE, POSTGRES])
+    runs = take_turns([Workload(name, jobs, interval) for name in chosen], settings.repeat)
+    p99_ms = hook_ms = None
+    if bare := runs.pop(BARE, None):
+        yield from describe(BARE, bare)
+        p99_ms = 2 * median(run.late_p99_ms for run in bare)
+        hook_ms = 6 * median(run.hook_p99_ms for run in bare)
+    for name, own in runs.items():
+        yield from describe(name, own, p50_ms=10, p99_ms=p99_ms, hook_ms=hook_ms)
 
 
 def jobs_registered_per_second(batched: bool, seconds: float) -> float:
