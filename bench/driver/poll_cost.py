@@ -27,7 +27,7 @@ class Jobs:
         job["strategy"]["jitter"] = True
         job["submit"]["json"]["input"] = "x" * self.body_bytes
         owner = name if self.have_own_vars else "all"
-        job["vars"] = {"key": owner.ljust(len(API_KEY), "k"), "row": owner}
+        job["vars"] = {"key": owner.ljust(len(API_KEY), "k"), "sku": owner}
         return job
 
     def cpu_us_per_poll(self, engine: Engine, seconds: float) -> float:

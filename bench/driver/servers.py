@@ -83,10 +83,10 @@ class Mock:
     def typical_job(self, name: str, polls: int, interval: float, over_tls: bool = False) -> Json:
         """As a preset shapes a table's row, with a var and a label that no other job has."""
         base_url = self.tls_url if over_tls else self.url
-        download = {"url": "jobs/{{ poll.body.id }}/result", "query": {"row": "{{ vars.row }}"}}
+        download = {"url": "jobs/{{ poll.body.id }}/result", "query": {"sku": "{{ vars.sku }}"}}
         return self.job(name, polls, interval) | {
             "base_url": base_url,
-            "vars": {"key": API_KEY, "row": name},
+            "vars": {"key": API_KEY, "sku": name},
             "headers": {"Authorization": "Bearer {{ vars.key }}"},
             "submit": {"url": "jobs", "json": {"name": name, "format": "csv"}},
             "remote_id": "{{ submit.body.id }}",
@@ -95,7 +95,7 @@ class Mock:
             "rules": [{"when": "body.error", "then": "failed", "message": "{{ body.error.message }}"}],
             "fetch": [{"name": "report", "request": download}],
             "cancel": {"method": "DELETE", "url": "jobs/{{ remote_id }}"},
-            "labels": {"team": "reports", "row": name},
+            "labels": {"team": "reports", "sku": name},
             "webhook": {"url": f"{base_url}/hook?id={name}"},
         }
 

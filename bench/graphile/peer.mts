@@ -12,7 +12,7 @@ import { SharedWrite } from "./shared-write.mts";
 /** What a job's tasks hand on to each other. */
 interface Job {
   name: string;
-  vars: { row: string };
+  vars: { sku: string };
   labels: Record<string, string>;
   polls: number;
   intervalMs: number;
@@ -107,7 +107,7 @@ const taskList: TaskList = {
   },
 
   async download({ job, verdict }) {
-    const reply = await get(`/jobs/${verdict.id}/result?row=${job.vars.row}`);
+    const reply = await get(`/jobs/${verdict.id}/result?sku=${job.vars.sku}`);
     await downloads.add([job.name, Buffer.from(await reply.arrayBuffer())]);
     await queueTask("webhook", { job, verdict });
   },
@@ -125,7 +125,7 @@ for await (const line of createInterface(process.stdin)) {
   const [prefix, count, polls, seconds] = line.split(" ");
   const submits = Array.from({ length: Number(count) }, (_, n) => {
     const name = `${prefix}${n}`;
-    const own = { name, vars: { row: name }, labels: { team: "reports", row: name } };
+    const own = { name, vars: { sku: name }, labels: { team: "reports", sku: name } };
     const job: Job = { ...own, polls: Number(polls), intervalMs: 1000 * Number(seconds) };
     return { identifier: "submit", payload: { job } };
   });
