@@ -1,4 +1,4 @@
-# Two polld nodes on one Postgres, at 127.0.0.1:8080 and 127.0.0.1:8081. See docs/operations.md.
+# Two polld nodes on one Postgres, at 127.0.0.1:8080 and 127.0.0.1:8081. See docs/production.md.
 name: polld
 
 x-node: &node

@@ -1,4 +1,4 @@
-# Two polld nodes on a Postgres of your own. docs/operations.md says how to make the image and the Secret `polld`.
+# Two polld nodes on a Postgres of your own. docs/production.md says how to make the image and the Secret `polld`.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
