@@ -81,7 +81,9 @@ fn explain(path: &str, message: &str) -> Invalid {
         return Invalid::new(path, message);
     };
     if let Some(given) = found.strip_prefix("unknown field `") {
-        let mend = suggest(given.trim_end_matches('`'), expected.split('`').skip(1).step_by(2));
+        // Only a stored job has `fixed_vars`.
+        let fields = expected.split('`').skip(1).step_by(2).filter(|field| *field != "fixed_vars");
+        let mend = suggest(given.trim_end_matches('`'), fields);
         return Invalid::new(path, format!("is not a field here; {mend}"));
     }
     let expected = match expected {

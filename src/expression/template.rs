@@ -84,6 +84,10 @@ impl Template {
         Ok(Template { source: source.into(), prefix_end, placeholders, reads: compiler.reads })
     }
 
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
     /// The whole text, if it holds no expression.
     pub fn literal(&self) -> Option<&str> {
         self.placeholders.is_empty().then_some(&self.source)

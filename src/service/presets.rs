@@ -3,7 +3,7 @@
 //! A saved one goes first, so that a later release or `--presets-dir` cannot send a tenant's jobs to another vendor.
 
 use super::{Error, Service};
-use crate::domain::input::{self, require};
+use crate::domain::input::{self, Invalid, require};
 use crate::domain::spec::{BLOCKED, Preset, Presets, link};
 use crate::domain::upstream::check_name;
 use crate::formats::json::Json;
@@ -36,14 +36,19 @@ impl Service {
         if bytes > MAX_SAVED_BYTES {
             return Err(Error::TooLarge("a saved preset may be at most 64 KiB; pass large values as vars".into()));
         }
-        let mut preset: Preset = input::read(json)?;
+        let preset: Preset = input::read(json)?;
         require(preset.name.eq_ignore_ascii_case(name), "name", "must be the name in the request's path")?;
-        if preset.vars.iter().any(|var| var.is_masked())
-            && let Some(earlier) = self.saved_preset(tenant, name).await?
-        {
-            preset.unmask_from(&earlier);
-        }
-        run_job_code(tenant, bytes, || preset.check()).await?;
+        let has_mask = preset.vars.iter().any(|var| var.is_masked());
+        let earlier = if has_mask { self.saved_preset(tenant, name).await? } else { None };
+        let check = || {
+            let mut preset = preset.clone();
+            match &earlier {
+                Some(earlier) => preset.check_edit(earlier)?,
+                None => preset.check()?,
+            }
+            Ok::<_, Invalid>(preset)
+        };
+        let preset = run_job_code(tenant, bytes, check).await?;
         let base_url = preset.job.base_url.as_deref().and_then(|url| link::absolute(url).ok());
         require(base_url.is_none_or(|url| self.tenants.addresses(tenant).allows_url(&url)), "job.base_url", BLOCKED)?;
         let credential = self.check_credential(tenant, preset.job.credential.as_deref()).await?;

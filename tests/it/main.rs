@@ -61,6 +61,7 @@ mod requests;
 mod reruns;
 mod resumes;
 mod saved_presets;
+mod secret_vars;
 mod secrets;
 mod serving;
 mod settings_commands;

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use url::Url;
 
-use super::formula::{Compiler, Mention, Site};
+use super::formula::{Compiled, Compiler, Mention, Site};
 use super::upload::Files;
 use super::wire::JobRequest;
 use super::{BLOCKED, JobSpec, preset, vars_as_json};
@@ -36,12 +36,18 @@ pub struct CheckedJob {
 impl JobRequest {
     pub fn admit(self, admission: &Admission) -> Result<CheckedJob, Invalid> {
         self.check_rule_count()?;
+        require(self.fixed_vars.is_none(), "fixed_vars", "is not a field here; a preset fixes a var by its `value`")?;
         let mut job = preset::apply(self, admission.presets)?;
         job.check_files()?;
         let step_names = check_steps(&job)?;
         drop_unwanted_steps(&mut job);
         let (checked, mentions) = job.checked(admission)?;
         mentions.iter().try_for_each(|mention| check_mention(mention, &checked.request, &step_names))?;
+        let CheckedJob { request, spec, .. } = &checked;
+        let fixing = request.preset.as_deref().filter(|_| request.fixed_vars.is_some());
+        if let Some(preset) = fixing.and_then(|name| admission.presets.find(name)) {
+            request.check_fixed_vars(&preset.job_with_fixed_vars(), &spec.trusted)?;
+        }
         Ok(checked)
     }
 
@@ -72,6 +78,9 @@ impl JobRequest {
         mut stored: JobRequest,
         admission: &Admission,
     ) -> Result<(CheckedJob, Vec<Mention>), Invalid> {
+        if let Some(var) = stored.fixed_vars.iter().flatten().find(|var| self.var(var).is_some()) {
+            return Err(Invalid::new(format!("vars.{var}"), "is fixed by the job's preset; leave it out"));
+        }
         // A new poll URL may name other work than the job's id does.
         let has_new_url = self.poll.as_ref().is_some_and(|poll| poll.url.is_some());
         stored.poll_many.take_if(|_| has_new_url && self.poll_many.is_none());
@@ -193,7 +202,10 @@ fn drop_unwanted_steps(job: &mut JobRequest) {
 /// False where the job's vars show that the template leaves it out, as `{{ callback_url if vars.callback }}` may.
 fn would_use_callback(mention: &Mention, spec: &JobSpec) -> bool {
     const STAND_IN: &str = "https://callback.invalid";
-    let Some(template) = &mention.with_callback else { return false };
+    let template = match &mention.compiled {
+        Compiled::Template(template) if template.reads(Name::CallbackUrl) => template,
+        _ => return false,
+    };
     let is_known_now = Name::ALL
         .into_iter()
         .all(|name| matches!(name, Name::Vars | Name::Row | Name::CallbackUrl) || !template.reads(name));
@@ -245,7 +257,7 @@ fn never_defined(name: Name, member: Option<&str>, site: Site, job: &JobRequest)
         Site::Cancel => job.preset.is_some(),
         Site::RemoteId | Site::Output | Site::Notify | Site::SharedRequest | Site::Other => false,
     };
-    let has_var = |name: &str| job.vars.as_ref().is_some_and(|vars| matches!(vars.get(name), Some(Some(_))));
+    let has_var = |name: &str| job.var(name).is_some();
     let is_reply_field = |member: &str| REPLY_FIELDS.contains(&member) || (name == Name::Source && member == "item");
     match (name, member, site) {
         (Name::Submit | Name::Poll | Name::Source, Some(member), _) if !is_reply_field(member) => Some(format!(

@@ -101,6 +101,35 @@ pub enum Site {
     Other,
 }
 
+/// A formula of either form, with its lets written out.
+pub enum Compiled {
+    Expression(Arc<Expression>),
+    Template(Arc<Template>),
+}
+
+impl Compiled {
+    pub fn source(&self) -> &str {
+        match self {
+            Compiled::Expression(expression) => expression.source(),
+            Compiled::Template(template) => template.source(),
+        }
+    }
+
+    /// `None` if it may read any member of that name.
+    pub fn only_members(&self, name: Name) -> Option<&[String]> {
+        match self {
+            Compiled::Expression(expression) => expression.only_members(name),
+            Compiled::Template(template) => template.only_members(name),
+        }
+    }
+
+    pub fn may_read_var(&self, var: &str) -> bool {
+        let reads_row = || self.only_members(Name::Row).is_none_or(|cells| !cells.is_empty());
+        self.only_members(Name::Vars).is_none_or(|names| names.iter().any(|name| name == var))
+            || (var == "row" && reads_row())
+    }
+}
+
 /// What one formula needs of the job around it.
 pub struct Mention {
     pub field: String,
@@ -110,8 +139,7 @@ pub struct Mention {
     pub job_members: Vec<String>,
     /// The names, each with its first member, without which it cannot be rendered.
     pub required: Vec<(Name, Option<String>)>,
-    /// The template, if it mentions `callback_url`.
-    pub with_callback: Option<Arc<Template>>,
+    pub compiled: Compiled,
 }
 
 /// Compiles the formulas of one job, and notes what they need.
@@ -164,7 +192,7 @@ impl Compiler {
                 files: inner.members(Name::Files).to_vec(),
                 job_members: Vec::new(),
                 required: Vec::new(),
-                with_callback: None,
+                compiled: Compiled::Expression(inner.clone()),
             });
         }
         Ok(Formula { field, inner, is_secret: false })
@@ -201,7 +229,7 @@ impl Compiler {
                     files: inner.members(Name::Files).to_vec(),
                     job_members: inner.members(Name::Job).to_vec(),
                     required: if may_be_absent { Vec::new() } else { inner.required() },
-                    with_callback: inner.reads(Name::CallbackUrl).then(|| inner.clone()),
+                    compiled: Compiled::Template(inner.clone()),
                 });
             }
         }

@@ -10,7 +10,7 @@ pub(super) const MASK: &str = "***";
 
 impl JobRequest {
     pub fn masked(&self) -> Json {
-        let masked = mask(&to_json(self));
+        let masked = mask(&to_json(&JobRequest { fixed_vars: None, ..self.clone() }));
         // A let is as secret as what uses it: one that only a header or a body uses is masked with them.
         let shown = masked.members().filter(|(name, _)| name != "let").map(|(_, value)| value).collect::<Vec<_>>();
         let sources = shown.iter().flat_map(Json::strings).filter_map(|(_, text)| Some(text.as_str()?.into_owned()));

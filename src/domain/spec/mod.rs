@@ -2,6 +2,7 @@
 
 mod admission;
 mod body;
+mod exposure;
 mod fetch;
 mod formula;
 pub mod headers;
@@ -16,6 +17,7 @@ mod poll_many;
 mod preset;
 mod reply_reads;
 mod request;
+mod secret_vars;
 mod status;
 mod strategy;
 mod tool;

@@ -162,6 +162,7 @@ impl JobRequest {
             base_url: self.base_url.or(lower.base_url),
             headers: both(self.headers, lower.headers, headers),
             vars: both(self.vars, lower.vars, values),
+            fixed_vars: lower.fixed_vars,
             lets: both(self.lets, lower.lets, strings),
             credential: self.credential.or(lower.credential),
             trusted_origins: self.trusted_origins.or(lower.trusted_origins),

@@ -55,18 +55,33 @@ impl Preset {
         self
     }
 
-    /// Lets a preset that was shown be edited and saved again.
-    pub fn unmask_from(&mut self, earlier: &Preset) {
+    /// Checks a preset that was shown, edited and saved again. It gets the masked values of `earlier`, unless the edit
+    /// would give them away.
+    pub fn check_edit(&mut self, earlier: &Preset) -> Result<(), Invalid> {
+        let mut kept = Vec::new();
         for var in self.vars.iter_mut().filter(|var| var.is_masked()) {
-            let kept = earlier.vars.iter().find(|known| known.name == var.name).and_then(|known| known.value.clone());
-            var.value = kept.or(var.value.take());
+            let value = earlier.vars.iter().find(|known| known.name == var.name).and_then(|known| known.value.clone());
+            var.value = value.or(var.value.take());
+            kept.push(var.name.clone());
         }
+        self.check()?;
+        let checked = self.job_with_fixed_vars().check_kept_vars(&earlier.job_with_fixed_vars(), &kept);
+        checked.map_err(|invalid| invalid.within("job"))
+    }
+
+    pub(super) fn job_with_fixed_vars(&self) -> JobRequest {
+        let mut job = JobRequest { fixed_vars: None, ..self.job.clone() };
+        for var in self.vars.iter().filter(|var| var.value.is_some()) {
+            job.vars.get_or_insert_default().insert(var.name.clone(), var.value.clone());
+            job.fixed_vars.get_or_insert_default().push(var.name.clone());
+        }
+        job
     }
 
     /// Whether a job must give the var. A credential stands in for `token`.
     pub fn needs(&self, var: &PresetVar) -> bool {
         let is_covered = var.name == "token" && self.job.credential.is_some();
-        var.required && var.value.is_none() && var_of(&self.job, &var.name).is_none() && !is_covered
+        var.required && var.value.is_none() && self.job.var(&var.name).is_none() && !is_covered
     }
 
     /// Finds the faults that no caller's fields could mend.
@@ -85,15 +100,13 @@ impl Preset {
     fn check_job(&self) -> Result<(), Invalid> {
         require(self.job.preset.is_none(), "preset", "a preset cannot build on another")?;
         self.job.check_lets()?;
-        // Stand-ins take the place of what a caller would give, up to the URL of the first request.
         let mut job = JobRequest { preset: Some(self.name.clone()), ..self.job.clone() };
-        job.base_url.get_or_insert_with(|| STAND_IN_URL.into());
-        let submit = job.submit.get_or_insert_default();
-        submit.url.get_or_insert_with(|| STAND_IN_URL.into());
+        job.complete_with_stand_ins();
         let (field, first) = match job.prepare.iter_mut().flatten().next() {
             Some(step) => ("prepare[0].request.url", &mut step.request),
-            None => ("submit.url", submit),
+            None => ("submit.url", job.submit.get_or_insert_default()),
         };
+        // The first URL is rendered at registration, from vars that a preset lacks.
         if let Some(url) = first.url.as_mut().filter(|url| url.contains("{{")) {
             self.job
                 .lets()
@@ -102,6 +115,14 @@ impl Preset {
             *url = STAND_IN_URL.into();
         }
         JobSpec::compile(&mut job).map(drop)
+    }
+}
+
+impl JobRequest {
+    /// Fills in what a caller would give to a preset's job, so that all of it can be compiled.
+    pub(super) fn complete_with_stand_ins(&mut self) {
+        self.base_url.get_or_insert_with(|| STAND_IN_URL.into());
+        self.submit.get_or_insert_default().url.get_or_insert_with(|| STAND_IN_URL.into());
     }
 }
 
@@ -153,22 +174,19 @@ pub fn apply(caller: JobRequest, presets: &Presets) -> Result<JobRequest, Invali
         let mend = suggest(name, presets.all().iter().map(|preset| preset.name.as_str()));
         Invalid::new("preset", format!("is not known; {mend}"))
     })?;
-    let mut base = preset.job.clone();
+    let mut base = preset.job_with_fixed_vars();
     for var in &preset.vars {
         let field = || format!("vars.{}", var.name);
-        match (var_of(&caller, &var.name), &var.value) {
+        match (caller.var(&var.name), &var.value) {
             (Some(_), Some(_)) => {
                 return Err(Invalid::new(field(), format!("is fixed by the preset `{}`; leave it out", preset.name)));
             }
             (Some(given), None) => var.check_type(given, &field())?,
-            (None, Some(fixed)) => {
-                drop(base.vars.get_or_insert_default().insert(var.name.clone(), Some(fixed.clone())))
-            }
             (None, None) if preset.needs(var) && !(var.name == "token" && caller.credential.is_some()) => {
                 let message = format!("is required by the preset `{}`: {}", preset.name, var.description);
                 return Err(Invalid::new(field(), message));
             }
-            (None, None) => {}
+            (None, _) => {}
         }
     }
     // The preset's shared request stands in for the preset's poll, and for no other.
@@ -184,10 +202,6 @@ pub fn apply(caller: JobRequest, presets: &Presets) -> Result<JobRequest, Invali
         }
     }
     Ok(caller.over(base))
-}
-
-fn var_of<'a>(job: &'a JobRequest, name: &str) -> Option<&'a Json> {
-    job.vars.as_ref()?.get(name)?.as_ref()
 }
 
 fn drop_what_needs_remote_id(base: &mut JobRequest, lets: &Lets) {

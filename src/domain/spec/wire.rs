@@ -40,6 +40,9 @@ pub struct JobRequest {
     /// Values for expressions, as `vars.NAME`. Never shown again.
     #[schema(value_type = Option<HashMap<String, Value>>)]
     pub vars: Option<Values>,
+    // The vars that the job's preset has fixed. It is stored with the job, and no caller gives or sees it.
+    #[schema(ignore)]
+    pub fixed_vars: Option<Vec<String>>,
     /// Up to 64 named expressions, used as `let.NAME`. Each is evaluated where it is used, and may use others.
     #[serde(rename = "let")]
     #[schema(value_type = Option<HashMap<String, String>>)]
@@ -99,6 +102,12 @@ pub struct JobRequest {
     pub metadata: Option<Json>,
     /// The same job under the same key is registered once. The `Idempotency-Key` header does the same.
     pub idempotency_key: Option<String>,
+}
+
+impl JobRequest {
+    pub fn var(&self, name: &str) -> Option<&Json> {
+        self.vars.as_ref()?.get(name)?.as_ref()
+    }
 }
 
 /// One HTTP request: `submit` starts the upstream job, `poll` asks how it is, `cancel` stops it.

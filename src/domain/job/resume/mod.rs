@@ -7,7 +7,7 @@ mod work;
 use std::sync::Arc;
 
 pub use self::rerun::Rerun;
-use self::secrets::Occasion;
+use self::secrets::{Amendment, Occasion};
 use self::work::{Naming, Work};
 use super::callback::Callback;
 use super::control::{Refusal, conflict};
@@ -43,14 +43,14 @@ impl Job {
         self.check_resumable()?;
         let earlier = self.clone();
         let earlier_naming = OwnNaming::of(&stored);
-        let mut checked = overlay.clone().amend(stored, admission).map_err(Refusal::Invalid)?;
+        let mut checked = overlay.clone().amend(stored.clone(), admission).map_err(Refusal::Invalid)?;
         self.spec = Arc::new(checked.spec);
         let resubmits = resubmit && self.start_was_refused();
         let first_unsent = if resubmits { self.progress.start.step } else { self.spec.start.len() };
         self.check_new_files(&earlier.spec, first_unsent).map_err(Refusal::Invalid)?;
         let occasion = Occasion::Resume { first_unsent };
-        self.withhold_secrets(&earlier.spec, &overlay, &checked.request, admission.presets, occasion)
-            .map_err(Refusal::Invalid)?;
+        let amendment = Amendment { stored: &stored, overlay: &overlay, amended: &checked.request, occasion };
+        self.withhold_secrets(&earlier.spec, amendment, admission.presets).map_err(Refusal::Invalid)?;
         let gives_query = overlay.poll.as_ref().is_some_and(|poll| poll.query.is_some());
         if self.spec.has_submit() && (gives_query || Naming::in_overlay(&overlay, &checked.request).names_work()) {
             self.note_own_naming(earlier_naming, &overlay);

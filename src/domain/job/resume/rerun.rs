@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::secrets::Occasion;
+use super::secrets::{Amendment, Occasion};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::input::{Invalid, require};
@@ -84,8 +84,8 @@ impl Job {
             naming.restore(&mut stored);
         }
         let checked = match replace {
-            true => admit_in_place(change.clone(), stored, admission),
-            false => change.clone().amend_start(stored, admission),
+            true => admit_in_place(change.clone(), &stored, admission),
+            false => change.clone().amend_start(stored.clone(), admission),
         };
         let checked = checked.map_err(Refusal::Invalid)?;
 
@@ -96,8 +96,9 @@ impl Job {
         self.spec = Arc::new(checked.spec);
         if !replace {
             self.check_new_files(&earlier_spec, 0).map_err(Refusal::Invalid)?;
-            self.withhold_secrets(&earlier_spec, &change, &checked.request, admission.presets, Occasion::Rerun)
-                .map_err(Refusal::Invalid)?;
+            let amendment =
+                Amendment { stored: &stored, overlay: &change, amended: &checked.request, occasion: Occasion::Rerun };
+            self.withhold_secrets(&earlier_spec, amendment, admission.presets).map_err(Refusal::Invalid)?;
         }
         let progress = &mut self.progress;
         progress.latest_rerun = Some(progress.run);
@@ -170,11 +171,11 @@ fn is_template(value: &Option<Json>) -> bool {
     value.as_ref().and_then(Json::as_str).is_some_and(|text| text.contains("{{"))
 }
 
-fn admit_in_place(mut job: JobRequest, stored: JobRequest, admission: &Admission) -> Result<CheckedJob, Invalid> {
+fn admit_in_place(mut job: JobRequest, stored: &JobRequest, admission: &Admission) -> Result<CheckedJob, Invalid> {
     require(job.submit.is_some(), "submit", "is required in a job that replaces another")?;
     let group = stored.group.as_deref().map(str::trim);
     let stays = job.group.as_deref().is_none_or(|given| Some(given.trim()) == group);
     require(stays, "group", "a job stays in the group that it was registered with")?;
-    job.group = stored.group;
+    job.group.clone_from(&stored.group);
     job.admit(admission)
 }

@@ -1,14 +1,14 @@
-//! A resume or a rerun that adds an origin sends it only the secrets that its own body gives.
+//! A resume or a rerun reads no stored secret, and sends a new origin only the secrets that its own body gives.
 
 use http::HeaderMap;
 use indexmap::IndexSet;
 use serde_json::Value;
-use url::{Origin, Url};
+use url::Url;
 
 use crate::base::text::excerpt;
 use crate::domain::input::Invalid;
 use crate::domain::job::Job;
-use crate::domain::spec::{JobRequest, JobSpec, Presets, RequestSpec};
+use crate::domain::spec::{JobRequest, JobSpec, Presets};
 use crate::expression::{Form, Lets, Name, Template};
 
 const HEADERS_WITHOUT_SECRETS: [&str; 5] =
@@ -24,19 +24,48 @@ pub enum Occasion {
     Rerun,
 }
 
+#[derive(Clone, Copy)]
+pub struct Amendment<'a> {
+    pub stored: &'a JobRequest,
+    pub overlay: &'a JobRequest,
+    /// What `overlay` has made of `stored`.
+    pub amended: &'a JobRequest,
+    pub occasion: Occasion,
+}
+
+impl Amendment<'_> {
+    /// The requests that upload to a link which they did not have. They take their headers wherever that leads.
+    fn new_uploads(self) -> impl Iterator<Item = String> {
+        let earlier = self.stored.uploads_to_links();
+        let mut uploads = self.amended.uploads_to_links();
+        uploads.retain(|upload| !earlier.contains(upload) || self.overlay.gives_let_of(Some(upload.1), self.amended));
+        uploads.into_iter().map(|(field, _)| field)
+    }
+}
+
 impl Job {
-    /// The job has the spec of `amended`.
+    /// The job has the amended spec.
     pub(super) fn withhold_secrets(
         &mut self,
         earlier: &JobSpec,
-        overlay: &JobRequest,
-        amended: &JobRequest,
+        amendment: Amendment,
         presets: &Presets,
-        occasion: Occasion,
     ) -> Result<(), Invalid> {
+        self.withhold_from_new_origins(earlier, amendment, presets)?;
+        amendment.amended.check_stored_vars(amendment.stored, amendment.overlay)
+    }
+
+    fn withhold_from_new_origins(
+        &mut self,
+        earlier: &JobSpec,
+        amendment: Amendment,
+        presets: &Presets,
+    ) -> Result<(), Invalid> {
+        let Amendment { overlay, amended, occasion, .. } = amendment;
         let spec = self.spec.clone();
         let added: Vec<_> = spec.trusted.iter().filter(|origin| !earlier.trusted.contains(origin)).collect();
-        let new_receivers = new_receivers(&spec, earlier);
+        let mut new_receivers = new_receivers(&spec, earlier);
+        new_receivers.extend(amendment.new_uploads().map(|field| (field, "the link of an upload".to_owned())));
         if added.is_empty() && new_receivers.is_empty() {
             return Ok(());
         }
@@ -64,9 +93,9 @@ impl Job {
             // A link may lead anywhere, and an origin is listed as trusted so that redirects take everything there.
             let may_go_there = overlay.trusted_origins.is_some()
                 || request.written.as_ref().is_none_or(|url| added.contains(&&url.origin()));
-            audit.check_request(request, may_go_there);
+            audit.check_request(&request.field, may_go_there);
         }
-        if let Some(refusal) = audit.refusal(first_added, occasion) {
+        if let Some(refusal) = audit.refusal(&first_added.ascii_serialization(), occasion) {
             return Err(refusal);
         }
         // Cookies cannot be given again, and go by host whatever the port.
@@ -81,12 +110,13 @@ impl Job {
     }
 }
 
-/// The requests of `notify` that go to an origin to which that entry did not go before.
-fn new_receivers<'s>(spec: &'s JobSpec, earlier: &JobSpec) -> Vec<(&'s RequestSpec, Origin)> {
+/// The field and the origin of each request of `notify` that goes where that entry did not go before.
+fn new_receivers(spec: &JobSpec, earlier: &JobSpec) -> Vec<(String, String)> {
     let (given, given_earlier) = (spec.given_scope(), earlier.given_scope());
     let entries = spec.notify.iter().enumerate().filter_map(|(index, entry)| {
         let before = earlier.notify.get(index).and_then(|entry| entry.origin(&given_earlier));
-        Some((&entry.request, entry.origin(&given).filter(|origin| Some(origin) != before.as_ref())?))
+        let origin = entry.origin(&given).filter(|origin| Some(origin) != before.as_ref())?;
+        Some((entry.request.field.clone(), origin.ascii_serialization()))
     });
     entries.collect()
 }
@@ -103,8 +133,8 @@ struct Audit<'a> {
 }
 
 impl Audit<'_> {
-    fn check_request(&mut self, request: &RequestSpec, may_go_there: bool) {
-        let root = format!("/{}", request.field.replace(['[', '.'], "/").replace(']', ""));
+    fn check_request(&mut self, request: &str, may_go_there: bool) {
+        let root = format!("/{}", request.replace(['[', '.'], "/").replace(']', ""));
         self.check_members(&format!("{root}/headers"));
         if !may_go_there {
             return;
@@ -170,11 +200,10 @@ impl Audit<'_> {
         }
     }
 
-    fn refusal(&self, origin: &Origin, occasion: Occasion) -> Option<Invalid> {
+    fn refusal(&self, origin: &str, occasion: Occasion) -> Option<Invalid> {
         let is_resume = matches!(occasion, Occasion::Resume { .. });
         let action = if is_resume { "resume" } else { "rerun" };
         let is_fixed = |field: &&String| field.starts_with("submit.") || field.starts_with("prepare.");
-        let origin = origin.ascii_serialization();
         let cause = format!("would be sent to {origin}, which this {action} adds to the job");
         if let Some(fixed) = self.missing.iter().find(is_fixed).filter(|_| is_resume) {
             return Some(Invalid::new(fixed, format!("{cause}, and cannot be given again; rerun the job instead")));
