@@ -35,6 +35,7 @@ mod files;
 mod finding;
 mod fixtures;
 mod floods;
+mod fresh_links;
 mod group_lists;
 mod groups;
 mod http;

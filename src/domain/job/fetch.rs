@@ -3,13 +3,15 @@
 mod fresh_links;
 mod hosts;
 mod interruptions;
+mod links;
 mod paging;
+mod relisting;
 
 use http::{HeaderMap, Method};
 
-use self::fresh_links::refuses_signed_link;
 use self::hosts::host_of;
 pub use self::interruptions::Standing;
+use self::links::refuses_signed_link;
 use self::paging::Paging;
 use super::effects::{Effects, NewPart, SourcePart};
 use super::part_limit::{MAX_PARTS, too_many_parts};
@@ -108,7 +110,7 @@ impl PageNeed {
 /// What follows one request of a download.
 enum AfterPage {
     /// The same page again, or the next.
-    Continue(Download),
+    Continue(Box<Download>),
     Done,
     /// A rule has dropped the reply, and has made that the job's outcome.
     Dropped,
@@ -143,7 +145,8 @@ impl Job {
             return;
         }
         let next_download = || fetching.open.iter().map(|open| open.due).min();
-        fetching.due = fetching.link_poll.map(|poll| poll.due).or_else(next_download).map_or(now, |due| due.max(now));
+        fetching.due =
+            fetching.link_poll.as_ref().map(|poll| poll.due).or_else(next_download).map_or(now, |due| due.max(now));
         self.progress.stage = Stage::Fetching(Box::new(fetching));
     }
 
@@ -192,7 +195,7 @@ impl Job {
     fn continue_download(&mut self, mut fetching: Fetching, key: DownloadKey, after: AfterPage, what: &str, now: Time) {
         match after {
             AfterPage::Continue(following) => {
-                fetching.open.iter_mut().filter(|open| open.key == key).for_each(|open| *open = following.clone());
+                fetching.open.iter_mut().filter(|open| open.key == key).for_each(|open| open.clone_from(&following));
             }
             AfterPage::Done => fetching.open.retain(|open| open.key != key),
             AfterPage::Dropped => {
@@ -235,7 +238,12 @@ impl Job {
                 let least = self.least_wait(exchange, &judged, now).map_or(LEAST_WAIT, |least| least.seconds);
                 let wait = self.spec.retry.delay(0, &mut inputs.rng).max(least).min(RETRY_WINDOW);
                 judged.delay = Some(wait);
-                AfterPage::Continue(Download { due: now.plus(wait), was_empty: true, ..download })
+                AfterPage::Continue(Box::new(Download { due: now.plus(wait), was_empty: true, ..download }))
+            }
+            (Finding::Ended(Outcome::Succeeded), Ok(answer)) if download.page < download.kept_pages => {
+                judged.reason = "the page is kept already, and was asked for again for its link to the next".into();
+                let following = self.page_after_kept(download, &answer.reply, &scope);
+                following.map_or_else(AfterPage::Lost, |following| AfterPage::Continue(Box::new(following)))
             }
             (Finding::Ended(Outcome::Succeeded), Ok(answer)) => {
                 self.take_page(&mut fetching, download, answer, &scope, &mut judged, effects)
@@ -265,7 +273,7 @@ impl Job {
     ) -> AfterPage {
         let key = PartKey { download: download.key, page: download.page };
         let after = match self.next_page(download, &answer.reply, scope) {
-            Ok(Paging::Next(following)) => AfterPage::Continue(*following),
+            Ok(Paging::Next(following)) => AfterPage::Continue(following),
             Ok(Paging::Last) => AfterPage::Done,
             Ok(Paging::Repeat) => {
                 judged.reason = "the page and its cursor have come before, so it is dropped and the paging ends".into();
@@ -283,7 +291,9 @@ impl Job {
             kept.part.cursor_digest = Some(mark.cursor);
             kept.part.content_digest = mark.content;
         }
+        // Links grow old while others are downloaded.
         fetching.has_fresh_links = false;
+        fetching.open.iter_mut().filter(|open| open.fresh_url.is_some()).for_each(|open| open.has_fresh_link = false);
         after
     }
 
@@ -296,9 +306,9 @@ impl Job {
         now: Time,
     ) -> AfterPage {
         let refusal = with_quote(&format!("HTTP {} to a signed link", answer.reply.code), &answer.reply);
-        if self.plan_link_poll(fetching, &download, now) {
-            *judged = Judged::new(Finding::Pending, format!("{refusal}; polling once more for a fresh one"));
-            return AfterPage::Continue(Download { has_fresh_link: true, ..download });
+        if let Some(download) = self.plan_fresh_link(fetching, download, now) {
+            *judged = Judged::new(Finding::Pending, format!("{refusal}; asking once more for a fresh one"));
+            return AfterPage::Continue(Box::new(download));
         }
         let advice = "if the link has expired, resume the job to ask for a fresh one";
         *judged = Judged::fatal(ErrorCode::FetchFailed.because(format!("{refusal}; {advice}")));
@@ -319,7 +329,7 @@ impl Job {
         let own_deadline = download.first_tried.get_or_insert(inputs.now).plus(RETRY_WINDOW);
         let deadline = own_deadline.min(fetching.note_failing_host(host, inputs.now));
         match self.plan_retry(judged, &mut download.tries, exchange, Some(deadline), inputs) {
-            Ok(due) => return AfterPage::Continue(Download { due, has_fresh_link: false, ..download }),
+            Ok(due) => return AfterPage::Continue(Box::new(Download { due, has_fresh_link: false, ..download })),
             Err(Stop::OutOfTime) => {
                 fetching.note_download_out_of_time(host);
             }

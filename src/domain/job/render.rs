@@ -96,13 +96,19 @@ impl Job {
     pub fn request(&mut self, task: Task, now: Time) -> Result<Outgoing, Failure> {
         match task {
             Task::Start(step) => self.start_request(step, now),
-            Task::Poll => self.poll_request(now),
+            Task::Poll => match self.due_relisting() {
+                Some(relisting) => self.relisting_request(&relisting, now),
+                None => self.poll_request(now),
+            },
             Task::Fetch(key) => {
                 let scope = self.download_scope(key, now)?;
                 let entry = self.spec.fetch.get(key.entry as usize).ok_or_else(no_such_request)?;
                 let previous = self.download(key).and_then(|open| Url::parse(open.previous_url.as_ref()?).ok());
                 let source = scope.source.as_ref().map(|(reply, _)| reply.url.clone());
-                let request = self.request_after_polling(task, &entry.request, &scope, previous.or(source))?;
+                let request = match self.download(key).and_then(|open| Url::parse(open.fresh_url.as_ref()?).ok()) {
+                    Some(url) => self.render(task, &entry.request, url, &scope)?,
+                    None => self.request_after_polling(task, &entry.request, &scope, previous.or(source))?,
+                };
                 self.fetching().map(|fetching| fetching.check_host(&request.url)).transpose()?;
                 Ok(request)
             }
@@ -158,7 +164,7 @@ impl Job {
     }
 
     /// A relative link is followed from `page`, or else from the poll's URL.
-    fn request_after_polling(
+    pub(super) fn request_after_polling(
         &self,
         task: Task,
         request: &RequestSpec,

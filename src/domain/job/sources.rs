@@ -23,7 +23,7 @@ const MAX_OPEN: usize = 32;
 const MAX_SOURCE_BYTES: usize = 1 << 20;
 
 /// Why no further download can be opened for now.
-enum Blocked {
+enum HeldUp {
     /// The entry that the next one is `from` is still downloading, or enough is open.
     ByOpenDownloads,
     BySourceNotLoaded(PartKey),
@@ -98,8 +98,8 @@ impl Job {
         let fetching = self.fetching()?;
         let mut of_open = fetching.open.iter().filter_map(|open| Some(open.from?.part));
         of_open.find(|key| self.source(*key).is_none()).or_else(|| match self.blocked(fetching)? {
-            Blocked::BySourceNotLoaded(key) => Some(key),
-            Blocked::ByOpenDownloads => None,
+            HeldUp::BySourceNotLoaded(key) => Some(key),
+            HeldUp::ByOpenDownloads => None,
         })
     }
 
@@ -131,9 +131,9 @@ impl Job {
         Some(fetching.next_source.unwrap_or(SourceItem { part: first_part_of(from), item: 0 }))
     }
 
-    fn blocked(&self, fetching: &Fetching) -> Option<Blocked> {
+    fn blocked(&self, fetching: &Fetching) -> Option<HeldUp> {
         if fetching.open.len() >= MAX_OPEN {
-            return Some(Blocked::ByOpenDownloads);
+            return Some(HeldUp::ByOpenDownloads);
         }
         let key = self.next_source(fetching)?.part;
         let loaded_bytes = || self.sources.iter().map(|part| part.reply.body.len()).sum::<usize>();
@@ -142,9 +142,9 @@ impl Job {
         } else if fetching.open.iter().any(|open| open.key.entry == key.download.entry)
             || loaded_bytes() > MAX_SOURCE_BYTES
         {
-            Some(Blocked::ByOpenDownloads)
+            Some(HeldUp::ByOpenDownloads)
         } else {
-            Some(Blocked::BySourceNotLoaded(key))
+            Some(HeldUp::BySourceNotLoaded(key))
         }
     }
 
@@ -202,13 +202,18 @@ impl Job {
         Ok(if is_wanted { self.items(entry, from, now)?.map_or(1, |items| items.len()) } else { 0 })
     }
 
-    fn source_scope(&self, from: Option<SourceItem>, now: Time) -> Scope {
+    pub(super) fn source_scope(&self, from: Option<SourceItem>, now: Time) -> Scope {
         let source = from.and_then(|from| self.source(from.part));
         Scope { source: source.map(|part| (part.reply.clone(), part.item.clone())), ..self.scope(now) }
     }
 
     /// `None` for an entry without `for_each`.
-    fn items(&mut self, entry: u32, from: Option<SourceItem>, now: Time) -> Result<Option<Arc<[Json]>>, Failure> {
+    pub(super) fn items(
+        &mut self,
+        entry: u32,
+        from: Option<SourceItem>,
+        now: Time,
+    ) -> Result<Option<Arc<[Json]>>, Failure> {
         let Some(for_each) = &self.spec.fetch[entry as usize].for_each else { return Ok(None) };
         let source = from.map(|from| from.part);
         if let Some(items) = self.items.as_ref().filter(|items| items.entry == entry && items.source == source) {

@@ -178,12 +178,29 @@ pub struct FailingHost {
     pub timed_out: u32,
 }
 
-/// The poll that is owed because a signed link was refused.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+/// The request that is owed because a signed link was refused.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LinkPoll {
     pub since: Time,
     pub due: Time,
     pub tries: Tries,
+    /// Set if the link came from a source, and not from the poll's reply.
+    pub relisting: Option<Box<Relisting>>,
+}
+
+/// A source that is to be asked for again, for fresh links.
+#[serde_with::skip_serializing_none]
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Relisting {
+    pub part: PartKey,
+    pub item: Option<Json>,
+    /// The URL that answered, where the request was made from a cursor or a source that the job no longer has.
+    pub url: Option<String>,
+    /// The source's own link is signed, so the job polls first.
+    pub awaits_poll: bool,
+    /// Each entry that fetches from it, with a digest of the files that it lists for that entry.
+    pub lists: Vec<(u32, u64)>,
 }
 
 impl Fetching {
@@ -257,6 +274,11 @@ pub struct Download {
     /// Its link was refused, and it has had its poll for a fresh one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_fresh_link: bool,
+    /// That link, if it came from a source. The stored source still has the old one.
+    pub fresh_url: Option<String>,
+    /// The link to this page was refused, so the pages before it are gone through again, and not kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept_pages: u32,
     /// Set once the page's body has broken off: the most bytes that any try has kept of it.
     pub furthest: Option<u64>,
     /// Set while polld has no room for it.

@@ -1,57 +1,58 @@
-//! When a signed link has expired, the job polls once more for a fresh one, and keeps the parts that it has.
+//! When a signed link has expired, the job asks once more for a fresh one, and keeps the parts that it has.
 
+use super::links::digest_of_files;
 use crate::base::time::Time;
-use crate::domain::http::answer::{Answer, Auth, Exchange};
-use crate::domain::job::part_limit::MAX_PARTS;
+use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::job::progress::ReplyKind;
 use crate::domain::job::retry::RETRY_WINDOW;
-use crate::domain::job::stage::{Download, Fetching, LinkPoll, Tries};
+use crate::domain::job::stage::{Download, Fetching, LinkPoll, Relisting, Tries};
 use crate::domain::job::{Effects, Inputs, Job, Task};
 use crate::domain::keywords::{ErrorCode, Phase};
-use crate::domain::spec::link;
 use crate::domain::verdict::judge::{Finding, Judged};
-use crate::expression::Name;
-use crate::formats::json::Json;
+use crate::expression::{Name, Scope};
 
-/// Whether the reply refuses a link that may have expired. Some stores say only that access is denied.
-pub fn refuses_signed_link(answer: &Answer) -> bool {
-    let reply = &answer.reply;
-    if !matches!(reply.code, 400 | 401 | 403 | 404 | 410) {
-        return false;
+impl LinkPoll {
+    fn at(now: Time, relisting: Option<Box<Relisting>>) -> LinkPoll {
+        LinkPoll { since: now, due: now, tries: Tries::default(), relisting }
     }
-    let says_expired = reply.text().to_ascii_lowercase().contains("expired");
-    match (link::is_signed(&reply.url), answer.auth == Auth::Withheld) {
-        (true, true) => says_expired || matches!(reply.code, 401 | 403 | 410),
-        (true, false) | (false, true) => says_expired,
-        (false, false) => false,
-    }
-}
-
-/// What tells an item from the others in its list: the files that it links to, or else the item itself.
-fn identity(item: &Json) -> Vec<String> {
-    fn gather_files(value: &Json, files: &mut Vec<String>) {
-        if let Some(text) = value.as_str().filter(|text| link::has_scheme(text) || text.starts_with('/')) {
-            files.extend(text.split('?').next().map(String::from));
-        }
-        value.items().chain(value.members().map(|(_, member)| member)).for_each(|inner| gather_files(&inner, files));
-    }
-    let mut files = Vec::new();
-    gather_files(item, &mut files);
-    if files.is_empty() { vec![item.text().into()] } else { files }
 }
 
 impl Job {
-    /// Plans a poll for this download's link, if one could bring a link that has not been tried.
-    pub(super) fn plan_link_poll(&mut self, fetching: &mut Fetching, download: &Download, now: Time) -> bool {
-        let is_from_poll = download.from.is_none() && download.page == 0;
-        // A poll that moves on with each reply would not give the same reply again.
-        let can_repeat = self.spec.keep_replies.is_none() && !self.spec.poll.url_reads(Name::Poll);
-        let has_had_its_poll = download.has_fresh_link || fetching.has_fresh_links;
-        if !is_from_poll || has_had_its_poll || !can_repeat || self.request(Task::Poll, now).is_err() {
-            return false;
+    /// Gives the download as it is to be tried again, if there is a way to a link that has not been tried.
+    pub(super) fn plan_fresh_link(
+        &mut self,
+        fetching: &mut Fetching,
+        download: Download,
+        now: Time,
+    ) -> Option<Download> {
+        if download.has_fresh_link {
+            return None;
         }
-        fetching.link_poll.get_or_insert(LinkPoll { since: now, due: now, tries: Tries::default() });
-        true
+        // If the request that is owed already does not help this download, it gets its own afterwards.
+        if fetching.link_poll.as_ref().is_some_and(|owed| owed.relisting.is_some() || download.from.is_some()) {
+            return Some(download);
+        }
+        let link_poll = match download.from {
+            Some(from) => self.plan_relisting(from, now).map(|mut relisting| {
+                relisting.awaits_poll = relisting.awaits_poll && self.can_poll_again(now);
+                LinkPoll::at(now, Some(relisting))
+            }),
+            None => (!fetching.has_fresh_links && self.can_poll_again(now)).then(|| LinkPoll::at(now, None)),
+        };
+        let download = match (download.follows_link_of_page(), &link_poll) {
+            (true, _) if download.seen.is_empty() => download.rewound(),
+            (false, Some(_)) => download,
+            _ => return None,
+        };
+        fetching.link_poll = fetching.link_poll.take().or(link_poll);
+        Some(Download { has_fresh_link: true, ..download })
+    }
+
+    /// A poll that moves on with each reply gives the last one again only if the job has kept its cursor.
+    fn can_poll_again(&mut self, now: Time) -> bool {
+        let poll = &self.spec.poll;
+        let moves_on = poll.url_reads(Name::Poll) || (poll.reads_poll && self.spec.keep_replies.is_some());
+        (!moves_on || self.progress.keeping.rewinds) && self.request(Task::Poll, now).is_ok()
     }
 
     /// The verdict stands whatever this poll says. If it brings no links, the old ones get their last try.
@@ -66,6 +67,9 @@ impl Job {
         let Some(mut poll) = fetching.link_poll.take() else {
             return Judged::fatal(ErrorCode::InternalError.because("no poll for fresh links was due"));
         };
+        if poll.relisting.as_ref().is_some_and(|relisting| !relisting.awaits_poll) {
+            return self.after_relisting(fetching, poll, exchange, inputs);
+        }
         let mut judged = match &exchange.result {
             Ok(answer) => self.judge_link_poll(answer, &fetching, &poll.tries, now),
             Err(fault) => Judged::of_fault(fault),
@@ -83,11 +87,17 @@ impl Job {
             (Finding::Transient | Finding::Throttled | Finding::Outdated, _) => {
                 let deadline = Some(poll.since.plus(RETRY_WINDOW));
                 let retry = self.plan_retry(&mut judged, &mut poll.tries, exchange, deadline, inputs);
-                fetching.link_poll = retry.ok().map(|due| LinkPoll { due, ..poll });
+                fetching.link_poll = retry.ok().map(|due| LinkPoll { due, ..poll.clone() });
             }
             _ => judged.add("it brings no fresh links"),
         }
         fetching.has_fresh_links = fetching.link_poll.is_none();
+        if let Some(mut relisting) = poll.relisting.filter(|_| fetching.link_poll.is_none()) {
+            relisting.awaits_poll = false;
+            if self.relisting_request(&relisting, now).is_ok() {
+                fetching.link_poll = Some(LinkPoll::at(now, Some(relisting)));
+            }
+        }
         self.advance(fetching, now);
         judged
     }
@@ -107,17 +117,11 @@ impl Job {
         }
     }
 
-    /// Downloads are known by their place in a list, so a list in another order would double some files and skip others.
     fn lists_same_downloads(&self, answer: &Answer, now: Time) -> bool {
         let old = self.scope(now);
-        let mut new = old.clone();
-        new.poll = Some(answer.reply.clone());
-        new.reply = Some(answer.reply.clone());
-        let lists = self.spec.fetch.iter().filter(|entry| entry.from.is_none());
-        lists.filter_map(|entry| entry.for_each.as_ref()).all(|for_each| {
-            let items = |scope| for_each.eval(scope).ok().and_then(|list| list.items(MAX_PARTS + 1));
-            let (old, new) = (items(&old).unwrap_or_default(), items(&new).unwrap_or_default());
-            old.len() == new.len() && (old.len() == 1 || old.iter().map(identity).eq(new.iter().map(identity)))
-        })
+        let new = Scope { poll: Some(answer.reply.clone()), reply: Some(answer.reply.clone()), ..old.clone() };
+        let entries = self.spec.fetch.iter().filter(|entry| entry.from.is_none());
+        let mut lists = entries.filter_map(|entry| entry.for_each.as_ref());
+        lists.all(|for_each| digest_of_files(for_each, &old, true) == digest_of_files(for_each, &new, true))
     }
 }

@@ -63,7 +63,7 @@ impl Job {
             // Links grow old meanwhile.
             fetching.has_fresh_links = false;
             job.progress.retrying = Some(Retrying { since, reason: format!("{why}, so the download waits") });
-            job.continue_download(fetching, key, AfterPage::Continue(download), "", now);
+            job.continue_download(fetching, key, AfterPage::Continue(Box::new(download)), "", now);
         })
     }
 }

@@ -5,9 +5,9 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 use crate::base::text::excerpt;
 use crate::domain::job::Job;
 use crate::domain::job::progress::Part;
-use crate::domain::job::stage::{Download, DownloadKey, PageMark, Stage};
-use crate::domain::keywords::Failure;
-use crate::domain::spec::Formula;
+use crate::domain::job::stage::{Download, DownloadKey, PageMark, Stage, Tries};
+use crate::domain::keywords::{ErrorCode, Failure};
+use crate::domain::spec::{Formula, link};
 use crate::expression::{Expression, Name, Scope};
 use crate::formats::json::{Json, Kind};
 use crate::formats::reply::Reply;
@@ -25,26 +25,26 @@ pub enum Paging {
 }
 
 /// What a page brings. Where it has lists, all else is left out, since timings and request ids differ on every reply.
-struct Content {
+struct PageContent {
     digest: u64,
     has_lists: bool,
     is_empty: bool,
 }
 
-impl Content {
-    fn of(page: &Reply, follows_lists: bool) -> Content {
+impl PageContent {
+    fn of(page: &Reply, follows_lists: bool) -> PageContent {
         let mut lists = Lists { digest: Context::new(&SHA256), found: false, has_items: false };
         if let Some(body) = page.json() {
             lists.gather(body, 0);
         }
         if lists.found {
             let digest = shortened(lists.digest.finish().as_ref());
-            return Content { digest, has_lists: true, is_empty: !lists.has_items };
+            return PageContent { digest, has_lists: true, is_empty: !lists.has_items };
         }
         let is_read = !page.is_body_left_out;
         // Some encoders leave an empty list out.
         let is_empty = is_read && (page.body.trim_ascii().is_empty() || (follows_lists && page.json().is_some()));
-        Content {
+        PageContent {
             digest: if is_read { digest_of(&page.body) } else { shortened(&page.sha256()) },
             has_lists: false,
             is_empty,
@@ -70,7 +70,7 @@ impl Lists {
     }
 }
 
-fn digest_of(bytes: &[u8]) -> u64 {
+pub fn digest_of(bytes: &[u8]) -> u64 {
     shortened(digest(&SHA256, bytes).as_ref())
 }
 
@@ -101,6 +101,18 @@ fn read_cursor(next: &Formula<Expression>, page: &Reply, scope: &Scope) -> Resul
 }
 
 impl Download {
+    /// Whether the link to its next page is one that the page before has given.
+    pub(super) fn follows_link_of_page(&self) -> bool {
+        let cursor = self.cursor.as_ref().and_then(Json::as_str);
+        cursor.is_some_and(|text| link::has_scheme(&text) || text.contains('?'))
+    }
+
+    /// The same download from its first page on, which is the only way to a fresh link of a later one.
+    pub(super) fn rewound(self) -> Download {
+        let kept_pages = self.kept_pages.max(self.page);
+        Download { page: 0, kept_pages, cursor: None, previous_url: None, fresh_url: None, furthest: None, ..self }
+    }
+
     /// Whether a page whose cursor has been seen before is one that has come already.
     fn has_had(&self, mark: PageMark) -> bool {
         let Some(before) = self.marks.last().filter(|_| mark.content.is_some()) else { return false };
@@ -113,7 +125,7 @@ impl Job {
     pub(super) fn next_page(&self, done: Download, page: &Reply, scope: &Scope) -> Result<Paging, Failure> {
         let Some(next) = &self.spec.fetch[done.key.entry as usize].next else { return Ok(Paging::Last) };
         let Some(cursor) = read_cursor(next, page, scope)? else { return Ok(Paging::Last) };
-        let content = Content::of(page, done.follows_lists);
+        let content = PageContent::of(page, done.follows_lists);
         let mark = PageMark { cursor: digest_of(cursor.bytes()), content: Some(content.digest) };
         if done.marks.iter().any(|earlier| earlier.cursor == mark.cursor) || done.seen.contains(&mark.cursor) {
             if content.is_empty {
@@ -138,10 +150,33 @@ impl Job {
         })))
     }
 
+    /// For a download that was rewound. Rows must not have moved between pages, or some would be skipped or doubled.
+    pub(super) fn page_after_kept(&self, done: Download, page: &Reply, scope: &Scope) -> Result<Download, Failure> {
+        let next = self.spec.fetch[done.key.entry as usize].next.as_ref();
+        let cursor = next.map(|next| read_cursor(next, page, scope)).transpose()?.flatten();
+        let kept = done.marks.get(done.page as usize).and_then(|mark| mark.content);
+        if cursor.is_none() || kept != Some(PageContent::of(page, done.follows_lists).digest) {
+            let why = "a later page's link was refused, and this page has changed since it was kept";
+            return Err(ErrorCode::FetchFailed.because(format!("{why}; resume the job to download them all anew")));
+        }
+        Ok(Download {
+            page: done.page + 1,
+            cursor,
+            previous_url: Some(page.url.to_string()),
+            fresh_url: None,
+            tries: Tries::default(),
+            was_empty: false,
+            furthest: None,
+            ..done
+        })
+    }
+
     /// The open downloads whose earlier pages were fetched before the job was last loaded.
     pub fn downloads_lacking_cursors(&self) -> Vec<DownloadKey> {
         let open = self.fetching().into_iter().flat_map(|fetching| &fetching.open);
-        open.filter(|open| open.marks.len() + open.seen.len() < open.page as usize).map(|open| open.key).collect()
+        open.filter(|open| open.marks.len() + open.seen.len() < open.page.max(open.kept_pages) as usize)
+            .map(|open| open.key)
+            .collect()
     }
 
     /// Hands the download the stored descriptions of its pages.
