@@ -11,6 +11,7 @@ mod preview;
 mod process;
 mod rekey;
 mod remote;
+mod rotated_token;
 mod run;
 mod saving;
 mod scratch;

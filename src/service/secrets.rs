@@ -41,6 +41,13 @@ impl Service {
         stored.into_iter().map(|(name, stored)| view(name, &stored)).collect()
     }
 
+    /// The refresh token that one of the tenant's credentials was given, and the one that has taken its place.
+    /// Only for a command that runs jobs in its own process.
+    pub async fn rotated_refresh_token(&self, caller: &Principal) -> Result<Option<(String, String)>, Error> {
+        let stored = self.store.secrets().credentials(caller.tenant_for(Permission::Write)?).await?;
+        Ok(stored.iter().find_map(|(_, stored)| stored.rotation()))
+    }
+
     pub async fn delete_credential(&self, caller: &Principal, name: &str) -> Result<(), Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
         let existed = self.store.secrets().delete_credential(tenant, name).await?;

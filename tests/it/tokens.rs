@@ -1,5 +1,6 @@
 //! Renewing OAuth2 tokens, and the refresh grant.
 
+use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 
 use crate::harness::*;
@@ -63,6 +64,33 @@ fn a_rotated_refresh_token_outlives_a_crash_and_an_unchanged_put(site: &Site) {
     let form = |token| json!({"grant_type": "refresh_token", "refresh_token": token, "client_id": "me"});
     assert_eq!(forms, json!([form("refresh-0"), form("refresh-1")]));
     assert!(!polld.get("/v1/credentials").text().contains("refresh-") && !polld.stop().contains("refresh-"));
+}
+
+#[test]
+fn a_command_with_no_server_writes_the_rotated_token_to_its_file() {
+    let (site, rotation) = (Site::sqlite(), Rotation::start());
+    let file = |token: &str| {
+        let (origin, url) = (&rotation.upstream.url, rotation.issuer.at("/token"));
+        let oauth2 = format!(r#"{{"refresh_token" : "{token}", "token_url": "{url}", "client_id": "refresh-0"}}"#);
+        format!("{{\"origins\": [\"{origin}\"],\n  \"oauth2\": {oauth2}}}\n")
+    };
+    let (path, url) = (site.folder().join("vendor.json"), rotation.upstream.at("/job"));
+    std::fs::write(&path, file("refresh-0")).unwrap();
+    std::fs::write(site.folder().join("job.json"), polling(format!("{url}?sku={{{{ row.sku }}}}")).to_string())
+        .unwrap();
+    std::fs::write(site.folder().join("rows.csv"), "sku\n1\n").unwrap();
+    let (wait, run) = (["wait", url.as_str()], ["run", "job.json", "--rows", "rows.csv"]);
+    for (command, saved) in [(&wait[..], "refresh-1"), (&run[..], "refresh-2"), (&wait[..], "refresh-3")] {
+        let output = site.command(command).args(["--credential", "vendor.json"]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), file(saved));
+    }
+
+    rotation.upstream.on("/job", [running()]);
+    let mut waiting = site.command(&wait).args(["--credential", "vendor.json"]).stderr(Stdio::null()).spawn().unwrap();
+    until("it is saved while the job runs", || std::fs::read_to_string(&path).unwrap() == file("refresh-4"));
+    waiting.kill().unwrap();
+    waiting.wait().unwrap();
 }
 
 fn two_nodes_never_send_one_refresh_token_twice(site: &Site) {

@@ -38,6 +38,7 @@ use super::console::{Error, INTERRUPTED, REFUSED, say};
 use super::process::{self, Signals};
 use super::remote::client::Client;
 use super::remote::events::{Feed, JOB_ENDINGS};
+use super::rotated_token::TokenSaver;
 use super::saving::{Destination, Saver};
 use crate::config::LogFormat;
 use crate::domain::keywords::State;
@@ -195,6 +196,9 @@ impl<'a> Run<'a> {
         }
         // The reply to a submit that is in flight names work that will be paid for.
         self.state.stop_jobs().await;
+        if let Some(service) = &self.state.service {
+            TokenSaver::new(service, self.plan.flags.inputs.credential.as_deref()).save().await;
+        }
         if is_interrupted {
             timeout(LAST_LOOK_TIME, self.read_standings()).await.ok();
         }

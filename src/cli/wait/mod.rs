@@ -17,6 +17,7 @@ pub use self::inputs::InputFlags;
 use self::screen::Screen;
 use super::console::{INTERRUPTED, REFUSED, exit_status};
 use super::follow::{Follower, counted, describe_ending};
+use super::rotated_token::TokenSaver;
 use super::{block_on, process, scratch};
 use crate::base::text::clean;
 use crate::domain::events::delivery::DeliveryRecord;
@@ -52,8 +53,14 @@ async fn start(flags: WaitFlags, job: JobRequest) -> Result<ExitCode, String> {
     let service = Service::start(settings).await.map_err(|error| error.to_string())?;
     // It is removed only once nothing writes to it.
     let mut storage = None;
-    let status = run_job(flags, job, &service, &mut storage, stop).await;
+    let credential_file = flags.inputs.credential.clone();
+    let mut token_saver = TokenSaver::new(&service, credential_file.as_deref());
+    let status = tokio::select! {
+        status = run_job(flags, job, &service, &mut storage, stop) => status,
+        never = token_saver.keep_saving() => match never {},
+    };
     timeout(STOP_TIME, service.drain()).await.ok();
+    token_saver.save().await;
     timeout(STOP_TIME, service.close()).await.ok();
     status
 }

@@ -196,6 +196,11 @@ impl StoredCredential {
         }
     }
 
+    /// The refresh token as it was given, and the latest, if the endpoint has sent another.
+    pub fn rotation(&self) -> Option<(String, String)> {
+        Some((self.given_refresh_token()?.to_owned(), self.refresh.as_ref()?.rotated.clone()?))
+    }
+
     fn given_refresh_token(&self) -> Option<&str> {
         self.oauth2.as_ref()?.refresh_token.as_deref()
     }
