@@ -107,7 +107,7 @@ pub async fn poll_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) ->
 
 /// Resume a job
 ///
-/// A `failed` or `timed_out` job polls again at once, with fresh budgets and no fetched parts. It submits again only
+/// A `failed` or `timed_out` job polls again at once, with fresh budgets, and downloads anew. It submits again only
 /// with `resubmit`, and only what surely was not taken.
 #[utoipa::path(post, path = "/v1/jobs/{id}/resume", tag = "jobs", params(ResumeQuery),
     request_body(content = JobRequest, description = "Optional. Laid over the job: any field but `prepare`, `submit` and `preset`.", example = json!({})),

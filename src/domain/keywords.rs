@@ -47,7 +47,7 @@ macro_rules! keywords {
 pub(crate) use keywords;
 
 keywords! {
-    /// Where a job is. The last four are endings, which only `resume` leaves.
+    /// Where a job is. The last four are endings, which only `resume` and `rerun` leave.
     State {
         Submitting = "submitting",
         Polling = "polling",

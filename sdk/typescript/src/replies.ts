@@ -277,7 +277,7 @@ export interface Retrying {
   since: string;
 }
 
-/** Where a job is. The last four are endings, which only `resume` leaves. */
+/** Where a job is. The last four are endings, which only `resume` and `rerun` leave. */
 export type State = "submitting" | "polling" | "fetching" | "succeeded" | "failed" | "canceled" | "timed_out";
 
 /** One request, and what polld made of it. */
