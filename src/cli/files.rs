@@ -16,7 +16,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 /// One of a file's documents.
 pub struct Entry {
     /// Such as "line 3".
-    pub place: String,
+    pub location: String,
     pub json: Json,
 }
 
@@ -52,7 +52,7 @@ pub fn read_all(path: &Path) -> Result<Vec<Entry>, String> {
         return json_values(&text);
     }
     let numbered = yaml::documents(&text)?.into_iter().zip(1..);
-    Ok(numbered.map(|(json, number)| Entry { place: format!("document {number}"), json }).collect())
+    Ok(numbered.map(|(json, number)| Entry { location: format!("document {number}"), json }).collect())
 }
 
 fn read_bytes(path: &Path, most: u64) -> Result<Vec<u8>, String> {
@@ -77,7 +77,7 @@ fn json_values(text: &str) -> Result<Vec<Entry>, String> {
         let start = values.byte_offset() - json.bytes().len();
         line += text[counted_to..start].matches('\n').count();
         counted_to = start;
-        entries.push(Entry { place: format!("line {line}"), json });
+        entries.push(Entry { location: format!("line {line}"), json });
     }
     Ok(entries)
 }
@@ -87,7 +87,7 @@ mod tests {
     use super::*;
 
     fn shown(entries: Result<Vec<Entry>, String>) -> Vec<String> {
-        entries.unwrap().iter().map(|entry| format!("{}: {}", entry.place, entry.json.text())).collect()
+        entries.unwrap().iter().map(|entry| format!("{}: {}", entry.location, entry.json.text())).collect()
     }
 
     #[test]

@@ -5,31 +5,31 @@ use indicatif::HumanCount;
 
 /// Bounds the memory when every message is different.
 const MOST_MESSAGES: usize = 1000;
-const PLACES_SHOWN: usize = 3;
+const LOCATIONS_SHOWN: usize = 3;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct MessageTally {
     messages: IndexMap<String, Occurrences>,
     total: u64,
 }
 
 #[derive(Default)]
 struct Occurrences {
-    first_places: Vec<String>,
+    first_locations: Vec<String>,
     count: u64,
 }
 
-impl Tally {
-    /// `place` is such as "line 3". False if the message has come before.
-    pub fn add(&mut self, place: impl Into<String>, message: &str) -> bool {
+impl MessageTally {
+    /// `location` is such as "line 3". False if the message has come before.
+    pub fn add(&mut self, location: impl Into<String>, message: &str) -> bool {
         self.total += 1;
         if self.messages.len() >= MOST_MESSAGES && !self.messages.contains_key(message) {
             return true;
         }
         let seen = self.messages.entry(message.to_owned()).or_default();
         seen.count += 1;
-        if seen.first_places.len() < PLACES_SHOWN {
-            seen.first_places.push(place.into());
+        if seen.first_locations.len() < LOCATIONS_SHOWN {
+            seen.first_locations.push(location.into());
         }
         seen.count == 1
     }
@@ -42,17 +42,17 @@ impl Tally {
         self.messages.len()
     }
 
-    /// The `most` commonest messages after their places, and then a count of the rest.
+    /// The `most` commonest messages after their locations, and then a count of the rest.
     pub fn lines(&self, most: usize) -> Vec<String> {
         let mut commonest: Vec<_> = self.messages.iter().collect();
         commonest.sort_by_key(|(_, seen)| std::cmp::Reverse(seen.count));
         commonest.truncate(most);
         let line = |(message, seen): &(&String, &Occurrences)| {
-            let places = seen.first_places.join(", ");
-            match seen.count - seen.first_places.len() as u64 {
-                0 => format!("{places}: {message}"),
+            let locations = seen.first_locations.join(", ");
+            match seen.count - seen.first_locations.len() as u64 {
+                0 => format!("{locations}: {message}"),
                 more => {
-                    format!("{places} and {} more ({} in all): {message}", HumanCount(more), HumanCount(seen.count))
+                    format!("{locations} and {} more ({} in all): {message}", HumanCount(more), HumanCount(seen.count))
                 }
             }
         };
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn the_commonest_come_first_and_the_rest_are_counted() {
-        let mut tally = Tally::default();
+        let mut tally = MessageTally::default();
         for (line, message) in (1..).zip(["rare", "usual", "usual", "odd", "usual", "usual", "usual"]) {
             tally.add(format!("line {line}"), message);
         }

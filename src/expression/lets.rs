@@ -39,7 +39,7 @@ struct Use<'a> {
 }
 
 /// Why a use cannot be written out: the problem, and its mend.
-type Fault = (String, String);
+type BadUse = (String, String);
 
 impl Lets {
     /// Takes each name with its source.
@@ -85,7 +85,7 @@ impl Lets {
     }
 
     /// `path` holds the lets that are being written out around this one.
-    fn write_out<'a>(&'a self, name: Option<&str>, path: &mut Vec<&'a str>, out: &mut String) -> Result<(), Fault> {
+    fn write_out<'a>(&'a self, name: Option<&str>, path: &mut Vec<&'a str>, out: &mut String) -> Result<(), BadUse> {
         let (name, source) = self.find(name)?;
         if let Some(start) = path.iter().position(|outer| *outer == name) {
             let circle = format!("a circle of lets ({} uses {name})", path[start..].join(" uses "));
@@ -104,7 +104,7 @@ impl Lets {
         self.push(out, ")")
     }
 
-    fn find(&self, name: Option<&str>) -> Result<(&str, &str), Fault> {
+    fn find(&self, name: Option<&str>) -> Result<(&str, &str), BadUse> {
         let name = name.ok_or_else(|| ("`let` with no name".to_owned(), "write `let.NAME`".to_owned()))?;
         if let Some((name, source)) = self.sources.iter().find(|(known, _)| known == name) {
             return Ok((name, source.trim()));
@@ -116,7 +116,7 @@ impl Lets {
         Err((format!("unknown let `{name:.40}`"), mend))
     }
 
-    fn push(&self, out: &mut String, text: &str) -> Result<(), Fault> {
+    fn push(&self, out: &mut String, text: &str) -> Result<(), BadUse> {
         self.written_out_bytes.update(|bytes| bytes + text.len());
         if out.len() + text.len() > LONGEST {
             return Err(("a let that is longer than 2 KiB when written out".into(), "shorten it".into()));

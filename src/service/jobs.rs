@@ -16,7 +16,7 @@ use crate::store::{Filter, Selection, StoreError};
 use crate::tenants::{Permission, Principal};
 
 /// Which jobs to list.
-pub struct Listing {
+pub struct WantedPage {
     pub filter: Filter,
     /// The key below which the page starts.
     pub before: i64,
@@ -70,7 +70,7 @@ impl Service {
         Ok(self.store.jobs().find(tenant, id).await?.ok_or(NO_SUCH_JOB)?.progress)
     }
 
-    pub async fn list(&self, caller: &Principal, listing: &Listing) -> Result<JobPage, Error> {
+    pub async fn list(&self, caller: &Principal, listing: &WantedPage) -> Result<JobPage, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
         let mut found = self
             .store
@@ -85,7 +85,7 @@ impl Service {
         Ok(JobPage { jobs, next })
     }
 
-    pub async fn newer_than(&self, caller: &Principal, listing: &Listing) -> Result<NewerJobs, Error> {
+    pub async fn newer_than(&self, caller: &Principal, listing: &WantedPage) -> Result<NewerJobs, Error> {
         let selection = Selection { tenant: caller.tenant_for(Permission::Read)?, filter: &listing.filter };
         let (count, previous) = match listing.before {
             i64::MAX => (0, None),

@@ -1,7 +1,6 @@
-//! Checking callers' jobs, and then storing them or playing them.
+//! Checking callers' jobs, and storing them.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use url::Origin;
 
@@ -10,21 +9,18 @@ use crate::base::id::JobId;
 use crate::base::trace::TraceParent;
 use crate::domain::credential::Credential;
 use crate::domain::http::address::AddressRule;
+use crate::domain::http::file::FileInfo;
 use crate::domain::input::{self, Invalid, require};
 use crate::domain::job::Job;
 use crate::domain::job::callback::Callback;
-use crate::domain::preview::{self, Preview, PreviewRequest, Script};
 use crate::domain::spec::{Admission, CheckedJob, JobRequest, JobSpec, MAX_FILES, Presets, Warning, warnings};
 use crate::domain::view::JobView;
-use crate::expression::with_one_budget;
 use crate::formats::json::Json;
 use crate::store::{Idempotency, NewJob, NoPlace, Registered, Registration, StoreError};
 use crate::tenants::{Permission, Principal};
 use crate::threads::run_job_code;
 
 const UNKNOWN_CREDENTIAL: &str = "is not known; store it first, with PUT /v1/credentials/{name}";
-/// A preview of costly expressions stops early, as one of many steps does.
-const PREVIEW_TIME: Duration = Duration::from_secs(5);
 const MAX_DEFAULTS_BYTES: usize = 16 << 20;
 
 pub struct Admitted {
@@ -61,6 +57,29 @@ impl Defaults {
     }
 }
 
+/// What the jobs of one call name in the database. Each is looked up once.
+#[derive(Default)]
+struct Lookups {
+    files: Vec<FileInfo>,
+    /// `None` for a name that the tenant has not saved.
+    presets: HashMap<String, Option<Presets>>,
+    credentials: HashMap<String, Result<(), Invalid>>,
+    /// The origins of each credential of `notify`, or `None` if there is no such credential.
+    notify_origins: HashMap<String, Option<Vec<Origin>>>,
+}
+
+/// A job that is fit to be stored.
+struct ValidJob {
+    new: NewJob,
+    warnings: Option<Vec<Warning>>,
+}
+
+/// How a job of a call stands before any is stored.
+enum Check {
+    Passed(Option<Vec<Warning>>),
+    Refused(Error, Option<Idempotency>),
+}
+
 impl Service {
     /// Stores the jobs that are valid, durably and together. Each may come with an idempotency key from outside it.
     pub async fn register(
@@ -71,88 +90,110 @@ impl Service {
         trace_parent: Option<TraceParent>,
     ) -> Result<Vec<Result<Admitted, Error>>, Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
-        let (mut checks, mut valid, mut credentials) = (Vec::new(), Vec::with_capacity(jobs.len()), HashMap::new());
         let exceeded_quota = self.exceeded_storage_quota(tenant).await;
-        let mut notify_origins = HashMap::new();
-        let mut files = Vec::new();
-        let mut saved_presets: HashMap<String, Option<Presets>> = HashMap::new();
+        let mut lookups = Lookups::default();
         if let Some(defaults) = defaults {
-            self.find_files(tenant, &defaults.file_ids, &mut files).await?;
+            self.find_files(tenant, &defaults.file_ids, &mut lookups.files).await?;
         }
+        let mut checks = Vec::with_capacity(jobs.len());
+        let mut valid = Vec::with_capacity(jobs.len());
         for (json, key) in jobs {
-            self.find_files(tenant, &file_ids_in(&json), &mut files).await?;
-            let preset = preset_in(&json).or_else(|| defaults?.job.preset.clone());
-            if let Some(name) = preset.as_ref().filter(|name| !saved_presets.contains_key(*name)) {
-                saved_presets.insert(name.clone(), self.saved_presets_for(tenant, name).await?);
-            }
-            let presets = preset.and_then(|name| saved_presets[&name].as_ref()).unwrap_or(&self.presets);
-            let check = || match self.read(tenant, &json, defaults, key.clone()) {
-                Ok((mut request, idempotency)) => {
-                    request.attach_files(&files);
-                    (idempotency.clone(), self.prepare(tenant, request, presets, idempotency))
+            let (idempotency, job) = self.check_job(tenant, &json, key, defaults, &mut lookups).await?;
+            checks.push(match (job, exceeded_quota) {
+                (Err(invalid), _) => Check::Refused(invalid.into(), idempotency),
+                (Ok(_), Some(quota)) => Check::Refused(self.refuse_over_storage_quota(tenant, quota), idempotency),
+                (Ok(ValidJob { mut new, warnings }), None) => {
+                    new.job.progress.trace_parent = trace_parent;
+                    self.store.jobs().offload_start(&mut new).await;
+                    valid.push(new);
+                    Check::Passed(warnings)
                 }
-                Err(invalid) => (None, Err(invalid)),
-            };
-            let (idempotency, mut job) =
-                run_job_code(tenant, json.bytes().len() + defaults.map_or(0, |defaults| defaults.bytes), check).await;
-            tokio::task::coop::consume_budget().await;
-            if let Some(name) = job.as_ref().ok().and_then(|(new, _)| new.job.spec.credential.clone()) {
-                if !credentials.contains_key(&name) {
-                    credentials.insert(name.clone(), self.check_credential(tenant, Some(&name)).await?);
-                }
-                job = credentials[&name].clone().and(job);
-            }
-            if let Ok((new, _)) = &job {
-                job = self.check_notify_credentials(tenant, &new.job.spec, &mut notify_origins).await?.and(job);
-            }
-            let mut job = match (job, exceeded_quota) {
-                (Ok(_), Some(quota)) => Err(self.refuse_over_storage_quota(tenant, quota)),
-                (job, _) => job.map_err(Error::from),
-            };
-            if let Ok((new, _)) = &mut job {
-                new.job.progress.trace_parent = trace_parent;
-                self.store.jobs().offload_start(new).await;
-            }
-            let job = job.map(|(new, warnings)| {
-                valid.push(new);
-                warnings
             });
-            checks.push(job.map_err(|refusal| (refusal, idempotency)));
         }
-        let (Registration(valid), outcomes) = match valid.is_empty() {
-            true => (Registration(valid), Ok(Vec::new())),
-            false => self.registrar.run(Registration(valid)).await,
+
+        let mut stored = self.store_jobs(valid).await?;
+        let mut results = Vec::with_capacity(checks.len());
+        for check in checks {
+            results.push(match check {
+                Check::Passed(warnings) => {
+                    let (new, outcome) = stored.next().expect("each valid job has an outcome");
+                    self.result_of(tenant, ValidJob { new, warnings }, outcome).await?
+                }
+                Check::Refused(refusal, None) => Err(refusal),
+                // It may have been valid when it first came, before its credential, its network or its room was gone.
+                Check::Refused(refusal, Some(key)) => match self.store.jobs().registered_as(&key).await? {
+                    Some(id) => self.repeat(tenant, id).await?,
+                    None => Err(refusal),
+                },
+            });
+        }
+        Ok(results)
+    }
+
+    /// The job's idempotency is known as soon as it can be read, whether or not it is valid.
+    async fn check_job(
+        &self,
+        tenant: &str,
+        json: &Json,
+        key: Option<String>,
+        defaults: Option<&Defaults>,
+        lookups: &mut Lookups,
+    ) -> Result<(Option<Idempotency>, Result<ValidJob, Invalid>), Error> {
+        self.find_files(tenant, &file_ids_in(json), &mut lookups.files).await?;
+        let preset = preset_in(json).or_else(|| defaults?.job.preset.clone());
+        if let Some(name) = preset.as_ref().filter(|name| !lookups.presets.contains_key(*name)) {
+            lookups.presets.insert(name.clone(), self.saved_presets_for(tenant, name).await?);
+        }
+        let presets = preset.and_then(|name| lookups.presets[&name].as_ref()).unwrap_or(&self.presets);
+        let check = || match self.read(tenant, json, defaults, key.clone()) {
+            Ok((mut request, idempotency)) => {
+                request.attach_files(&lookups.files);
+                (idempotency.clone(), self.prepare(tenant, request, presets, idempotency))
+            }
+            Err(invalid) => (None, Err(invalid)),
+        };
+        let bytes = json.bytes().len() + defaults.map_or(0, |defaults| defaults.bytes);
+        let (idempotency, mut job) = run_job_code(tenant, bytes, check).await;
+        tokio::task::coop::consume_budget().await;
+        if let Ok(valid) = &job {
+            job = self.check_credentials(tenant, &valid.new.job.spec, lookups).await?.and(job);
+        }
+        Ok((idempotency, job))
+    }
+
+    /// Gives each job back, with what came of it.
+    async fn store_jobs(&self, jobs: Vec<NewJob>) -> Result<impl Iterator<Item = (NewJob, Registered)>, Error> {
+        let (Registration(jobs), outcomes) = match jobs.is_empty() {
+            true => (Registration(jobs), Ok(Vec::new())),
+            false => self.registrar.run(Registration(jobs)).await,
         };
         let outcomes = outcomes?;
-        for (new, outcome) in valid.iter().zip(&outcomes) {
+        for (new, outcome) in jobs.iter().zip(&outcomes) {
             if !matches!(outcome, Registered::Created) {
                 self.store.jobs().discard_start(new).await;
             }
         }
-        let (mut stored, mut results) = (valid.into_iter().zip(outcomes), Vec::new());
-        for check in checks {
-            let warnings = check.as_ref().ok().cloned().flatten();
-            results.push(match check.map(|_| stored.next().expect("each valid job has an outcome")) {
-                Err((refusal, None)) => Err(refusal),
-                // It may have been valid when it first came, before its credential, its network or its room was gone.
-                Err((refusal, Some(idempotency))) => match self.store.jobs().registered_as(&idempotency).await? {
-                    Some(id) => self.repeat(tenant, id).await?,
-                    None => Err(refusal),
-                },
-                Ok((_, Registered::Conflict)) => Err(Error::IdempotencyConflict),
-                Ok((_, Registered::OverQuota)) => Err(self.refuse_over_quota(tenant)),
-                Ok((_, Registered::NotInGroup(why))) => Err(no_place_in_group(why).into()),
-                Ok((_, Registered::FileGone)) => {
-                    Err(Invalid::new("files", "names a file that has just been deleted").into())
-                }
-                Ok((_, Registered::Repeat(id))) => self.repeat(tenant, id).await?,
-                Ok((NewJob { job, .. }, Registered::Created)) => {
-                    let view = JobView::new(job.id, job.spec.public.clone(), &job.progress, self.clock.now());
-                    Ok(Admitted { id: job.id, view: JobView { warnings, ..view }, is_new: true })
-                }
-            });
-        }
-        Ok(results)
+        Ok(jobs.into_iter().zip(outcomes))
+    }
+
+    async fn result_of(
+        &self,
+        tenant: &str,
+        valid: ValidJob,
+        outcome: Registered,
+    ) -> Result<Result<Admitted, Error>, StoreError> {
+        Ok(match outcome {
+            Registered::Created => {
+                let job = &valid.new.job;
+                let view = JobView::new(job.id, job.spec.public.clone(), &job.progress, self.clock.now());
+                Ok(Admitted { id: job.id, view: JobView { warnings: valid.warnings, ..view }, is_new: true })
+            }
+            Registered::Repeat(id) => self.repeat(tenant, id).await?,
+            Registered::Conflict => Err(Error::IdempotencyConflict),
+            Registered::OverQuota => Err(self.refuse_over_quota(tenant)),
+            Registered::NotInGroup(why) => Err(no_place_in_group(why).into()),
+            Registered::FileGone => Err(Invalid::new("files", "names a file that has just been deleted").into()),
+        })
     }
 
     async fn repeat(&self, tenant: &str, id: JobId) -> Result<Result<Admitted, Error>, StoreError> {
@@ -176,10 +217,11 @@ impl Service {
         let fingerprint =
             || [&input::fingerprint(json)[..], defaults.map_or(&[], |defaults| &defaults.fingerprint)].concat();
         let idempotency = key.map(|key| self.store.jobs().idempotency(tenant, &key, &fingerprint()));
-        Ok((
-            if let Some(defaults) = defaults { request.over_defaults(defaults.job.clone()) } else { request },
-            idempotency,
-        ))
+        let request = match defaults {
+            Some(defaults) => request.over_defaults(defaults.job.clone()),
+            None => request,
+        };
+        Ok((request, idempotency))
     }
 
     fn prepare(
@@ -188,7 +230,7 @@ impl Service {
         request: JobRequest,
         presets: &Presets,
         idempotency: Option<Idempotency>,
-    ) -> Result<(NewJob, Option<Vec<Warning>>), Invalid> {
+    ) -> Result<ValidJob, Invalid> {
         let CheckedJob { spec, request, uses_callback } =
             request.admit(&Admission { presets, ..self.admission(&self.tenants.addresses(tenant)) })?;
         let callback = self.new_callback().filter(|_| uses_callback);
@@ -200,7 +242,8 @@ impl Service {
             id
         };
         let warnings = warnings(&request);
-        Ok((self.store.jobs().new_job(tenant, Job::new(id, spec, callback, now), request, idempotency), warnings))
+        let new = self.store.jobs().new_job(tenant, Job::new(id, spec, callback, now), request, idempotency);
+        Ok(ValidJob { new, warnings })
     }
 
     pub(super) fn admission<'a>(&'a self, addresses: &'a AddressRule) -> Admission<'a> {
@@ -225,13 +268,22 @@ impl Service {
         Ok(require(is_known, "credential", UNKNOWN_CREDENTIAL))
     }
 
-    /// `known` remembers the origins of each credential that has been looked up, or that there is no such credential.
-    async fn check_notify_credentials(
+    /// The job's own credential, and those of its `notify`.
+    async fn check_credentials(
         &self,
         tenant: &str,
         spec: &JobSpec,
-        known: &mut HashMap<String, Option<Vec<Origin>>>,
+        lookups: &mut Lookups,
     ) -> Result<Result<(), Invalid>, StoreError> {
+        if let Some(name) = &spec.credential {
+            if !lookups.credentials.contains_key(name) {
+                lookups.credentials.insert(name.clone(), self.check_credential(tenant, Some(name)).await?);
+            }
+            if let Err(invalid) = &lookups.credentials[name] {
+                return Ok(Err(invalid.clone()));
+            }
+        }
+        let known = &mut lookups.notify_origins;
         for (index, entry) in spec.notify.iter().enumerate() {
             let Some(name) = &entry.credential else { continue };
             if !known.contains_key(name) {
@@ -248,29 +300,6 @@ impl Service {
             return Ok(Err(Invalid::new(format!("notify[{index}].credential"), why)));
         }
         Ok(Ok(()))
-    }
-
-    pub async fn preview(&self, caller: &Principal, mut request: PreviewRequest) -> Result<Preview, Error> {
-        let tenant = caller.tenant_for(Permission::Read)?;
-        self.attach_files(tenant, &mut request.job).await?;
-        let masked = match &request.job.preset {
-            Some(name) => self.masked_presets_for(caller, name).await?,
-            None => None,
-        };
-        let (presets, addresses) = (masked.as_ref().unwrap_or(&self.presets), self.tenants.addresses(tenant));
-        let _permit = self.previews.acquire().await;
-        let in_job = |invalid: Invalid| invalid.within("job");
-        let admit = || with_one_budget(|| request.job.admit(&Admission { presets, ..self.admission(&addresses) }));
-        let CheckedJob { spec, request: admitted, uses_callback } =
-            tokio::task::block_in_place(admit).map_err(in_job)?;
-        self.check_credential(tenant, spec.credential.as_deref()).await?.map_err(in_job)?;
-        tokio::task::block_in_place(|| {
-            let (now, began, rng) = (self.clock.now(), Instant::now(), &mut rand::rng());
-            let job = Job::new(JobId::after(0, now, rng), spec, self.new_callback().filter(|_| uses_callback), now);
-            let script = Script::new(request.replies, &request.durations.unwrap_or_default())?;
-            let played = preview::play(job, script, self.limits, now, rng, || began.elapsed() < PREVIEW_TIME);
-            Ok(Preview { warnings: warnings(&admitted), ..played })
-        })
     }
 }
 

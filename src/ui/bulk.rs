@@ -13,7 +13,7 @@ use super::layout::ErrorPage;
 use super::notice::Notice;
 use super::presses::RecentPresses;
 use super::selection::Selection;
-use super::session::own_form;
+use super::session::tenants_form;
 use super::viewer::Viewer;
 use crate::base::time::Time;
 use crate::domain::keywords;
@@ -165,12 +165,7 @@ pub async fn press(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ErrorPage> {
-    let tenant = viewer.caller.tenant_for(Permission::Write)?;
-    let form = own_form(&web, &headers, body).await?;
-    if parameter(&form, "tenant").as_deref() != Some(tenant) {
-        let why = "that page showed another tenant’s jobs than you are signed in for, so nothing was done";
-        return Err(Error::Conflict(why.into()).into());
-    }
+    let form = tenants_form(&web, &viewer, &headers, body).await?;
     let pressed = parameter(&form, "press");
     let button = BUTTONS.into_iter().find(|button| Some(button.name) == pressed.as_deref());
     let button = button.ok_or(Error::NotFound("button"))?;

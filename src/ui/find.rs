@@ -10,7 +10,7 @@ use super::layout::{self, ErrorPage};
 use super::selection::Selection;
 use super::viewer::Viewer;
 use crate::base::id::JobId;
-use crate::service::{Error, Filter, Listing, Service};
+use crate::service::{Error, Filter, Service, WantedPage};
 use crate::tenants::Principal;
 use crate::web::{Shared, link};
 
@@ -41,7 +41,7 @@ async fn url_of(service: &Service, caller: &Principal, typed: &str) -> Result<St
         }
     }
     let filter = Filter { remote_id: Some(typed.into()), ..Filter::default() };
-    match &service.list(caller, &Listing { filter, before: i64::MAX, limit: 2 }).await?.jobs[..] {
+    match &service.list(caller, &WantedPage { filter, before: i64::MAX, limit: 2 }).await?.jobs[..] {
         [] => {}
         [only] => return page_of(&only.id),
         _ => return Ok(Selection::default().with("remote_id", typed).url()),

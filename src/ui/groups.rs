@@ -12,11 +12,10 @@ use super::group;
 use super::layout::{self, ErrorPage};
 use super::notice::Notice;
 use super::presses::RecentPresses;
-use super::session::own_form;
+use super::session::tenants_form;
 use super::viewer::Viewer;
 use crate::domain::events::group::GroupCursor;
 use crate::domain::upstream::check_name;
-use crate::service::Error;
 use crate::tenants::Permission;
 use crate::web::{Shared, link, query};
 
@@ -78,12 +77,7 @@ pub async fn press(
     headers: HeaderMap,
     body: Body,
 ) -> Result<Response, ErrorPage> {
-    let tenant = viewer.caller.tenant_for(Permission::Write)?;
-    let form = own_form(&web, &headers, body).await?;
-    if parameter(&form, "tenant").as_deref() != Some(tenant) {
-        let why = "that page showed another tenant’s groups than you are signed in for, so nothing was done";
-        return Err(Error::Conflict(why.into()).into());
-    }
+    let form = tenants_form(&web, &viewer, &headers, body).await?;
     let (before, limit) = query::group_listing(query.as_deref())?;
     let name = check_name(&parameter(&form, "group").unwrap_or_default(), "group")?;
     let redeliver = async {

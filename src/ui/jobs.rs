@@ -19,7 +19,7 @@ use crate::base::text::{clean, excerpt};
 use crate::base::time::Time;
 use crate::domain::keywords;
 use crate::domain::view::JobView;
-use crate::service::{Error, Filter, JobPage, Listing, NewerJobs, Service};
+use crate::service::{Error, Filter, JobPage, NewerJobs, Service, WantedPage};
 use crate::tenants::Principal;
 use crate::web::{Shared, link, query};
 
@@ -78,7 +78,7 @@ async fn as_meant(service: &Service, caller: &Principal, typed: Selection) -> Re
     let trimmed = typed.with_labels_trimmed();
     let (true, Ok(listing)) = (trimmed != typed, query::listing(Some(&typed.query()))) else { return Ok(trimmed) };
     let filter = Filter { labels: listing.filter.labels, ..Filter::default() };
-    let found = service.list(caller, &Listing { filter, before: i64::MAX, limit: 1 }).await?;
+    let found = service.list(caller, &WantedPage { filter, before: i64::MAX, limit: 1 }).await?;
     Ok(if found.jobs.is_empty() { trimmed } else { typed })
 }
 
@@ -86,7 +86,7 @@ async fn selected(
     service: &Service,
     caller: &Principal,
     selection: &Selection,
-    listing: &Listing,
+    listing: &WantedPage,
 ) -> Result<Markup, Error> {
     let counted_at = service.clock.now();
     let counts = service.summary(caller, &Filter { states: Vec::new(), ..listing.filter.clone() }).await?;

@@ -6,7 +6,7 @@ use url::form_urlencoded;
 use crate::base::text::excerpt;
 use crate::base::time::Time;
 use crate::domain::input::Invalid;
-use crate::service::Listing;
+use crate::service::WantedPage;
 use crate::web::{Problem, link, query};
 
 const PAGING: [&str; 2] = ["cursor", "limit"];
@@ -39,7 +39,7 @@ impl Selection {
         selection
     }
 
-    pub fn listing(&self) -> Result<Listing, Problem> {
+    pub fn listing(&self) -> Result<WantedPage, Problem> {
         query::listing(Some(&self.query())).map_err(|problem| match problem.field.as_deref() {
             Some(name) if is_time(name) => {
                 let forms = "must be one date or time in UTC, such as 2027-01-31 or 2027-01-31 9:30";

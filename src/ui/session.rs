@@ -15,6 +15,7 @@ use maud::html;
 use super::form::parameter;
 use super::layout::{self, ErrorPage};
 use super::viewer::Viewer;
+use crate::service::Error;
 use crate::tenants::{KeyDigest, Permission, Principal};
 use crate::web::access::{SESSION_COOKIE, SignedIn};
 use crate::web::{Problem, Shared, Web, link};
@@ -60,6 +61,17 @@ pub async fn own_form(web: &Web, headers: &HeaderMap, body: Body) -> Result<Byte
         Ok(Ok(form)) => Ok(form),
         _ => Err(Problem::new(StatusCode::BAD_REQUEST, "invalid_query", "a form must arrive whole, in at most 32 KiB")),
     }
+}
+
+/// The same for a form that names the tenant whose page it was on. Another tab may have signed in anew since.
+pub async fn tenants_form(web: &Web, viewer: &Viewer, headers: &HeaderMap, body: Body) -> Result<Bytes, ErrorPage> {
+    let tenant = viewer.caller.tenant_for(Permission::Write)?;
+    let form = own_form(web, headers, body).await?;
+    if parameter(&form, "tenant").as_deref() != Some(tenant) {
+        let why = "that page was for another tenant than you are signed in for, so nothing was done";
+        return Err(Error::Conflict(why.into()).into());
+    }
+    Ok(form)
 }
 
 pub async fn sign_in(State(web): Shared, headers: HeaderMap, body: Body) -> Result<Response, ErrorPage> {

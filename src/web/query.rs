@@ -16,7 +16,7 @@ use crate::domain::input::{Invalid, require};
 use crate::domain::keywords::State;
 use crate::domain::label::Label;
 use crate::domain::upstream::check_name;
-use crate::service::{Filter, Listing, UpstreamListing};
+use crate::service::{Filter, UpstreamListing, WantedPage};
 
 /// In the filter `state`, every state that is no ending.
 pub const ACTIVE: &str = "active";
@@ -131,11 +131,11 @@ pub fn wait(query: Option<&str>) -> Result<Duration, Problem> {
     patience(Query::new(query, &names::<WaitQuery>())?.read::<WaitQuery>()?.wait.as_deref())
 }
 
-pub fn listing(query: Option<&str>) -> Result<Listing, Problem> {
+pub fn listing(query: Option<&str>) -> Result<WantedPage, Problem> {
     let query = Query::new(query, &[names::<FilterQuery>(), names::<PageQuery>()].concat())?;
     let page: PageQuery = query.read()?;
     let filter = query.read::<FilterQuery>()?.filter().map_err(Problem::of_query)?;
-    Ok(Listing {
+    Ok(WantedPage {
         filter,
         before: page.before()?,
         limit: limit(page.limit.as_deref(), 50, 500).map_err(Problem::of_query)?,

@@ -18,7 +18,7 @@ use super::uploads::LocalFile;
 use crate::cli::console::{Error, REFUSED, bar_of, say};
 use crate::cli::files::{self, Entry};
 use crate::cli::follow::counted;
-use crate::cli::tally::Tally;
+use crate::cli::tally::MessageTally;
 use crate::domain::input;
 use crate::formats::json::{Json, Kind};
 
@@ -46,7 +46,7 @@ type Members = IndexMap<String, Json>;
 
 struct NewJob {
     /// Where it is in the file.
-    place: String,
+    location: String,
     members: Members,
     /// Its idempotency key was made here, from its own content.
     is_keyed_by_content: bool,
@@ -68,7 +68,7 @@ struct Adder<'a> {
     flags: &'a AddFlags,
     defaults: Option<Json>,
     bar: ProgressBar,
-    refusals: Tally,
+    refusals: MessageTally,
     warnings: HashSet<String>,
     /// How many jobs were added before, with other defaults or files.
     kept: u32,
@@ -161,7 +161,7 @@ impl Adder<'_> {
                     Err(problem) if sent.is_keyed_by_content && problem.code == "idempotency_conflict" => {
                         self.kept += 1
                     }
-                    Err(problem) => drop(self.refusals.add(sent.place, &problem.detail)),
+                    Err(problem) => drop(self.refusals.add(sent.location, &problem.detail)),
                 }
                 self.bar.inc(1);
             }
@@ -172,7 +172,8 @@ impl Adder<'_> {
     fn print(&mut self, sent: &NewJob, job: &Received<Job>) -> Result<(), Error> {
         for warning in job.warnings.iter().map(|warning| format!("{}: {}", warning.field, warning.message)) {
             if self.warnings.insert(warning.clone()) {
-                self.bar.suspend(|| say(&format!("warning: {}, {}: {warning}", self.flags.path.display(), sent.place)));
+                self.bar
+                    .suspend(|| say(&format!("warning: {}, {}: {warning}", self.flags.path.display(), sent.location)));
             }
         }
         match self.bar.suspend(|| self.format.print(job, |job| job.id.to_string())) {
@@ -191,9 +192,9 @@ fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
     }
     let mut repeats: HashMap<Vec<u8>, u32> = HashMap::new();
     let mut jobs = Vec::new();
-    for Entry { place, json } in files::read_all(path)? {
+    for Entry { location, json } in files::read_all(path)? {
         if json.kind() != Kind::Object {
-            return Err(format!("{place}: a job must be an object; give several one after another, not in a list"));
+            return Err(format!("{location}: a job must be an object; give several one after another, not in a list"));
         }
         let mut members: Members = json.members().map(|(name, value)| (name.into_owned(), value)).collect();
         let is_keyed_by_content =
@@ -208,7 +209,7 @@ fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
                 members.insert("idempotency_key".into(), Json::string(&format!("{}/{repeat}", hex::encode(hash))));
             }
         }
-        jobs.push(NewJob { place, members, is_keyed_by_content });
+        jobs.push(NewJob { location, members, is_keyed_by_content });
     }
     if jobs.is_empty() { Err("it holds no job".into()) } else { Ok(jobs) }
 }

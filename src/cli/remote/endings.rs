@@ -4,7 +4,7 @@ use super::Format;
 use super::replies::{Job, Received};
 use crate::base::text::excerpt;
 use crate::cli::console::{Error, say};
-use crate::cli::tally::Tally;
+use crate::cli::tally::MessageTally;
 
 #[derive(clap::Args)]
 pub struct LabelFlag {
@@ -26,12 +26,12 @@ impl LabelFlag {
 pub struct Endings {
     format: Format,
     label: LabelFlag,
-    errors: Tally,
+    errors: MessageTally,
 }
 
 impl Endings {
     pub fn new(format: Format, label: LabelFlag) -> Endings {
-        Endings { format, label, errors: Tally::default() }
+        Endings { format, label, errors: MessageTally::default() }
     }
 
     /// An error that an earlier job had is shown by its code alone.

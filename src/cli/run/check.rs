@@ -7,7 +7,7 @@ use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::cli::console::{Error, bar_of, print, say};
 use crate::cli::remote::uploads::LocalFile;
-use crate::cli::tally::Tally;
+use crate::cli::tally::MessageTally;
 use crate::cli::wait::explain;
 use crate::domain::http::address::AddressRule;
 use crate::domain::http::exchange::ByteLimits;
@@ -38,19 +38,19 @@ pub struct Checker<'a> {
 }
 
 /// Says what is wrong with the rows, if anything is.
-pub fn refuse_if_any(faults: &Tally, table_name: &str) -> Result<(), Error> {
+pub fn refuse_if_any(faults: &MessageTally, table_name: &str) -> Result<(), Error> {
     faults.lines(FAULTS_SHOWN).iter().for_each(|line| say(&format!("polld: {table_name}, {line}")));
     if faults.total() == 0 { Ok(()) } else { Err(Error::BadInput("nothing was sent".into())) }
 }
 
 impl Checker<'_> {
     pub async fn check(&self, chosen: &[usize]) -> Result<Upstreams, Error> {
-        let (mut faults, mut upstreams) = (Tally::default(), Upstreams::new());
+        let (mut faults, mut upstreams) = (MessageTally::default(), Upstreams::new());
         let bar = bar_of("rows checked", 0, chosen.len() as u64);
         for &row in chosen {
             match self.admit(row) {
                 Ok(checked) => drop(upstreams.entry(checked.spec.public.upstream).or_insert(row)),
-                Err(why) => drop(faults.add(self.rows.place(row), &why)),
+                Err(why) => drop(faults.add(self.rows.location(row), &why)),
             }
             bar.inc(1);
             // So that an interrupt is noticed.
@@ -93,7 +93,7 @@ impl Checker<'_> {
 
     /// Plays the row's job up to its first request.
     fn first_request(&self, row: usize) -> Result<StepView, Error> {
-        let blame = |why: String| Error::BadInput(format!("{}, {}: {why}", self.table_name, self.rows.place(row)));
+        let blame = |why: String| Error::BadInput(format!("{}, {}: {why}", self.table_name, self.rows.location(row)));
         let checked = self.admit(row).map_err(blame)?;
         let (now, rng) = (Time::default(), &mut rand::rng());
         let callback = checked.uses_callback.then(|| Callback::new(PUBLIC_URL, rand::random()));

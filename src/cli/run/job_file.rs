@@ -15,18 +15,18 @@ use crate::domain::spec::wire::Values;
 use crate::expression::{self, Lets, Name, Scope, Template};
 use crate::formats::json::{Json, Kind};
 
-const FILLED_HERE: [(&str, Form); 11] = [
-    ("submit.json", Form::Value),
-    ("submit.form", Form::Value),
-    ("submit.text", Form::Text),
-    ("vars", Form::Value),
-    ("metadata", Form::Value),
-    ("labels", Form::Text),
-    ("upstream", Form::Text),
-    ("kind", Form::Text),
-    ("base_url", Form::Url),
-    ("webhook.url", Form::Url),
-    ("webhook.headers", Form::Header),
+const FILLED_HERE: [(&str, Rendering); 11] = [
+    ("submit.json", Rendering::Value),
+    ("submit.form", Rendering::Value),
+    ("submit.text", Rendering::Text),
+    ("vars", Rendering::Value),
+    ("metadata", Rendering::Value),
+    ("labels", Rendering::Text),
+    ("upstream", Rendering::Text),
+    ("kind", Rendering::Text),
+    ("base_url", Rendering::Url),
+    ("webhook.url", Rendering::Url),
+    ("webhook.headers", Rendering::Header),
 ];
 /// The fields that hold an expression, with no `{{ }}` around it. So does each member of `let`.
 const EXPRESSIONS: [&str; 8] = ["when", "for_each", "next", "from", "progress", "keep_replies", "function", "until"];
@@ -36,7 +36,7 @@ const KNOWN_HERE: [Name; 2] = [Name::Row, Name::Vars];
 
 /// How a template is rendered.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum Rendering {
     /// As text, but one that is a single `{{ … }}` keeps its value's type.
     Value,
     Text,
@@ -47,7 +47,7 @@ enum Form {
 struct Blank {
     field: String,
     template: Template,
-    form: Form,
+    form: Rendering,
 }
 
 enum Piece {
@@ -74,7 +74,7 @@ pub struct JobFile {
 struct Spot<'a> {
     field: &'a str,
     /// Set within the fields that are filled in here.
-    form: Option<Form>,
+    form: Option<Rendering>,
     /// It is under a `when`, which may keep some rows from it.
     is_optional: bool,
 }
@@ -201,15 +201,15 @@ fn trial(source: &str, field: &str) -> Option<Blank> {
     let names: Vec<_> = field.split(['.', '[']).collect();
     let form = match names[..] {
         [top, ..] if !REQUESTS.contains(&top) => return None,
-        [_, "url"] | [_, _, "request", "url"] => Form::Url,
-        ["headers", ..] | [_, "headers", ..] | [_, _, "request", "headers", ..] => Form::Header,
-        ["remote_id"] => Form::Text,
-        _ => Form::Value,
+        [_, "url"] | [_, _, "request", "url"] => Rendering::Url,
+        ["headers", ..] | [_, "headers", ..] | [_, _, "request", "headers", ..] => Rendering::Header,
+        ["remote_id"] => Rendering::Text,
+        _ => Rendering::Value,
     };
     let stand_in = |code: &Captures| if mentions(&code[0], "row") { code[0].to_owned() } else { "x".into() };
     let template = Template::compile(&PLACEHOLDER.replace_all(source, stand_in)).ok()?;
     // A query or a body leaves out a single value that a row lacks.
-    let may_be_absent = form == Form::Value && template.is_single_value() && !template.required().is_empty();
+    let may_be_absent = form == Rendering::Value && template.is_single_value() && !template.required().is_empty();
     (!may_be_absent && other_name(&template, &[Name::Row]).is_none()).then(|| Blank {
         field: field.into(),
         template,
@@ -222,15 +222,15 @@ impl Blank {
     fn fill(&self, scope: &Scope) -> Result<Option<Json>, String> {
         let blame = |why: &dyn std::fmt::Display| format!("{}: {why}", self.field);
         let text = match self.form {
-            Form::Value => match self.template.render_value(scope) {
+            Rendering::Value => match self.template.render_value(scope) {
                 Ok(None) if !self.template.required().is_empty() => self.template.render(scope),
                 value => return Ok(value.map_err(|error| blame(&error))?.and_then(|value| value.to_json())),
             },
-            Form::Text | Form::Header => self.template.render(scope),
-            Form::Url => self.template.render_url(scope),
+            Rendering::Text | Rendering::Header => self.template.render(scope),
+            Rendering::Url => self.template.render_url(scope),
         };
         let text = text.map_err(|error| blame(&error))?;
-        if self.form == Form::Header {
+        if self.form == Rendering::Header {
             header_value(&text).map_err(|why| blame(&why))?;
         }
         Ok(Some(Json::string(&text)))

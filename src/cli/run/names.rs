@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::job_file::parsed;
 use super::mentions::{Mentions, PLACEHOLDER, mentions, other_name, renamed};
 use super::rows::{Rows, digest};
-use crate::cli::tally::Tally;
+use crate::cli::tally::MessageTally;
 use crate::expression::{Name, Scope, Template};
 
 /// File systems take 255, of which a part's index and the mark of an unfinished file need some.
@@ -70,18 +70,18 @@ impl Names {
     }
 
     /// Finds the rows that would have no name, or share one with another or with one of `own_files`.
-    pub fn check(&self, rows: &Rows, own_files: &[&Path]) -> Tally {
+    pub fn check(&self, rows: &Rows, own_files: &[&Path]) -> MessageTally {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
         for file in own_files {
             if let Ok(name) = absolute(file).strip_prefix(absolute(&self.folder)) {
                 self.owners.borrow_mut().insert(name_digest(&name.to_string_lossy()), THE_COMMAND);
             }
         }
-        let mut faults = Tally::default();
+        let mut faults = MessageTally::default();
         let stand_in = [PartName { index: 0, name: "part".into(), filename: "0000-part.txt".into() }];
         for row in 0..rows.count() {
             if let Err(why) = self.of(rows, row, &stand_in) {
-                faults.add(rows.place(row), &format!("-o {why}"));
+                faults.add(rows.location(row), &format!("-o {why}"));
             }
         }
         faults
@@ -108,7 +108,7 @@ impl Names {
                 owner if owner == row => {}
                 THE_COMMAND => return Err(format!("gives {name}, which this command uses itself; give -o a folder")),
                 owner => {
-                    let (name, owner) = (self.folder.join(name), rows.place(owner));
+                    let (name, owner) = (self.folder.join(name), rows.location(owner));
                     return Err(format!(
                         "gives {}, as for {owner}; add a column that tells them apart",
                         name.display()

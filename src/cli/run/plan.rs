@@ -157,7 +157,7 @@ impl<'a> Plan<'a> {
             let (job, replies) = (serde_json::to_string(&starter.job(row)?), json!([{"code": 400}]));
             let body = format!(r#"{{"job":{},"replies":{replies}}}"#, job.expect("a job is plain JSON"));
             let previewed = client.send(client.request(Method::POST, &["jobs", "preview"], &[]).body(body)).await;
-            previewed.map_err(blaming(format!("{}, {}", self.table_name, self.rows.place(row))))?;
+            previewed.map_err(blaming(format!("{}, {}", self.table_name, self.rows.location(row))))?;
         }
         Ok(())
     }

@@ -25,8 +25,8 @@ impl Report {
     /// Tries the place, so that a run does not find out at its end. `inputs` are the files that it must not replace.
     pub fn new(path: &Path, inputs: &[&Path], outputs: impl Iterator<Item = Json>) -> Result<Report, Error> {
         let refuse = |why: &str| Error::BadInput(format!("--report {}: {why}", path.display()));
-        let place = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-        if inputs.iter().any(|input| place(input) == place(path)) {
+        let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        if inputs.iter().any(|input| resolved(input) == resolved(path)) {
             return Err(refuse("it would replace the table, the job or the state; give another name"));
         }
         if path.is_dir() || has_extension(path, &["xlsx", "xls", "ods", "numbers"]) {

@@ -67,15 +67,15 @@ impl Rows {
     }
 
     /// Such as "line 3".
-    pub fn place(&self, row: usize) -> String {
+    pub fn location(&self, row: usize) -> String {
         format!("line {}", self.table.line(row))
     }
 
     /// Such as "line 3 (b-2)".
     pub fn title(&self, row: usize) -> String {
         match self.name(row) {
-            name if name.is_empty() => self.place(row),
-            name => format!("{} ({})", self.place(row), excerpt(&name)),
+            name if name.is_empty() => self.location(row),
+            name => format!("{} ({})", self.location(row), excerpt(&name)),
         }
     }
 

@@ -8,7 +8,7 @@ use indicatif::{HumanCount, ProgressBar};
 use super::rows::Rows;
 use super::standing::{Problem, Standing};
 use crate::cli::console::{bar_of, say};
-use crate::cli::tally::Tally;
+use crate::cli::tally::MessageTally;
 
 /// A terminal is told of this many different errors as they come, so that a mistake can be stopped early.
 const ERRORS_SHOWN_AT_ONCE: usize = 3;
@@ -17,8 +17,8 @@ const ERRORS_SHOWN_AT_END: usize = 10;
 pub struct Screen<'a> {
     rows: &'a Rows,
     bar: ProgressBar,
-    errors: RefCell<Tally>,
-    not_retried: RefCell<Tally>,
+    errors: RefCell<MessageTally>,
+    not_retried: RefCell<MessageTally>,
 }
 
 /// A write's error names its file, which would keep equal causes apart.
@@ -41,7 +41,7 @@ impl<'a> Screen<'a> {
     pub fn show_ending(&self, row: usize, standing: &Standing, is_from_earlier_run: bool) {
         if let Some(gist) = standing.problem().map(gist) {
             let errors = &mut self.errors.borrow_mut();
-            let is_news = errors.add(self.rows.place(row), &gist) && !is_from_earlier_run;
+            let is_news = errors.add(self.rows.location(row), &gist) && !is_from_earlier_run;
             if is_news && !self.bar.is_hidden() && errors.distinct() <= ERRORS_SHOWN_AT_ONCE {
                 self.bar.suspend(|| say(&format!("{}: {gist}", self.rows.title(row))));
             }
@@ -58,7 +58,7 @@ impl<'a> Screen<'a> {
     }
 
     pub fn note_not_retried(&self, row: usize, why: &str) {
-        self.not_retried.borrow_mut().add(self.rows.place(row), &format!("not run again: {why}"));
+        self.not_retried.borrow_mut().add(self.rows.location(row), &format!("not run again: {why}"));
     }
 
     pub fn end_bar(&self) {

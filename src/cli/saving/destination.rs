@@ -34,10 +34,10 @@ enum Writer {
 
 impl Destination {
     /// Tries the place, so that no work is paid for whose results could not be written.
-    pub async fn open(place: &Path) -> Result<Destination, Error> {
-        match place.to_str().filter(|text| link::has_scheme(text)) {
+    pub async fn open(target: &Path) -> Result<Destination, Error> {
+        match target.to_str().filter(|text| link::has_scheme(text)) {
             Some(url) => Bucket::open(url).await.map(Destination::Bucket),
-            None => Folder::open(place).map(Destination::Folder),
+            None => Folder::open(target).map(Destination::Folder),
         }
     }
 

@@ -1,5 +1,6 @@
 //! What a change to a job asks of the store, beyond writing its progress.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -107,4 +108,46 @@ pub enum PartsMove {
     DropSetAside,
     /// The downloads that were made since are dropped.
     RestoreSetAside,
+}
+
+/// Something of each of a job's kept replies and downloads, held in memory as the store would hold them.
+#[derive(Clone)]
+pub struct Shelves<R, D> {
+    /// These and the `waiting` ones go by their page.
+    pub kept: BTreeMap<u32, R>,
+    pub waiting: BTreeMap<u32, R>,
+    pub downloads: BTreeMap<PartKey, D>,
+    pub set_aside: BTreeMap<PartKey, D>,
+}
+
+impl<R, D> Default for Shelves<R, D> {
+    fn default() -> Self {
+        Shelves {
+            kept: BTreeMap::new(),
+            waiting: BTreeMap::new(),
+            downloads: BTreeMap::new(),
+            set_aside: BTreeMap::new(),
+        }
+    }
+}
+
+impl<R, D> Shelves<R, D> {
+    pub(super) fn shelf_for(&mut self, reply: &KeptReply) -> &mut BTreeMap<u32, R> {
+        if reply.waits { &mut self.waiting } else { &mut self.kept }
+    }
+
+    pub(super) fn make_moves(&mut self, moves: &[PartsMove]) {
+        for parts_move in BTreeSet::from_iter(moves) {
+            match parts_move {
+                PartsMove::DropWaitingReplies => self.waiting.clear(),
+                PartsMove::ReplaceWithWaitingReplies => {
+                    self.downloads.clear();
+                    self.kept = std::mem::take(&mut self.waiting);
+                }
+                PartsMove::SetDownloadsAside => self.set_aside.append(&mut self.downloads),
+                PartsMove::DropSetAside => self.set_aside.clear(),
+                PartsMove::RestoreSetAside => self.downloads = std::mem::take(&mut self.set_aside),
+            }
+        }
+    }
 }

@@ -3,14 +3,11 @@
 //! Those of an ending show the job's response and its first parts as they will be after that write. What the job does
 //! not have in memory is read first: [`Job::lacking_result`] says what.
 
-use std::collections::BTreeMap;
-
 use bytes::Bytes;
 
 use super::Job;
-use super::effects::{Effects, PartsMove};
+use super::effects::{Effects, Shelves};
 use super::progress::{Part, ReplyKind};
-use super::stage::PartKey;
 use crate::domain::events::message::{Message, webhook_body};
 use crate::domain::links::Links;
 use crate::domain::view::{Event, JobView};
@@ -35,38 +32,17 @@ pub struct StoredResult {
     pub parts: FirstParts,
 }
 
-/// The first [`PARTS_IN_MESSAGE`] of each kind of part. Kept replies go by their page.
-#[derive(Clone, Default)]
-pub struct FirstParts {
-    pub kept: BTreeMap<u32, Part>,
-    pub waiting: BTreeMap<u32, Part>,
-    pub downloads: BTreeMap<PartKey, Part>,
-    pub set_aside: BTreeMap<PartKey, Part>,
-}
+/// The first [`PARTS_IN_MESSAGE`] of each kind of part.
+pub type FirstParts = Shelves<Part, Part>;
 
 impl FirstParts {
     /// The first that callers will see once the effects are stored.
     fn shown_after(mut self, effects: &Effects) -> Vec<Part> {
         if let Some(reply) = &effects.kept_reply {
-            let replies = if reply.waits { &mut self.waiting } else { &mut self.kept };
-            replies.insert(reply.part.page, reply.part.clone());
+            self.shelf_for(reply).insert(reply.part.page, reply.part.clone());
         }
         self.downloads.extend(effects.part.as_ref().map(|new| (new.key, new.part.clone())));
-        let mut moves = effects.parts_moves.clone();
-        moves.sort_unstable();
-        moves.dedup();
-        for parts_move in moves {
-            match parts_move {
-                PartsMove::DropWaitingReplies => self.waiting.clear(),
-                PartsMove::ReplaceWithWaitingReplies => {
-                    self.downloads.clear();
-                    self.kept = std::mem::take(&mut self.waiting);
-                }
-                PartsMove::SetDownloadsAside => self.set_aside.append(&mut self.downloads),
-                PartsMove::DropSetAside => self.set_aside.clear(),
-                PartsMove::RestoreSetAside => self.downloads = std::mem::take(&mut self.set_aside),
-            }
-        }
+        self.make_moves(&effects.parts_moves);
         self.kept.into_values().chain(self.downloads.into_values()).take(PARTS_IN_MESSAGE).collect()
     }
 }

@@ -117,7 +117,7 @@ impl LockWatch {
 }
 
 /// How a wait for the lock that all nodes share has ended.
-enum Turn<T> {
+enum LockOutcome<T> {
     /// Another node has got this token meanwhile.
     NotNeeded(Token),
     Taken(T),
@@ -230,8 +230,8 @@ impl TokenFetcher {
             stored.begin_refresh(client, old, holder, self.clock.now(), dead_holder)
         };
         let sent = match self.wait_for_turn(held, HOLDER_TIME, begin).await? {
-            Turn::NotNeeded(token) => return Ok(token),
-            Turn::Taken(refresh_token) => refresh_token,
+            LockOutcome::NotNeeded(token) => return Ok(token),
+            LockOutcome::Taken(refresh_token) => refresh_token,
         };
         let reply = self.ask(held, TokenRequest::for_client(token_url, client, Some(&sent))).await;
         let finish = || {
@@ -250,7 +250,7 @@ impl TokenFetcher {
             let begin = |stored: &mut StoredCredential, dead_holder| {
                 stored.begin_sign_in(&held.stored, old, holder, self.clock.now(), dead_holder)
             };
-            if let Turn::NotNeeded(token) = self.wait_for_turn(held, SIGN_IN_HOLDER_TIME, begin).await? {
+            if let LockOutcome::NotNeeded(token) = self.wait_for_turn(held, SIGN_IN_HOLDER_TIME, begin).await? {
                 return Ok(token);
             }
             let outcome = self.ask_for_session(held, login).await;
@@ -280,7 +280,7 @@ impl TokenFetcher {
         held: &HeldCredential,
         holder_time: Duration,
         begin: impl Fn(&mut StoredCredential, Option<u64>) -> RenewalStep<T>,
-    ) -> Result<Turn<T>, TokenFailure> {
+    ) -> Result<LockOutcome<T>, TokenFailure> {
         let give_up_at = Instant::now() + holder_time + REQUEST_TIMEOUT;
         let mut watch: Option<LockWatch> = None;
         loop {
@@ -291,8 +291,8 @@ impl TokenFetcher {
                 .change_credential(&held.tenant, &held.name, |stored| begin(stored, dead_holder))
                 .await;
             let pause = match step {
-                Ok(Some(RenewalStep::Send(taken))) => return Ok(Turn::Taken(taken)),
-                Ok(Some(RenewalStep::Use(token))) => return Ok(Turn::NotNeeded(token)),
+                Ok(Some(RenewalStep::Send(taken))) => return Ok(LockOutcome::Taken(taken)),
+                Ok(Some(RenewalStep::Use(token))) => return Ok(LockOutcome::NotNeeded(token)),
                 Ok(Some(RenewalStep::Wait(other))) => {
                     // A watch on one holder is never given up, since only its end can free a dead node's lock.
                     if watch.as_ref().is_some_and(|watch| watch.holder != other) && Instant::now() > give_up_at {

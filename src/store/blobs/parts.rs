@@ -41,7 +41,7 @@ pub struct StoredPart {
 /// The row of a part whose blob, if it has one, is stored.
 pub struct PartRow {
     /// Its `entry`, `item` and `page`.
-    place: [i64; 3],
+    position: [i64; 3],
     size: i64,
     description: String,
     head: Option<Vec<u8>>,
@@ -52,7 +52,7 @@ impl PartRow {
     /// `stored` is given if the reply's body has been put in a blob.
     pub fn of_kept_reply(KeptReply { part, body, waits }: KeptReply, stored: Option<PartBytes>) -> PartRow {
         PartRow {
-            place: [if waits { WAITING_REPLY_ENTRY } else { KEPT_REPLY_ENTRY }, 0, part.page.into()],
+            position: [if waits { WAITING_REPLY_ENTRY } else { KEPT_REPLY_ENTRY }, 0, part.page.into()],
             size: part.size as i64,
             description: to_json(&part),
             head: None,
@@ -175,8 +175,8 @@ pub async fn describe_first(tx: &mut Tx<'_>, job: i64, with_hidden: bool) -> Res
 pub async fn insert(tx: &mut Tx<'_>, parts: &[(i64, &PartRow)]) -> Result<()> {
     const COLUMNS: &str = "job_id, entry, item, page, blob_id, size, description, head, tail";
     // A kept reply may take the place of one that the upstream has sent again.
-    let kept = parts.iter().filter(|(_, row)| row.place[0] <= KEPT_REPLY_ENTRY);
-    let kept = kept.map(|(job, row)| params![*job, row.place[0], row.place[2], row.bytes.blob_id]);
+    let kept = parts.iter().filter(|(_, row)| row.position[0] <= KEPT_REPLY_ENTRY);
+    let kept = kept.map(|(job, row)| params![*job, row.position[0], row.position[2], row.bytes.blob_id]);
     let replaced = format!(
         "UPDATE blobs SET {RELEASED} WHERE id IN (SELECT p.blob_id FROM v CROSS JOIN parts p WHERE p.job_id = v.job_id \
          AND p.entry = v.entry AND p.item = 0 AND p.page = v.page AND p.blob_id <> v.blob_id)"
@@ -184,7 +184,7 @@ pub async fn insert(tx: &mut Tx<'_>, parts: &[(i64, &PartRow)]) -> Result<()> {
     tx.execute_batch(&Rows::new("job_id, entry, page, blob_id", kept), &replaced).await?;
 
     let rows = parts.iter().map(|(job, row)| {
-        let PartRow { place: [entry, item, page], size, description, head, bytes } = row;
+        let PartRow { position: [entry, item, page], size, description, head, bytes } = row;
         params![*job, *entry, *item, *page, bytes.blob_id, *size, description, head.as_ref(), &bytes.tail[..]]
     });
     let sql = format!(
@@ -235,7 +235,7 @@ pub fn part_row(sealer: &Sealer, NewPart { key, part, as_source }: NewPart, byte
         sealer.seal(&head)
     });
     PartRow {
-        place: [key.download.entry, key.download.item, key.page].map(i64::from),
+        position: [key.download.entry, key.download.item, key.page].map(i64::from),
         size: part.size as i64,
         description: to_json(&part),
         head,

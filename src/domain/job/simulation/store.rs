@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::base::id::JobId;
 use crate::domain::http::ranges::FileVersion;
-use crate::domain::job::effects::{PartsMove, SourcePart};
+use crate::domain::job::effects::{Shelves, SourcePart};
 use crate::domain::job::progress::{Part, Progress, ReplyKind};
 use crate::domain::job::stage::{DownloadKey, PartKey};
 use crate::domain::job::{Effects, Job};
@@ -28,10 +28,7 @@ pub struct Store {
     started_spec: Arc<JobSpec>,
     progress: String,
     replies: Vec<(ReplyKind, Arc<Reply>)>,
-    kept: BTreeMap<u32, Bytes>,
-    waiting: BTreeMap<u32, Bytes>,
-    downloads: BTreeMap<PartKey, Download>,
-    set_aside: BTreeMap<PartKey, Download>,
+    shelves: Shelves<Bytes, Download>,
     /// What has come of the downloads that broke off in this run.
     pub unfinished: BTreeMap<PartKey, (FileVersion, Vec<u8>)>,
     /// The ids of the events that told of an ending.
@@ -51,17 +48,14 @@ impl Store {
             spec: job.spec.clone(),
             progress: serde_json::to_string(&job.progress).unwrap(),
             replies: Vec::new(),
-            kept: BTreeMap::new(),
-            waiting: BTreeMap::new(),
-            downloads: BTreeMap::new(),
-            set_aside: BTreeMap::new(),
+            shelves: Shelves::default(),
             unfinished: BTreeMap::new(),
             endings: Vec::new(),
         }
     }
 
     /// `downloaded` has the bytes of the part among the effects, if there is one.
-    pub fn write(&mut self, progress: &mut Progress, mut effects: Effects, downloaded: Option<Bytes>) {
+    pub fn write(&mut self, progress: &mut Progress, effects: Effects, downloaded: Option<Bytes>) {
         // The history is not under test, and is most of what a trip through storage would cost.
         progress.history.recent.clear();
         self.progress = serde_json::to_string(progress).unwrap();
@@ -78,33 +72,18 @@ impl Store {
             self.replies.retain(|(kind, _)| *kind != ReplyKind::EarlierResult);
         }
         if let Some(kept) = effects.kept_reply {
-            let shelf = if kept.waits { &mut self.waiting } else { &mut self.kept };
-            shelf.insert(kept.part.page, kept.body);
+            self.shelves.shelf_for(&kept).insert(kept.part.page, kept.body);
         }
         if let Some(new) = effects.part {
             let download = Download { part: new.part, body: downloaded.unwrap(), as_source: new.as_source };
-            assert!(self.downloads.insert(new.key, download).is_none(), "{:?} is stored twice", new.key);
+            assert!(self.shelves.downloads.insert(new.key, download).is_none(), "{:?} is stored twice", new.key);
         }
         if progress.state().has_ended() {
             self.unfinished.clear();
         }
-        effects.parts_moves.sort_unstable();
-        effects.parts_moves.into_iter().for_each(|parts_move| self.make(parts_move));
+        self.shelves.make_moves(&effects.parts_moves);
         let endings = effects.events.into_iter().filter(|event| event.job.state.has_ended());
         self.endings.extend(endings.map(|event| event.id));
-    }
-
-    fn make(&mut self, parts_move: PartsMove) {
-        match parts_move {
-            PartsMove::DropWaitingReplies => self.waiting.clear(),
-            PartsMove::ReplaceWithWaitingReplies => {
-                self.downloads.clear();
-                self.kept = std::mem::take(&mut self.waiting);
-            }
-            PartsMove::SetDownloadsAside => self.set_aside.append(&mut self.downloads),
-            PartsMove::DropSetAside => self.set_aside.clear(),
-            PartsMove::RestoreSetAside => self.downloads = std::mem::take(&mut self.set_aside),
-        }
     }
 
     /// Without its replies.
@@ -124,21 +103,22 @@ impl Store {
     }
 
     pub fn source_part(&self, from: PartKey) -> Option<SourcePart> {
-        let first = self.downloads.range(from..).next().filter(|(key, _)| key.download.entry == from.download.entry);
+        let first =
+            self.shelves.downloads.range(from..).next().filter(|(key, _)| key.download.entry == from.download.entry);
         first.and_then(|(_, download)| download.as_source.clone())
     }
 
     pub fn describe_pages(&self, of: DownloadKey) -> Vec<Part> {
-        self.downloads.iter().filter(|(key, _)| key.download == of).map(|(_, page)| page.part.clone()).collect()
+        self.shelves.downloads.iter().filter(|(key, _)| key.download == of).map(|(_, page)| page.part.clone()).collect()
     }
 
     /// The parts as callers get them.
     pub fn parts(&self) -> impl Iterator<Item = &Bytes> {
-        self.kept.values().chain(self.downloads.values().map(|download| &download.body))
+        self.shelves.kept.values().chain(self.shelves.downloads.values().map(|download| &download.body))
     }
 
     pub fn has_parts_set_aside(&self) -> bool {
-        !self.set_aside.is_empty()
+        !self.shelves.set_aside.is_empty()
     }
 
     pub fn result(&self, progress: &Progress) -> Option<Bytes> {
