@@ -46,9 +46,9 @@ def run_once(folder: Path) -> Cost:
     return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
 
-def run_twice(rows: int) -> tuple[Cost, Cost]:
+def run_twice(folder: Path, rows: int) -> tuple[Cost, Cost]:
     """The second run has nothing to do."""
-    with start_mock() as mock, scratch() as folder:
+    with start_mock() as mock:
         (folder / "job.json").write_text(json.dumps(job_of(mock, "{{ row.sku }}")))
         with (folder / "rows.csv").open("w") as file:
             file.write("sku,title,url\n")
@@ -76,9 +76,11 @@ def seconds_through_the_api(rows: int) -> float:
 def table(settings: Settings) -> Figures:
     """`polld run` over 100,000 rows, each with a submit, three polls and a file; over 10,000; and a second time."""
     rows = settings.size(100_000, 1000)
-    small, _ = run_twice(rows // 10)
-    first, second = run_twice(rows)
-    api_seconds = seconds_through_the_api(rows)
+    # Nothing is deleted until the end: on ext4, files are made far more slowly just after many others have gone.
+    with scratch() as small_folder, scratch() as folder:
+        small, _ = run_twice(small_folder, rows // 10)
+        first, second = run_twice(folder, rows)
+        api_seconds = seconds_through_the_api(rows)
     yield Figure("rate", rows / first.seconds, "rows/s")
     yield Figure("rate of the same jobs through the API", rows / api_seconds, "jobs/s")
     yield Figure("share of the API's rate", 100 * api_seconds / first.seconds, "%", at_least=80)
