@@ -38,7 +38,9 @@ impl Folder {
             let folder = path.parent().unwrap_or(&path);
             make_folder(folder)?;
             let mut file = File::create(&path)?;
-            let written = file.write_all(&bytes).and_then(|()| file.sync_all());
+            // For one large write Linux takes huge pages, which a virtual machine must first get back from its host.
+            let written = bytes.chunks(PIECE_BYTES).try_for_each(|piece| file.write_all(piece));
+            let written = written.and_then(|()| file.sync_all());
             if written.is_err() {
                 // On a full disk, what was written of it is in the way.
                 std::fs::remove_file(&path).ok();
