@@ -79,11 +79,21 @@ impl Service {
 
     /// One of an ended job's parts.
     pub async fn part(&self, caller: &Principal, id: JobId, index: u32) -> Result<Download, Error> {
-        let state = self.progress(caller, id).await?.state();
-        if !state.has_ended() {
-            return Err(Error::Conflict(format!("the job is still {state}, so its parts are not numbered yet")));
-        }
-        let stored = self.store.blobs().part(id.key, index).await?.ok_or(Error::NotFound("part"))?;
+        let tenant = caller.tenant_for(Permission::Read)?;
+        let find = || self.store.blobs().part_of_ended_job(tenant, id, index);
+        let stored = match find().await? {
+            Some(stored) => stored,
+            None => {
+                let state = self.progress(caller, id).await?.state();
+                if !state.has_ended() {
+                    return Err(Error::Conflict(format!(
+                        "the job is still {state}, so its parts are not numbered yet"
+                    )));
+                }
+                // It may have ended since the first look.
+                find().await?.ok_or(Error::NotFound("part"))?
+            }
+        };
         Ok(Download {
             filename: part_name::of_part(index, &stored.part),
             content_type: stored.part.content_type.clone(),

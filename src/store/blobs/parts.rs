@@ -8,13 +8,14 @@ use http::Method;
 
 use super::read::{Pieces, gather, overlap};
 use super::{Blob, BlobStore, Chunk, RELEASED, keep, release};
+use crate::base::id::JobId;
 use crate::domain::job::effects::{KeptReply, NewPart, PartsMove, SourcePart};
 use crate::domain::job::messages::{FirstParts, PARTS_IN_MESSAGE};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
 use crate::expression::ScopePart;
 use crate::store::crypto::seal::Sealer;
-use crate::store::db::sql::{Rows, Tx, params};
+use crate::store::db::sql::{Access, Rows, Tx, params};
 use crate::store::jobs::replies::Head;
 use crate::store::{Result, from_json, to_json};
 
@@ -114,11 +115,15 @@ impl BlobStore {
         descriptions.iter().map(|description| from_json(description)).collect()
     }
 
-    pub async fn part(&self, job: i64, index: u32) -> Result<Option<StoredPart>> {
+    /// `None` also if the tenant has no such job, or it is active. One statement does it all, since whoever saves a
+    /// large batch's results asks this for every file.
+    pub async fn part_of_ended_job(&self, tenant: &str, job: JobId, index: u32) -> Result<Option<StoredPart>> {
         let sql = "SELECT description, blob_id, tail FROM parts WHERE (job_id, entry, item, page) IN \
                    (SELECT job_id, entry, item, page FROM parts WHERE job_id = $1 AND entry >= $3 \
-                   ORDER BY entry, item, page LIMIT 1 OFFSET $2)";
-        match self.db.query_optional(sql, &params![job, index, KEPT_REPLY_ENTRY]).await? {
+                   ORDER BY entry, item, page LIMIT 1 OFFSET $2) \
+                   AND (SELECT salt = $4 AND tenant = $5 AND finished_at IS NOT NULL FROM jobs WHERE id = $1)";
+        let params = params![job.key, index, KEPT_REPLY_ENTRY, job.salt, tenant];
+        match self.db.query_as(Access::CallerRead, sql, &params).await?.pop() {
             Some(row) => self.open_part(row).await.map(Some),
             None => Ok(None),
         }
