@@ -59,6 +59,9 @@ fn parts_are_numbered_by_entry_item_and_page(site: &Site) {
     let part = polld.get(&image);
     assert_eq!((&part.body[..], part.header("content-type")), (&b"\0\xff\0"[..], "image/x-raw"));
     polld.get(&format!("/v1/jobs/{}/parts/6", job.id())).problem(404, "not_found");
+    // The end of an id is random, so that it cannot be guessed from the time at its start.
+    let guessed = format!("{}00000000", &job.id()[..28]);
+    polld.get(&format!("/v1/jobs/{guessed}/parts/4")).problem(404, "not_found");
     assert_eq!(upstream.count("*"), 7);
 }
 
@@ -94,6 +97,7 @@ fn a_stored_part_is_not_fetched_again_after_a_kill(site: &Site) {
     let id = polld.add(&fetching(&upstream, json!({}), fetch).with(receiver.as_receiver()));
     upstream.first("/pages/3");
     assert_eq!(polld.job(&id)["state"], "fetching");
+    assert_eq!(polld.get(&format!("/v1/jobs/{id}/parts/0")).status, 409);
     assert_eq!(receiver.count("/hook"), 0);
     polld.kill();
 
