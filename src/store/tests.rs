@@ -279,7 +279,8 @@ async fn a_wrong_statement_is_no_outage(store: Arc<Store>) {
     for wrong in ["UPDATE jobs SET", "UPDATE jobs SET no_such_column = 1"] {
         let error = store.db.execute(wrong, &[]).await.unwrap_err();
         assert!(!error.is_transient() && store.is_healthy(), "{wrong}: {error}");
-        assert!(std::error::Error::source(&error).is_some_and(|cause| cause.is::<sqlx::Error>()));
+        let cause = std::error::Error::source(&error).unwrap();
+        assert!(cause.is::<sqlx::Error>() || cause.is::<rusqlite::Error>());
     }
     let too_narrow = store.db.query::<i64>("SELECT count(*), count(*) FROM jobs", &[]).await;
     assert!(matches!(too_narrow, Err(StoreError::Rejected(_))));

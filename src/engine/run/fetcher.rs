@@ -202,6 +202,7 @@ impl Fetcher<'_, '_> {
             context: self.run.context.clone(),
             spec: self.run.compiled.job.spec.clone(),
             standing: self.run.compiled.job.standing_of(key),
+            may_have_begun: self.run.compiled.may_have_unfinished,
             total: self.total.clone(),
             lane,
         };
@@ -217,6 +218,7 @@ impl Fetcher<'_, '_> {
         let exchange = match exchange {
             Ok(exchange) => exchange,
             Err(why) => {
+                self.run.compiled.may_have_unfinished = true;
                 self.lanes.remove(&key);
                 slot.finish(Signal::Answered);
                 download.discard().await;
@@ -235,6 +237,7 @@ impl Fetcher<'_, '_> {
         let part = match self.run.unsaved.part {
             Some(_) => download.keep(),
             None => {
+                self.run.compiled.may_have_unfinished = true;
                 download.discard().await;
                 None
             }
@@ -253,20 +256,23 @@ struct Attempt {
     context: RunContext<Runner>,
     spec: Arc<JobSpec>,
     standing: Standing,
+    may_have_begun: bool,
     total: Arc<AtomicU64>,
     lane: Lane,
 }
 
 impl Attempt {
     async fn run(self, mut request: Outgoing, slot: Option<RequestSlot<Runner>>) -> Option<Tried> {
-        let Attempt { runner, context, spec, standing, total, lane } = self;
+        let Attempt { runner, context, spec, standing, may_have_begun, total, lane } = self;
         // The slot is got before the token, which could expire in a long queue, and is confirmed after it.
         let slot = match slot {
             Some(slot) => slot,
             None => context.request_slot(lane, Priority::Download).await.ok()?,
         };
         let mut download = Download::new(runner.clone(), context.clone(), spec.clone(), standing, total);
-        download.skip_what_is_stored(&mut request).await;
+        if may_have_begun {
+            download.skip_what_is_stored(&mut request).await;
+        }
         let attachments = runner.sender.attachments(context.lane.tenant(), &spec, &request).await;
         let slot = slot.confirm().await?;
         let sent_at = runner.clock.now();

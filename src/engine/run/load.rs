@@ -7,6 +7,7 @@ use super::runner::Runner;
 use super::state::{ClaimedJob, CompiledJob, JobRun, wait_for_memory};
 use crate::base::time::Time;
 use crate::domain::job::{Effects, Task};
+use crate::domain::keywords::State;
 use crate::domain::upstream::Lane;
 use crate::engine::budget::memory::{MemoryPermit, Purpose};
 use crate::engine::scheduler::{RequestSlot, RunContext};
@@ -83,5 +84,6 @@ async fn compile(
     let spec_bytes = stored.spec_bytes();
     wait_for_memory(memory, spec_bytes, slot).await;
     let (job, ask) = runner.store.jobs().unseal(&runner.spec_reader, stored, &context.lane).await?;
-    Ok(Box::new(CompiledJob { job, ask, spec_bytes }))
+    let may_have_unfinished = job.progress.state() == State::Fetching;
+    Ok(Box::new(CompiledJob { job, ask, spec_bytes, may_have_unfinished }))
 }

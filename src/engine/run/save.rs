@@ -8,14 +8,14 @@ use crate::base::time::Time;
 use crate::domain::events::message::Message;
 use crate::domain::http::answer::Exchange;
 use crate::domain::job::Task;
-use crate::domain::upstream::Lane;
+use crate::domain::upstream::{Lane, Priority};
 use crate::engine::budget::memory::MemoryPermit;
 use crate::engine::retry::retry_while_unavailable;
-use crate::engine::scheduler::{AfterRun, RunContext};
+use crate::engine::scheduler::{AfterRun, HORIZON, RunContext};
 use crate::store::{BlobWriter, Claim, Fence, JobWrite, Loaded, PartBytes, ResultRead};
 
-/// A job that is due again this soon keeps its claim, which saves a write and its compiling.
-const KEEP_CLAIM_WITHIN: Duration = Duration::from_millis(1500);
+/// A job that is due again this soon stays in memory, which saves reading and compiling it.
+const STAY_WITHIN: Duration = Duration::from_millis(1500);
 pub const MAX_KEPT_BYTES: usize = 128 * 1024;
 /// About how many times larger a small spec is once it is compiled.
 pub const COMPILED_SIZE_FACTOR: usize = 4;
@@ -54,23 +54,27 @@ impl LastWrite {
 }
 
 impl JobRun<'_> {
-    /// The write gives the claim back, unless the job is due again soon.
+    /// The job stays in memory if it is due again soon. Otherwise it is parked, or else gives its claim back.
     pub async fn finish(mut self) -> LastWrite {
         self.slot = None;
         let messages = self.messages().await;
         let CompiledJob { job, spec_bytes, .. } = &*self.compiled;
         let reply_bytes = if job.spec.reply_reads.ever().is_empty() { 0 } else { job.reply_bytes() };
         let bytes = COMPILED_SIZE_FACTOR * spec_bytes + reply_bytes;
-        let soon = self.runner.clock.now().plus(KEEP_CLAIM_WITHIN.as_secs_f64());
+        let now = self.runner.clock.now();
         let may_stay = self.context.may_keep_claim && bytes <= MAX_KEPT_BYTES;
+        let may_park = self.context.has_room_to_park() && !self.runner.lease.status().has_peers;
         let priority = job.priority();
         let (lane, due) = self.next_turn();
-        let (write, after) = match due.filter(|due| may_stay && *due <= soon) {
-            Some(due) => {
+        let (write, after) = match due {
+            Some(due) if may_stay && due <= now + STAY_WITHIN => {
                 let write = self.take_write(Fence::KeepClaim, None, messages);
                 (write, AfterRun::KeepClaim { item: ClaimedJob::Compiled(self.compiled), lane, priority, due, bytes })
             }
-            None => (self.take_write(Fence::ReleaseClaim, None, messages), AfterRun::ClaimGone),
+            Some(due) if may_park && due <= now + HORIZON => {
+                (self.take_write(Fence::KeepClaim, None, messages), AfterRun::Park { lane, priority, due })
+            }
+            _ => (self.take_write(Fence::ReleaseClaim, None, messages), AfterRun::ClaimGone),
         };
         LastWrite { write, after, late: None, _job_memory: self.memory, _reply_memory: None }
     }
@@ -123,6 +127,9 @@ impl JobRun<'_> {
         let has_messages = !messages.is_empty();
         let mut write =
             store.jobs().job_write(job, effects, messages, &self.home, fence(self.context.row.claim), *ask, part);
+        // A run that began with a poll makes only this one write, so the row is still as the context says.
+        let was = (&self.context.lane, self.context.row.priority);
+        write.is_routine = was == (&lane, job.priority()) && matches!(was.1, Priority::Poll | Priority::SharedPoll);
         write.wait_in(lane, due);
         if has_messages && webhooks.accepts_claimed_rows(clock.now()) {
             write.claim_deliveries(lease.node, lease.status().epoch);

@@ -29,6 +29,8 @@ pub struct CompiledJob {
     /// The ask that was on the job's row when it was loaded.
     pub ask: Option<Ask>,
     pub spec_bytes: usize,
+    /// A download may have been begun and not finished, and so may have stored some bytes.
+    pub may_have_unfinished: bool,
 }
 
 /// Why a run stops where it is.

@@ -1,6 +1,7 @@
 //! What waits in a lane, by priority, and whose turn it is.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 use std::mem;
 use std::ops::{Index, IndexMut};
 
@@ -25,9 +26,33 @@ pub enum Waiter<Item, Requester> {
 pub struct Tier<Item, Requester> {
     /// When the earliest unclaimed row is due, as far as this node knows.
     pub unclaimed_due: Option<Time>,
+    /// The due times and keys of the rows that are parked.
+    pub parked: BinaryHeap<Reverse<(Time, i64)>>,
+    /// Rows that were parked, and are being read.
+    pub reloading: usize,
     /// Rows that were claimed ahead of their time, and are not due yet.
     pub early: usize,
     pub ready: VecDeque<Waiter<Item, Requester>>,
+}
+
+impl<Item, Requester> Tier<Item, Requester> {
+    fn new() -> Self {
+        Tier { unclaimed_due: None, parked: BinaryHeap::new(), reloading: 0, early: 0, ready: VecDeque::new() }
+    }
+
+    pub fn parked_due(&self) -> Option<Time> {
+        self.parked.peek().map(|Reverse((due, _))| *due)
+    }
+
+    /// When the earliest row that is not in memory is due.
+    pub fn stored_due(&self) -> Option<Time> {
+        self.unclaimed_due.into_iter().chain(self.parked_due()).min()
+    }
+
+    /// Whether that row is a parked one.
+    pub fn is_parked_first(&self) -> bool {
+        self.parked_due().is_some_and(|due| self.unclaimed_due.is_none_or(|unclaimed| due <= unclaimed))
+    }
 }
 
 pub struct Backlog<Item, Requester> {
@@ -40,8 +65,7 @@ pub struct Backlog<Item, Requester> {
 
 impl<Item, Requester> Backlog<Item, Requester> {
     pub fn new() -> Self {
-        let tiers = Priority::ALL.map(|_| Tier { unclaimed_due: None, early: 0, ready: VecDeque::new() });
-        Backlog { tiers, started_in_a_row: 0, next_poll: Priority::SharedPoll }
+        Backlog { tiers: Priority::ALL.map(|_| Tier::new()), started_in_a_row: 0, next_poll: Priority::SharedPoll }
     }
 
     pub fn ready_count(&self) -> usize {
@@ -50,6 +74,10 @@ impl<Item, Requester> Backlog<Item, Requester> {
 
     pub fn earliest_unclaimed(&self) -> Option<Time> {
         self.tiers.iter().filter_map(|tier| tier.unclaimed_due).min()
+    }
+
+    pub fn earliest_stored(&self) -> Option<Time> {
+        self.tiers.iter().filter_map(Tier::stored_due).min()
     }
 
     pub fn forget_unclaimed(&mut self) {

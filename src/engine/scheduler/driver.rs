@@ -24,6 +24,7 @@ use crate::engine::retry::{RETRY_STORE_AFTER, log_failure, retry_while_unavailab
 use crate::store::{Claim, ClaimOrder, Claimable, Claimed, Store};
 
 const MAX_EVENTS_PER_ROUND: usize = 4096;
+const RELEASED_PER_COMMIT: usize = 2048;
 /// No event says that the lease was lost or regained, so a round is run at least this often.
 const CHECK_VALID_LEASE_EVERY: Duration = Duration::from_secs(1);
 const CHECK_LAPSED_LEASE_EVERY: Duration = Duration::from_millis(50);
@@ -89,10 +90,12 @@ impl<W: Worker> Driver<W> {
                 has_lease: lease.is_valid,
                 epoch: lease.epoch,
                 is_stopping,
+                has_peers: lease.has_peers,
                 unrecorded_outcomes: self.worker.unrecorded_outcomes(),
                 is_out_of_memory: &|lane| self.worker.is_out_of_memory(lane),
             };
             scheduler.round(events.drain(..), &conditions).for_each(|command| self.execute(command));
+            self.handle.note_parked_rows(scheduler.parked_rows());
 
             let longest = if lease.is_valid { CHECK_VALID_LEASE_EVERY } else { CHECK_LAPSED_LEASE_EVERY };
             wait = scheduler.next_round_at().map_or(longest, |at| clock.until(at).min(longest));
@@ -127,6 +130,7 @@ impl<W: Worker> Driver<W> {
             // If the requester has gone, the slot is dropped, and so returned.
             Command::GiveSlot { slot, requester } => drop(requester.send(RequestSlot::new(self.handle.clone(), slot))),
             Command::Claim { orders, epoch } => drop(self.claiming_threads.spawn(self.clone().claim(orders, epoch))),
+            Command::Reload(rows) => drop(self.claiming_threads.spawn(self.clone().reload(rows))),
             Command::Release(rows) => drop(tokio::spawn(self.clone().release(rows))),
             Command::SyncPaces(reports) => drop(tokio::spawn(self.clone().sync_paces(reports))),
             Command::ExpirePausedJobs(lanes) => drop(tokio::spawn(self.clone().expire_paused_jobs(lanes))),
@@ -169,15 +173,25 @@ impl<W: Worker> Driver<W> {
         }
     }
 
+    async fn reload(self: Arc<Self>, rows: Vec<(Lane, ClaimedRow)>) {
+        let read = self.shared.store.queue().read_claimed::<W::Stored>(&claims_of(&rows)).await;
+        let mut read = read.inspect_err(|error| log_failure("read parked rows", error)).unwrap_or_default();
+        let with_data = |(lane, row): (Lane, ClaimedRow)| {
+            let new = read.remove(&(row.key, row.claim)).map(|(due, stored)| new_row::<W>(row.key, due, stored));
+            (lane, row, new)
+        };
+        self.handle.send(Event::Reloaded(rows.into_iter().map(with_data).collect()));
+    }
+
     async fn release(self: Arc<Self>, rows: Vec<(Lane, ClaimedRow)>) {
-        let mut claims: Vec<_> = rows.iter().map(|(_, row)| (row.key, row.claim)).collect();
-        claims.sort_unstable_by_key(|(key, _)| *key);
-        if let Err(error) =
-            retry_while_unavailable(|| self.shared.store.queue().release(W::Stored::QUEUE, &claims)).await
-        {
-            log_failure("give claims back", &error);
+        for rows in rows.chunks(RELEASED_PER_COMMIT) {
+            let claims = claims_of(rows);
+            let release = || self.shared.store.queue().release(W::Stored::QUEUE, &claims);
+            if let Err(error) = retry_while_unavailable(release).await {
+                log_failure("give claims back", &error);
+            }
+            rows.iter().for_each(|(lane, row)| self.handle.send(Event::Due(lane.clone(), row.priority, row.due)));
         }
-        rows.into_iter().for_each(|(lane, row)| self.handle.send(Event::Due(lane, row.priority, row.due)));
     }
 
     async fn sync_paces(self: Arc<Self>, reports: Vec<(Lane, Report)>) {
@@ -198,6 +212,13 @@ impl<W: Worker> Driver<W> {
         });
         self.handle.send(Event::Expired(next_deadlines));
     }
+}
+
+/// In the order of their keys, in which rows are locked.
+fn claims_of(rows: &[(Lane, ClaimedRow)]) -> Vec<(i64, Claim)> {
+    let mut claims: Vec<_> = rows.iter().map(|(_, row)| (row.key, row.claim)).collect();
+    claims.sort_unstable_by_key(|(key, _)| *key);
+    claims
 }
 
 /// Once the reply is there, each row runs on a task of its own, so that a costly one holds up no other.

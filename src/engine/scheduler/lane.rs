@@ -14,7 +14,7 @@ use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, Limits, Priority, Up
 
 /// A row keeps its claim for this long at most while others of its lane are overdue in the database.
 const LONGEST_CLAIM_IN_A_BACKLOG: Duration = Duration::from_secs(2);
-/// An unclaimed row that is less late than this is only waiting for the next claim.
+/// A row in the database that is less late than this is only waiting for the next claim.
 const OVERDUE_AFTER: Duration = Duration::from_millis(100);
 /// Polls that may be shared are claimed this much sooner, so that a request which leaves can take them along.
 const TAKE_ALONG_WITHIN: Duration = Duration::from_secs(2);
@@ -98,34 +98,35 @@ impl<Item, Requester> LaneState<Item, Requester> {
     }
 
     pub fn may_keep_claim(&self, row: &ClaimedRow, now: Time) -> bool {
-        now < row.claimed_at + LONGEST_CLAIM_IN_A_BACKLOG || !self.has_unclaimed_backlog(now)
+        now < row.claimed_at + LONGEST_CLAIM_IN_A_BACKLOG || !self.has_stored_backlog(now)
     }
 
     /// A row that is claimed on writing must not pass a backlog, or add to one that other nodes cannot reach.
     pub fn is_behind(&self, now: Time) -> bool {
-        self.has_unclaimed_backlog(now) || self.backlog.ready_count() >= 2 * MAX_TARGET
+        self.has_stored_backlog(now) || self.backlog.ready_count() >= 2 * MAX_TARGET
     }
 
-    fn has_unclaimed_backlog(&self, now: Time) -> bool {
-        self.backlog.earliest_unclaimed().is_some_and(|due| due + OVERDUE_AFTER <= now)
+    fn has_stored_backlog(&self, now: Time) -> bool {
+        self.backlog.earliest_stored().is_some_and(|due| due + OVERDUE_AFTER <= now)
     }
 
     pub fn claim_plan(&self, priority: Priority, lead: Duration, now: Time) -> ClaimPlan {
         let tier = &self.backlog[priority];
-        let Some(next_due) = tier.unclaimed_due else { return ClaimPlan::Nothing };
-        if self.is_claiming || self.is_paused(now) || self.limits.queueing_since.is_some() {
+        let Some(next_due) = tier.stored_due() else { return ClaimPlan::Nothing };
+        let must_wait = self.is_claiming && !tier.is_parked_first();
+        if must_wait || self.is_paused(now) || self.limits.queueing_since.is_some() {
             return ClaimPlan::Nothing;
         }
+        let ready = tier.ready.len() + tier.reloading;
         if priority == Priority::SharedPoll {
             // The lane's limits count requests, each of which may be for hundreds of rows.
-            let (ready, early) = self.gatherings.due_and_early(now);
-            let demand =
-                Demand { next_due, ready: ready + tier.ready.len(), early, rate: None, max_concurrent: MAX_TARGET };
+            let (due, early) = self.gatherings.due_and_early(now);
+            let demand = Demand { next_due, ready: ready + due, early, rate: None, max_concurrent: MAX_TARGET };
             return demand.plan(lead + TAKE_ALONG_WITHIN, now);
         }
         let demand = Demand {
             next_due,
-            ready: tier.ready.len(),
+            ready,
             early: tier.early,
             rate: self.limiter.rate(),
             max_concurrent: self.max_concurrent(),
@@ -134,7 +135,7 @@ impl<Item, Requester> LaneState<Item, Requester> {
     }
 
     pub fn has_work(&self) -> bool {
-        let has_waiters = self.backlog.ready_count() > 0 || self.backlog.earliest_unclaimed().is_some();
+        let has_waiters = self.backlog.ready_count() > 0 || self.backlog.earliest_stored().is_some();
         self.account.bytes > 0 || self.slots_held > 0 || has_waiters || self.is_claiming
     }
 }

@@ -30,6 +30,8 @@ pub enum Event<Item, Requester> {
         epoch: u64,
     },
     ClaimFailed(Vec<ClaimOrder>),
+    /// The answer to [`Command::Reload`]. A row has no data if its claim is void, or it could not be read.
+    Reloaded(Vec<(Lane, ClaimedRow, Option<NewRow<Item>>)>),
     /// A webhook was claimed for this node by the transaction that wrote it.
     ClaimedOnWrite {
         lane: Lane,
@@ -97,6 +99,8 @@ pub enum Command<Item, Requester> {
         orders: Vec<ClaimOrder>,
         epoch: u64,
     },
+    /// Read these rows, which were parked.
+    Reload(Vec<(Lane, ClaimedRow)>),
     /// Give these claims back, and then report each row as [`Event::Due`].
     Release(Vec<(Lane, ClaimedRow)>),
     SyncPaces(Vec<(Lane, Report)>),
@@ -113,6 +117,8 @@ pub struct Conditions<'a> {
     /// Changes when the node has lost all its claims.
     pub epoch: u64,
     pub is_stopping: bool,
+    /// Other nodes share the database.
+    pub has_peers: bool,
     pub unrecorded_outcomes: usize,
     /// Whether a large reply from the lane would have to wait for memory.
     pub is_out_of_memory: &'a dyn Fn(&Lane) -> bool,
@@ -173,6 +179,8 @@ pub struct SharedRow {
 pub enum AfterRun<Item> {
     /// It is still claimed, and due again soon, perhaps in another lane.
     KeepClaim { item: Item, lane: Lane, priority: Priority, due: Time, bytes: usize },
+    /// It is still claimed, and is to be read again before it is due.
+    Park { lane: Lane, priority: Priority, due: Time },
     /// It is ready for its poll, which is its own unless it has `sharing`.
     Prepared { item: Item, sharing: Option<Sharing>, bytes: usize },
     /// The worker's write gave the claim back, or found it void.

@@ -10,6 +10,7 @@ mod gathering;
 mod lane;
 mod ledger;
 mod messages;
+mod parking;
 mod serve;
 mod state;
 #[cfg(test)]

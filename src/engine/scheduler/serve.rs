@@ -11,6 +11,7 @@ use super::gathering::{Member, SharingKey};
 use super::lane::LaneState;
 use super::ledger::Ledger;
 use super::messages::{ClaimedRow, Command, Conditions, SharedRow, Slot, SlotRequester};
+use super::parking::Parking;
 use crate::base::time::Time;
 use crate::domain::pacing::{MaySend, Report, Signal};
 use crate::domain::upstream::{Lane, Priority};
@@ -38,6 +39,7 @@ const SHORT_PAUSE: Duration = Duration::from_secs(10);
 pub struct Node<Item, Requester> {
     slots: FairShares,
     pub ledger: Ledger,
+    pub parking: Parking,
     pub running: usize,
     /// The lease holds, and the node is not stopping.
     pub may_send: bool,
@@ -59,6 +61,7 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         Node {
             slots,
             ledger,
+            parking: Parking::default(),
             running: 0,
             may_send: false,
             is_recording_in_time: true,
@@ -137,13 +140,14 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         let wake_times = if state.is_paused(now) {
             // A paused lane holds nothing, so its jobs cost no memory and any node can time them out.
             self.release_waiters(state, now);
+            self.release_parked(state);
             [state.limiter.paused_until(now), self.plan_expiry(state, now), None]
         } else if state.limits.queueing_since.is_some() {
             self.release_waiters(state, now);
             [None; 3]
         } else {
             self.gather(state, now);
-            [self.confirm_sends(state, now), self.start_ready(state, conditions), self.plan_claim(state, now)]
+            [self.confirm_sends(state, now), self.start_ready(state, conditions), self.plan_claim(state, conditions)]
         };
         // Send times are reserved only for requests that nothing else holds back.
         let lacks_slot = state.is_awaiting_slot && !self.has_used_all_starts();
@@ -298,13 +302,19 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
     }
 
     /// Gives the time at which to plan again.
-    fn plan_claim(&mut self, state: &mut LaneState<Item, Requester>, now: Time) -> Option<Time> {
-        Priority::ALL.into_iter().filter_map(|priority| self.plan_claim_of(state, priority, now)).min()
+    fn plan_claim(&mut self, state: &mut LaneState<Item, Requester>, conditions: &Conditions) -> Option<Time> {
+        let priorities = Priority::ALL.into_iter().filter(|_| !conditions.is_stopping);
+        priorities.filter_map(|priority| self.plan_claim_of(state, priority, conditions.now)).min()
     }
 
     fn plan_claim_of(&mut self, state: &mut LaneState<Item, Requester>, priority: Priority, now: Time) -> Option<Time> {
         match state.claim_plan(priority, self.claim_lead, now) {
             ClaimPlan::Now { .. } if self.ledger.claimable_bytes(&state.account) == 0 => Some(now + RETRY_CLAIM_AFTER),
+            ClaimPlan::Now { count, due_by } if state.backlog[priority].is_parked_first() => {
+                self.reload(state, priority, count, due_by);
+                // The lane is served again when those rows come. If there were none, nothing else would wake it.
+                (state.backlog[priority].reloading == 0).then(|| self.plan_claim_of(state, priority, now)).flatten()
+            }
             ClaimPlan::Now { .. } => {
                 if !mem::replace(&mut state.is_awaiting_claim, true) {
                     self.awaiting_claim.push_back(state.lane().clone());

@@ -57,6 +57,7 @@ pub struct Scheduler<Item, Requester> {
     epoch: u64,
     // Of each of these commands only one is under way at a time. What gathers meanwhile shares the next.
     claiming_since: Option<Time>,
+    is_reloading: bool,
     is_syncing: bool,
     is_expiring: bool,
 }
@@ -76,6 +77,7 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
             to_serve: Vec::new(),
             epoch,
             claiming_since: None,
+            is_reloading: false,
             is_syncing: false,
             is_expiring: false,
         }
@@ -96,12 +98,16 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         if has_lost_claims || conditions.is_stopping {
             self.release_all_waiting(now);
         }
+        // The rows that a stopping node has parked are given back in one statement, when it leaves.
+        if has_lost_claims || conditions.has_peers {
+            self.node.ledger.to_release.extend(self.node.parking.take_all());
+        }
         self.fire_timers(now);
         self.serve_lanes_awaiting_slot(conditions);
         self.serve_touched_lanes(conditions);
         self.order_claim(now);
         self.serve_touched_lanes(conditions);
-        self.order_writes();
+        self.order_database_work();
         self.forget_idle_upstreams(now);
         self.node.commands.drain(..)
     }
@@ -119,6 +125,10 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
     /// Whether a node that is stopping has something to wait for.
     pub fn is_busy(&self) -> bool {
         self.node.running > 0 || self.claiming_since.is_some() || self.is_syncing
+    }
+
+    pub fn parked_rows(&self) -> usize {
+        self.node.parking.count()
     }
 
     /// The state of a lane in which something happens, and which is therefore served in this round.
@@ -146,7 +156,10 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
             Event::Discovered(lanes) => {
                 lanes.into_iter().for_each(|(lane, priority, due)| self.note_discovered(lane, priority, due, now));
             }
-            Event::Revoked(key, claim) => self.node.ledger.revoke(key, claim),
+            Event::Revoked(key, claim) => {
+                self.node.ledger.revoke(key, claim);
+                self.node.parking.remove(key, claim);
+            }
             Event::Asked(key, claim) => self.note_ask(key, claim, now),
             Event::UpstreamsChanged(upstreams) => {
                 upstreams.into_iter().for_each(|upstream| self.update_upstream(upstream, now));
@@ -165,6 +178,10 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
                     state.is_claiming = false;
                     state.note_unclaimed(order.priority, now, now);
                 }
+            }
+            Event::Reloaded(rows) => {
+                self.is_reloading = false;
+                rows.into_iter().for_each(|(lane, row, read)| self.accept_reloaded(lane, row, read, now));
             }
             Event::ClaimedOnWrite { lane, row, claim, epoch } => {
                 self.accept_claimed_on_write(lane, row, claim, epoch, now);
@@ -248,6 +265,21 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         }
     }
 
+    fn accept_reloaded(&mut self, lane: Lane, parked: ClaimedRow, read: Option<NewRow<Item>>, now: Time) {
+        let (state, node) = self.touch(lane.clone(), now);
+        state.backlog[parked.priority].reloading -= 1;
+        let Some(new) = read.filter(|_| node.ledger.claim_on(parked.key) == Some(parked.claim)) else {
+            return node.ledger.release(&mut state.account, parked);
+        };
+        let row = claimed_row(&new, parked.priority, parked.claim, now);
+        // It was woken for an ask that its last run had taken already.
+        if row.due > parked.due {
+            return self.park_in(lane.clone(), lane, parked, row, now);
+        }
+        node.ledger.resize(&mut state.account, parked.bytes, 0);
+        self.accept_row(lane, row, new.item, now);
+    }
+
     fn accept_row(&mut self, lane: Lane, row: ClaimedRow, item: Item, now: Time) {
         let (state, node) = self.touch(lane.clone(), now);
         node.ledger.add(&mut state.account, &row);
@@ -261,8 +293,12 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         }
     }
 
-    /// A row that waits for a later run is given back at once. One that runs, or is about to, is given back after that.
+    /// The job must be read again to see the ask: at once if it waits for a later run, and else after the run.
     fn note_ask(&mut self, key: i64, claim: Claim, now: Time) {
+        if let Some((lane, row)) = self.node.parking.remove(key, claim) {
+            let (state, node) = self.touch(lane, now);
+            return node.park(state, ClaimedRow { due: row.due.min(now), ..row });
+        }
         if self.node.ledger.claim_on(key) != Some(claim) {
             return;
         }
@@ -309,8 +345,24 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
                     self.keep_until_due(lane, kept, item, now);
                 }
             }
+            AfterRun::Park { lane: next_lane, priority, due } => {
+                let lane = state.lane().clone();
+                self.park_in(lane, next_lane, row, ClaimedRow { priority, due, ..row }, now);
+            }
             AfterRun::ClaimGone => node.ledger.remove(&mut state.account, &row),
             AfterRun::ReleaseClaim => node.ledger.release(&mut state.account, row),
+        }
+    }
+
+    /// Takes `held` out of the ledger of its lane, and parks it as `row` in `next_lane`.
+    fn park_in(&mut self, lane: Lane, next_lane: Lane, held: ClaimedRow, row: ClaimedRow, now: Time) {
+        let (state, node) = self.touch(lane, now);
+        let due = if node.ledger.asked.contains(&row.key) { row.due.min(now) } else { row.due };
+        let is_revoked = node.ledger.claim_on(row.key) != Some(row.claim);
+        node.ledger.remove(&mut state.account, &held);
+        if !is_revoked {
+            let (state, node) = self.touch(next_lane, now);
+            node.park(state, ClaimedRow { due, ..row });
         }
     }
 
@@ -468,8 +520,12 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         }
     }
 
-    fn order_writes(&mut self) {
+    fn order_database_work(&mut self) {
         let node = &mut self.node;
+        if !self.is_reloading && !node.parking.to_reload.is_empty() {
+            self.is_reloading = true;
+            node.commands.push(Command::Reload(mem::take(&mut node.parking.to_reload)));
+        }
         if !self.is_syncing && !node.reports.is_empty() {
             self.is_syncing = true;
             node.commands.push(Command::SyncPaces(mem::take(&mut node.reports)));
@@ -498,7 +554,8 @@ fn orders_of<Item, Requester>(
         }
         ClaimPlan::At(_) | ClaimPlan::Nothing => None,
     };
-    let mut orders: Vec<_> = Priority::ALL.into_iter().filter_map(order).collect();
+    let unclaimed = Priority::ALL.into_iter().filter(|&priority| !state.backlog[priority].is_parked_first());
+    let mut orders: Vec<_> = unclaimed.filter_map(order).collect();
     let weight = |order: &ClaimOrder| if order.priority.is_started_work() { STARTED_PER_NEW } else { 1 };
     let total: usize = orders.iter().map(weight).sum();
     orders.iter_mut().for_each(|order| order.bytes = bytes / total * weight(order));

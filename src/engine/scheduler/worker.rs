@@ -1,13 +1,14 @@
 //! What the tasks that run rows see of the scheduler.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotRequester};
+use super::parking::MAX_PARKED_ROWS;
 use crate::base::time::Time;
 use crate::clock::Clock;
 use crate::domain::pacing::Signal;
@@ -81,11 +82,14 @@ struct Link<W: Worker> {
     clock: Clock,
     /// The `Time` until which rows that are claimed on writing would only be given back.
     refuses_claimed_rows_until: AtomicI64,
+    /// As of the latest round.
+    parked_rows: AtomicUsize,
 }
 
 impl<W: Worker> SchedulerHandle<W> {
     pub(super) fn new(events: mpsc::UnboundedSender<WorkerEvent<W>>, clock: Clock) -> Self {
-        SchedulerHandle(Arc::new(Link { events, clock, refuses_claimed_rows_until: AtomicI64::new(0) }))
+        let (refuses_claimed_rows_until, parked_rows) = Default::default();
+        SchedulerHandle(Arc::new(Link { events, clock, refuses_claimed_rows_until, parked_rows }))
     }
 
     pub fn send(&self, event: WorkerEvent<W>) {
@@ -101,6 +105,14 @@ impl<W: Worker> SchedulerHandle<W> {
     /// Whether it is of use to claim a row for this node as it is written.
     pub fn accepts_claimed_rows(&self, now: Time) -> bool {
         now >= Time(self.0.refuses_claimed_rows_until.load(Relaxed))
+    }
+
+    pub fn parked_rows(&self) -> usize {
+        self.0.parked_rows.load(Relaxed)
+    }
+
+    pub(super) fn note_parked_rows(&self, count: usize) {
+        self.0.parked_rows.store(count, Relaxed);
     }
 
     pub(super) fn refuse_claimed_rows_until(&self, time: Time) {
@@ -171,6 +183,10 @@ pub struct RunContext<W: Worker> {
 }
 
 impl<W: Worker> RunContext<W> {
+    pub fn has_room_to_park(&self) -> bool {
+        self.handle.parked_rows() < MAX_PARKED_ROWS
+    }
+
     /// The sender is dropped if the lane is paused, the claim is void or the node is stopping.
     pub fn request_slot(&self, lane: Lane, priority: Priority) -> oneshot::Receiver<RequestSlot<W>> {
         let (requester, answer) = oneshot::channel();

@@ -52,6 +52,7 @@ const SEALED: &[SealedColumn] = &[
     SealedColumn { table: "starts", column: "sealed", key: Key::Number("job_id") },
     SealedColumn { table: "replies", column: "sealed_body", key: Key::TwoNumbers("job_id, slot") },
     SealedColumn { table: "schedule", column: "progress", key: Key::Number("id") },
+    SealedColumn { table: "schedule", column: "reply_head", key: Key::Number("id") },
     SealedColumn { table: "replies", column: "head", key: Key::TwoNumbers("job_id, slot") },
     SealedColumn { table: "parts", column: "head", key: Key::FourNumbers("job_id, entry, item, page") },
     SealedColumn { table: "job_groups", column: "receiver", key: Key::Number("id") },

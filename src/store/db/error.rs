@@ -4,8 +4,6 @@ use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
 
-use sqlx::sqlite::SqliteError;
-
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Clone, Debug)]
@@ -84,6 +82,18 @@ impl From<sqlx::Error> for StoreError {
     }
 }
 
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> StoreError {
+        // The low byte is SQLITE_ERROR (a wrong statement), TOOBIG, CONSTRAINT, MISMATCH or RANGE.
+        let is_lasting = |failure: &rusqlite::ffi::Error| matches!(failure.extended_code & 0xff, 1 | 18 | 19 | 20 | 25);
+        if error.sqlite_error().is_none_or(is_lasting) {
+            StoreError::Rejected(error.into())
+        } else {
+            StoreError::Unavailable(error.into())
+        }
+    }
+}
+
 /// An error that is not known to be lasting counts as an outage, since waiting can be undone and ending a job cannot.
 fn would_fail_again(error: &sqlx::Error) -> bool {
     use sqlx::Error::*;
@@ -91,10 +101,6 @@ fn would_fail_again(error: &sqlx::Error) -> bool {
         return matches!(error, ColumnDecode { .. } | ColumnIndexOutOfBounds { .. } | Decode(_) | Encode(_));
     };
     let code = error.code().unwrap_or_default();
-    if error.try_downcast_ref::<SqliteError>().is_some() {
-        // The low byte is SQLITE_ERROR (a wrong statement), TOOBIG, CONSTRAINT, MISMATCH or RANGE.
-        return code.parse::<u32>().is_ok_and(|code| matches!(code & 0xff, 1 | 18 | 19 | 20 | 25));
-    }
     match &*code {
         // A missing privilege, a missing table and a pooler's mix-up are for the operator to mend.
         "42501" | "42P01" | "42P05" => false,

@@ -12,6 +12,7 @@ pub mod postgres_url;
 pub mod row;
 pub mod sql;
 pub mod sqlite;
+mod sqlite_connection;
 pub mod timeouts;
 pub mod transactions;
 pub mod turns;

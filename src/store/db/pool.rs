@@ -3,20 +3,23 @@
 //! sqlx's own pool pings each connection that comes back, with no time limit, so one silent connection can keep its
 //! permit for ever. It also reports a server's refusal as a timeout.
 
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use sqlx::postgres::PgConnectOptions;
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, PgConnection, SqliteConnection};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, PgConnection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::error::Result;
+use super::sqlite_connection::SqliteConnection;
 
 /// Postgres connections are replaced at this age, so that they follow a change of address and free their caches.
 const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 
 pub enum Target {
-    Sqlite(SqliteConnectOptions),
-    Postgres(PgConnectOptions),
+    Sqlite { path: PathBuf, pragmas: &'static str },
+    Postgres(Box<PgConnectOptions>),
 }
 
 pub enum Driver {
@@ -30,11 +33,12 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn script(&mut self, sql: &str) -> sqlx::Result<()> {
-        let script = sqlx::raw_sql(AssertSqlSafe(sql));
+    pub async fn script(&mut self, sql: &str) -> Result<()> {
         match &mut self.driver {
-            Driver::Sqlite(connection) => script.execute(connection).await.map(drop),
-            Driver::Postgres(connection) => script.execute(connection).await.map(drop),
+            Driver::Sqlite(connection) => connection.script(sql).await,
+            Driver::Postgres(connection) => {
+                Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop)?)
+            }
         }
     }
 
@@ -46,11 +50,11 @@ impl Connection {
     }
 
     pub async fn close(self) {
-        // The connection is gone either way.
-        let _ = match self.driver {
+        match self.driver {
             Driver::Sqlite(connection) => connection.close().await,
-            Driver::Postgres(connection) => connection.close().await,
-        };
+            // The connection is gone either way.
+            Driver::Postgres(connection) => _ = connection.close().await,
+        }
     }
 }
 
@@ -73,7 +77,7 @@ impl Pool {
 
     pub fn take_idle(&self) -> Option<Connection> {
         let mut idle = crate::lock(&self.idle);
-        idle.retain(|connection| matches!(self.target, Target::Sqlite(_)) || connection.opened.elapsed() < MAX_AGE);
+        idle.retain(|connection| matches!(self.target, Target::Sqlite { .. }) || connection.opened.elapsed() < MAX_AGE);
         idle.pop()
     }
 
@@ -81,9 +85,9 @@ impl Pool {
         crate::lock(&self.idle).clear();
     }
 
-    pub async fn connect(&self) -> sqlx::Result<Connection> {
+    pub async fn connect(&self) -> Result<Connection> {
         let driver = match &self.target {
-            Target::Sqlite(options) => Driver::Sqlite(options.connect().await?),
+            Target::Sqlite { path, pragmas } => Driver::Sqlite(SqliteConnection::open(path.clone(), pragmas).await?),
             Target::Postgres(options) => Driver::Postgres(options.connect().await?),
         };
         Ok(Connection { driver, opened: Instant::now() })

@@ -3,8 +3,7 @@
 use bytes::Bytes;
 use serde_json::value::RawValue;
 use sqlx::postgres::PgRow;
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, Postgres, Row as _, Sqlite};
+use sqlx::{Decode, Postgres, Row as _};
 
 use crate::base::id::JobId;
 use crate::base::time::Time;
@@ -14,8 +13,18 @@ use crate::domain::keywords::{DeliveryState, EventType, State};
 use crate::domain::upstream::Lane;
 use crate::store::{Result, StoreError};
 
+/// A value as SQLite gives it.
+#[derive(Default)]
+pub enum Cell {
+    #[default]
+    Null,
+    Int(i64),
+    /// Text, or a blob.
+    Bytes(Vec<u8>),
+}
+
 pub enum RawRow {
-    Sqlite(SqliteRow),
+    Sqlite(Vec<Cell>),
     Postgres(PgRow),
 }
 
@@ -47,13 +56,16 @@ impl Row {
     }
 
     fn next_cell<T: SqlType>(&mut self) -> Result<Option<T>> {
-        let cell = match &self.raw {
-            // SQLite knows no type for a computed column.
-            RawRow::Sqlite(row) => row.try_get_unchecked(self.next),
-            RawRow::Postgres(row) => row.try_get(self.next),
-        };
+        let column = self.next;
         self.next += 1;
-        Ok(cell?)
+        let misfit = || StoreError::rejected(format!("column {} of a row is missing, or of another type", column + 1));
+        match &mut self.raw {
+            RawRow::Sqlite(cells) => match cells.get_mut(column).map(std::mem::take).ok_or_else(misfit)? {
+                Cell::Null => Ok(None),
+                cell => T::from_cell(cell).map(Some).ok_or_else(misfit),
+            },
+            RawRow::Postgres(row) => Ok(row.try_get(column)?),
+        }
     }
 }
 
@@ -63,10 +75,27 @@ pub trait FromRow: Sized {
 }
 
 /// The three types that columns have.
-pub trait SqlType: for<'r> Decode<'r, Sqlite> + for<'r> Decode<'r, Postgres> + sqlx::Type<Postgres> {}
-impl SqlType for i64 {}
-impl SqlType for String {}
-impl SqlType for Vec<u8> {}
+pub trait SqlType: for<'r> Decode<'r, Postgres> + sqlx::Type<Postgres> {
+    fn from_cell(cell: Cell) -> Option<Self>;
+}
+
+impl SqlType for i64 {
+    fn from_cell(cell: Cell) -> Option<i64> {
+        if let Cell::Int(number) = cell { Some(number) } else { None }
+    }
+}
+
+impl SqlType for String {
+    fn from_cell(cell: Cell) -> Option<String> {
+        String::from_utf8(Vec::from_cell(cell)?).ok()
+    }
+}
+
+impl SqlType for Vec<u8> {
+    fn from_cell(cell: Cell) -> Option<Vec<u8>> {
+        if let Cell::Bytes(bytes) = cell { Some(bytes) } else { None }
+    }
+}
 
 /// A value that is stored in one column. Read it as an `Option` where the column may be null.
 pub trait Column: Sized {

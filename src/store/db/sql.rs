@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 pub use super::access::Access;
 use super::health::Health;
 use super::pool::{Borrowed, Driver};
+use super::postgres;
 use super::row::{FromRow, Output, RawRow};
 use super::timeouts::{Timeouts, within};
 pub(in crate::store) use super::values::params;
 pub use super::values::{Param, Parameters, Rows};
-use super::{postgres, sqlite};
 use crate::store::{Result, StoreError};
 
 /// Rolls back unless it is committed.
@@ -144,9 +144,9 @@ impl<'d> Tx<'d> {
         let work = async {
             match (&mut connection.driver, input) {
                 (_, Input::Script) => connection.script(sql).await.map(|()| Output::default()),
-                (Driver::Sqlite(db), Input::Params(params)) => sqlite::run(db, sql, params, wants_rows).await,
+                (Driver::Sqlite(db), Input::Params(params)) => db.run(sql, params).await,
                 (Driver::Postgres(db), Input::Params(params)) => postgres::run(db, sql, params, wants_rows).await,
-                (Driver::Sqlite(db), Input::Batch(rows)) => sqlite::run_batch(db, sql, rows, wants_rows).await,
+                (Driver::Sqlite(db), Input::Batch(rows)) => db.run_batch(sql, rows).await,
                 (Driver::Postgres(db), Input::Batch(rows)) => postgres::run_batch(db, sql, rows, wants_rows).await,
             }
         };

@@ -35,9 +35,9 @@ impl Default for Timeouts {
     }
 }
 
-pub async fn within<T>(time_limit: Duration, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+pub async fn within<T>(time_limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     match tokio::time::timeout(time_limit, work).await {
-        Ok(result) => Ok(result?),
+        Ok(result) => result,
         Err(_) => Err(StoreError::Unavailable(format!("the database did not answer in {time_limit:.0?}").into())),
     }
 }

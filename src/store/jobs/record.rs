@@ -12,9 +12,9 @@ use crate::base::time::Time;
 use crate::domain::events::message::Message;
 use crate::domain::job::effects::{Listing, PartsMove};
 use crate::domain::job::history::STEPS_KEPT;
-use crate::domain::job::progress::Progress;
+use crate::domain::job::progress::{Progress, ReplyKind};
 use crate::domain::job::{Ask, Effects, Job};
-use crate::domain::keywords::ErrorCode;
+use crate::domain::keywords::{ErrorCode, State};
 use crate::domain::spec::PublicSpec;
 use crate::domain::upstream::{Lane, Priority};
 use crate::store::blobs;
@@ -60,7 +60,11 @@ pub struct JobWrite {
     taken_ask: Option<Time>,
     due: Option<Time>,
     is_queued: bool,
+    /// The job stays in the lane and the priority that its row has.
+    pub is_routine: bool,
     progress: Vec<u8>,
+    /// A new poll reply that goes into the job's row, and not among `replies`.
+    pending_reply: Option<StoredReply>,
     replies: Vec<StoredReply>,
     drops_earlier_result: bool,
     history_page: Option<(i64, String)>,
@@ -101,7 +105,9 @@ impl JobWrite {
             taken_ask: None,
             due: progress.due(),
             is_queued: progress.is_queued(),
+            is_routine: false,
             progress: store.sealer.seal(progress),
+            pending_reply: None,
             replies: Vec::new(),
             drops_earlier_result: false,
             history_page: None,
@@ -154,6 +160,13 @@ impl JobWrite {
         self.other_lane.as_ref().map(|_| &*self.lane.0)
     }
 
+    /// Whether the job's row takes a new pending reply or none, and the head and the body of that.
+    fn reply_columns(&self) -> (bool, Option<&[u8]>, Option<&[u8]>) {
+        let reply = self.pending_reply.as_ref();
+        let has_new = reply.is_some() || self.replies.iter().any(|reply| reply.kind == ReplyKind::Poll);
+        (has_new, reply.map(|reply| &reply.head[..]), reply.map(|reply| &reply.body[..]))
+    }
+
     /// If the job ends with deliveries, they are stored as claimed by `node`, and announced as such.
     pub fn claim_deliveries(&mut self, node: i64, epoch: u64) {
         if let Some(event) = self.event.as_mut().filter(|_| self.ending.is_some()) {
@@ -203,10 +216,14 @@ impl JobStore {
             }),
             may_have_parts: !job.spec.fetch.is_empty() || job.spec.keep_replies.is_some(),
         });
+        let mut replies: Vec<_> =
+            effects.replies.iter().map(|(kind, reply)| self.seal_reply(job, *kind, reply)).collect();
+        let is_pending = job.progress.state() == State::Polling;
         JobWrite {
             priority: job.priority(),
             taken_ask: ask.map(|ask| ask.at),
-            replies: effects.replies.iter().map(|(kind, reply)| self.seal_reply(job, *kind, reply)).collect(),
+            pending_reply: replies.pop_if(|latest| is_pending && latest.fits_job_row()),
+            replies,
             drops_earlier_result: effects.drops_earlier_result,
             history_page,
             listing: effects.listing.map(|listing| self.stored_listing(tenant, listing, public)),
@@ -278,7 +295,7 @@ impl Batched for JobWrite {
     type Output = bool;
 
     fn bytes(&self) -> usize {
-        let replies: usize = self.replies.iter().map(StoredReply::bytes).sum();
+        let replies: usize = self.replies.iter().chain(&self.pending_reply).map(StoredReply::bytes).sum();
         let deliveries = self.event.iter().flat_map(|event| &event.event.deliveries);
         let messages: usize = deliveries.map(|new| new.body.len() + new.receiver.as_ref().map_or(0, Vec::len)).sum();
         self.progress.len() + replies + messages + self.parts.iter().map(|part| part.bytes.tail.len()).sum::<usize>()
@@ -325,31 +342,49 @@ async fn claims_that_hold(tx: &mut Tx<'_>, batch: &[JobWrite]) -> Result<Vec<boo
 /// Gives how many of the writes found their row, under their claim.
 async fn write_schedule(tx: &mut Tx<'_>, writes: &[&JobWrite]) -> Result<u64> {
     let claim = |write: &JobWrite| write.fence.claim().map(|claim| claim.0);
-    // Where it saves index writes, jobs that stay get a statement that leaves `node` out. Elsewhere there is one
+    // Where it saves index writes, routine polls get a statement that names no indexed column. Elsewhere there is one
     // statement, which keeps its locks in order.
     let spares_indexes = tx.reindexes_unchanged_columns();
     let (short, full): (Vec<&JobWrite>, Vec<_>) =
-        writes.iter().partition(|write| write.fence.keeps_claim() && spares_indexes);
+        writes.iter().partition(|write| write.is_routine && write.fence.keeps_claim() && spares_indexes);
     let new_ask = "nullif(schedule.asked_at, v.taken_ask)";
     let due = format!("CASE WHEN {new_ask} < v.due_at THEN schedule.asked_at ELSE v.due_at END");
-    let short = short.iter().map(|w| {
-        let (lane, priority) = (&*w.waiting_lane().0, w.priority as i64);
-        params![w.id.key, claim(w), lane, w.home(), priority, w.due, w.taken_ask, &w.progress]
-    });
-    let short = Rows::new("id, claim, lane, home, priority, due_at, taken_ask, progress", short);
-    let stay = format!(
-        "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, progress = v.progress, \
-         asked_at = {new_ask}, due_at = {due} FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim"
+    let always = format!(
+        "progress = v.progress, asked_at = {new_ask}, due_at = {due}, \
+         reply_head = CASE v.has_reply WHEN 1 THEN v.reply_head ELSE schedule.reply_head END, \
+         reply_body = CASE v.has_reply WHEN 1 THEN v.reply_body ELSE schedule.reply_body END"
     );
+    let short = short.iter().map(|w| {
+        let (has_reply, head, body) = w.reply_columns();
+        params![w.id.key, claim(w), w.due, w.taken_ask, &w.progress, has_reply, head, body]
+    });
+    let short = Rows::new("id, claim, due_at, taken_ask, progress, has_reply, reply_head, reply_body", short);
+    let stay = format!("UPDATE schedule SET {always} FROM v WHERE schedule.id = v.id AND schedule.claim = v.claim");
     let full = full.iter().map(|w| {
         let (stays, lane, priority) = (w.fence.keeps_claim(), &*w.waiting_lane().0, w.priority as i64);
-        params![w.id.key, claim(w), stays, lane, w.home(), priority, w.is_queued, w.due, w.taken_ask, &w.progress]
+        let (has_reply, head, body) = w.reply_columns();
+        params![
+            w.id.key,
+            claim(w),
+            w.due,
+            w.taken_ask,
+            &w.progress,
+            has_reply,
+            head,
+            body,
+            stays,
+            lane,
+            w.home(),
+            priority,
+            w.is_queued
+        ]
     });
-    let full = Rows::new("id, claim, stays, lane, home, priority, queued, due_at, taken_ask, progress", full);
+    let columns = "id, claim, due_at, taken_ask, progress, has_reply, reply_head, reply_body, \
+                   stays, lane, home, priority, queued";
+    let full = Rows::new(columns, full);
     let stay_or_leave = format!(
-        "UPDATE schedule SET lane = v.lane, home = v.home, priority = v.priority, \
-         queued = v.queued, progress = v.progress, \
-         asked_at = {new_ask}, due_at = {due}, wake_at = CASE v.stays WHEN 0 THEN {due} END, \
+        "UPDATE schedule SET {always}, lane = v.lane, home = v.home, priority = v.priority, queued = v.queued, \
+         wake_at = CASE v.stays WHEN 0 THEN {due} END, \
          node = CASE v.stays WHEN 1 THEN schedule.node END, claim = CASE v.stays WHEN 1 THEN schedule.claim END \
          FROM v WHERE schedule.id = v.id AND (v.claim IS NULL OR schedule.claim = v.claim)"
     );

@@ -1,4 +1,7 @@
 //! The replies that a job keeps: those of its steps and its submit, and the latest of its polls.
+//!
+//! A small pending reply is in the job's row of `schedule`, which saves its poll a second write. While it is there, any
+//! poll reply in `replies` is an older one.
 
 use std::sync::Arc;
 
@@ -19,10 +22,15 @@ use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::{Result, StoreError};
 
 const FIRST_STEP_SLOT: usize = 3;
+/// With this much, the row still takes under half of a page.
+const MAX_BYTES_IN_JOB_ROW: usize = 1200;
 
 /// The size of the replies of the job `j`, in SQL.
 pub const BYTES_OF_JOB: &str = "(SELECT coalesce(sum(length(body) + coalesce(length(sealed_body), 0)), 0) \
                                 FROM replies WHERE job_id = j.id)";
+
+/// The condition that the job's own row has no later poll reply than `replies r`, whose slot for those is 1.
+const IS_LATEST: &str = "(r.slot <> 1 OR (SELECT reply_head FROM schedule WHERE id = r.job_id) IS NULL)";
 
 /// The reply to a `prepare` step often holds a session's token.
 fn has_sealed_body(kind: ReplyKind) -> bool {
@@ -66,6 +74,10 @@ pub struct StoredReply {
 impl StoredReply {
     pub fn bytes(&self) -> usize {
         self.head.len() + self.body.len()
+    }
+
+    pub fn fits_job_row(&self) -> bool {
+        self.kind == ReplyKind::Poll && self.bytes() <= MAX_BYTES_IN_JOB_ROW
     }
 }
 
@@ -166,11 +178,13 @@ impl Batched for ReplyRead {
 
 /// That set of each job's replies, in the order of `wanted`.
 pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec<StoredReply>>> {
+    let poll = slot_of(ReplyKind::Poll);
     let sql = format!(
         "SELECT v.place, r.slot, r.head, coalesce(r.sealed_body, r.body) FROM v CROSS JOIN replies r \
-         WHERE r.job_id = v.id \
-         AND CASE r.slot WHEN {} THEN v.poll WHEN {} THEN v.poll WHEN {} THEN 0 WHEN {} THEN 0 ELSE v.start END = 1",
-        slot_of(ReplyKind::Poll),
+         WHERE r.job_id = v.id AND {IS_LATEST} \
+         AND CASE r.slot WHEN {poll} THEN v.poll WHEN {} THEN v.poll WHEN {} THEN 0 WHEN {} THEN 0 ELSE v.start END = 1 \
+         UNION ALL SELECT v.place, {poll}, s.reply_head, s.reply_body FROM v CROSS JOIN schedule s \
+         WHERE s.id = v.id AND v.poll = 1 AND s.reply_head IS NOT NULL",
         slot_of(ReplyKind::BeforeVerdict),
         slot_of(ReplyKind::Other),
         slot_of(ReplyKind::EarlierResult)
@@ -185,8 +199,12 @@ pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec
 }
 
 pub async fn body(tx: &mut Tx<'_>, sealer: &Sealer, job: i64, kind: ReplyKind) -> Result<Bytes> {
-    let sql = "SELECT coalesce(sealed_body, body) FROM replies WHERE job_id = $1 AND slot = $2";
-    let stored = tx.query_optional(sql, &params![job, slot_of(kind)]).await?;
+    let sql = format!(
+        "SELECT coalesce(r.sealed_body, r.body) FROM replies r WHERE r.job_id = $1 AND r.slot = $2 AND {IS_LATEST} \
+         UNION ALL SELECT reply_body FROM schedule WHERE id = $1 AND $2 = {} AND reply_head IS NOT NULL",
+        slot_of(ReplyKind::Poll)
+    );
+    let stored = tx.query_optional(&sql, &params![job, slot_of(kind)]).await?;
     stored.map_or(Ok(Bytes::new()), |stored| open_body(sealer, kind, stored))
 }
 

@@ -62,6 +62,7 @@ pub const STEPS: &[Step] = &[
     rows!(3, "file_blobs", Table::by_text("files", "id", blobs::BYTES_OF_FILE), blobs::convert_files),
     sql!(3, "0003_blobs_moved"),
     sql!(3, "0003_presets"),
+    sql!(3, "0003_routine_polls"),
 ];
 
 pub struct Step {

@@ -41,7 +41,7 @@ impl Column for Priority {
 }
 
 /// The fence on a worker's writes: they take effect only while the row still bears its claim.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Claim(pub i64);
 
 impl Column for Claim {

@@ -57,6 +57,15 @@ impl QueueStore {
         tx.commit().await.map(|()| answers)
     }
 
+    /// Those of the rows that still bear these claims, each with its due time. Nothing is written.
+    pub async fn read_claimed<T: Claimable>(&self, rows: &[(i64, Claim)]) -> Result<HashMap<(i64, Claim), (Time, T)>> {
+        let sql =
+            format!("SELECT q.id, q.claim, q.due_at, {} q.id IN (SELECT id FROM v) AND q.claim IS NOT NULL", T::SELECT);
+        let mut tx = self.db.read().await?;
+        let read = tx.query_batch(&Rows::ids(rows.iter().map(|(key, _)| *key)), &sql).await?;
+        tx.commit().await.map(|()| read.into_iter().collect())
+    }
+
     pub async fn release(&self, queue: Queue, rows: &[(i64, Claim)]) -> Result<()> {
         let mut tx = self.db.write().await?;
         release(&mut tx, queue, rows).await?;

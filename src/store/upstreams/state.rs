@@ -7,7 +7,7 @@ use super::limits::{self, LimitsColumn};
 use crate::base::time::Time;
 use crate::domain::pacing::{Grant, Report};
 use crate::domain::upstream::{Lane, Limits, Upstream};
-use crate::store::db::distinct::distinct_from;
+use crate::store::db::distinct::{distinct, distinct_from};
 use crate::store::db::row::{FromRow, Row};
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::{Notice, Result, from_json, to_json};
@@ -181,30 +181,19 @@ async fn read_loads(tx: &mut Tx<'_>, has_jobs: BTreeMap<Lane, bool>, now: Time) 
 /// then. Counting may stop at `enough`.
 pub async fn count_active(tx: &mut Tx<'_>, lanes: &[Lane], enough: i64) -> Result<HashMap<Lane, i64>> {
     let rows = Rows::new("lane, enough", lanes.iter().map(|lane| params![&*lane.0, enough]));
-    // One statement, so that a job that is claimed meanwhile is counted once. Claimed rows have no index by lane, so
-    // they are counted for all lanes in one pass.
-    let unclaimed = |whose: &str| {
-        format!(
-            "(SELECT count(*) FROM (SELECT 1 FROM schedule WHERE {whose} AND wake_at IS NOT NULL \
-             LIMIT (SELECT max(enough) FROM v)) unclaimed)"
-        )
-    };
-    let sql = format!(
-        "SELECT v.lane, {} + {}, NULL FROM v \
-         UNION ALL SELECT coalesce(home, lane), NULL, count(*) FROM schedule WHERE node > 0 GROUP BY coalesce(home, lane)",
-        unclaimed("lane = v.lane AND home IS NULL"),
-        unclaimed("home = v.lane"),
+    let count = |rows: &str| format!("(SELECT count(*) FROM ({rows} LIMIT (SELECT max(enough) FROM v)) counted)");
+    let claimed = format!(
+        "{} SELECT 1 FROM hops CROSS JOIN schedule WHERE node = hops.value AND coalesce(home, lane) = v.lane",
+        distinct("schedule", "node", "node IS NOT NULL")
     );
-    let mut active = HashMap::new();
-    let mut claimed = HashMap::new();
-    for row in tx.query_batch::<(Lane, Option<i64>, Option<i64>)>(&rows, &sql).await? {
-        match row {
-            (lane, Some(count), _) => active.insert(lane, count),
-            (lane, None, count) => claimed.insert(lane, count.unwrap_or(0)),
-        };
-    }
-    active.iter_mut().for_each(|(lane, count)| *count += claimed.get(lane).unwrap_or(&0));
-    Ok(active)
+    // One statement, so that a job that is claimed meanwhile is counted once.
+    let sql = format!(
+        "SELECT v.lane, {} + {} + {} FROM v",
+        count("SELECT 1 FROM schedule WHERE lane = v.lane AND home IS NULL AND wake_at IS NOT NULL"),
+        count("SELECT 1 FROM schedule WHERE home = v.lane AND wake_at IS NOT NULL"),
+        count(&claimed),
+    );
+    Ok(tx.query_batch(&rows, &sql).await?.into_iter().collect())
 }
 
 /// The limits of those lanes that have a row, or `None` where they cannot be read.

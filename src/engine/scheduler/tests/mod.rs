@@ -24,5 +24,13 @@ fn new_scheduler<Item, Requester: SlotRequester>() -> Scheduler<Item, Requester>
 
 fn healthy(now: Time) -> Conditions<'static> {
     let is_out_of_memory = &|_: &_| false;
-    Conditions { now, has_lease: true, epoch: 0, is_stopping: false, unrecorded_outcomes: 0, is_out_of_memory }
+    Conditions {
+        now,
+        has_lease: true,
+        epoch: 0,
+        is_stopping: false,
+        has_peers: false,
+        unrecorded_outcomes: 0,
+        is_out_of_memory,
+    }
 }

@@ -306,6 +306,7 @@ impl World {
             }
             Command::ExpirePausedJobs(_) => self.after_commit(node, Event::Expired(Vec::new())),
             Command::Prepare { .. } | Command::RunShared { .. } => unreachable!("no poll is shared here"),
+            Command::Reload(_) => unreachable!("no row is parked here"),
             Command::RefuseClaimedRowsUntil(_) => unreachable!("no row is claimed on writing here"),
         }
     }

@@ -1,0 +1,10 @@
+-- A claimed job is counted under its own upstream.
+DROP INDEX schedule_by_node;
+CREATE INDEX schedule_by_node ON schedule (node, (coalesce(home, lane))) WHERE node IS NOT NULL;
+
+-- A small pending reply is here, in the row that its poll writes anyway. It then stands for the one in replies, if any.
+ALTER TABLE schedule ADD COLUMN reply_head bytea; -- sealed
+ALTER TABLE schedule ADD COLUMN reply_body bytea;
+
+-- Jobs that share a page are often polled together, and each needs room for its next version on that page.
+ALTER TABLE schedule SET (fillfactor = 50, toast_tuple_target = 4000);
