@@ -9,12 +9,14 @@ use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
 use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, HeaderValue};
+use http_body_util::BodyExt;
+use hyper::body::Body as _;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::io::StreamReader;
 
 use super::faults::root_cause;
-use super::pool::InFlight;
+use super::routes::InUse;
 use crate::domain::http::answer::Fault;
 
 const DECODED_PIECE_BYTES: usize = 32 * 1024;
@@ -57,7 +59,7 @@ enum Coding {
 }
 
 enum Source {
-    Plain(reqwest::Response),
+    Plain(reqwest::Body),
     /// `undone` holds the codings whose decoders are still to be put on `reader`, the outermost last.
     Coded {
         reader: Reader,
@@ -71,40 +73,40 @@ pub struct ReplyBody {
     timeout: Duration,
     /// The most that the decoders remember of what they have put out.
     window_bytes: usize,
-    _in_flight: Option<InFlight>,
+    _connection: Option<InUse>,
 }
 
 impl ReplyBody {
     /// Takes the codings that it will decode out of `Content-Encoding`, so that the header describes what is read.
     pub(super) fn new(
-        response: reqwest::Response,
+        body: reqwest::Body,
         headers: &mut HeaderMap,
         time_limit: TimeLimit,
         timeout: Duration,
-        in_flight: Option<InFlight>,
+        connection: Option<InUse>,
     ) -> ReplyBody {
         let codings = take_known_codings(headers);
         let window_bytes = codings.iter().map(|coding| coding.window_bytes()).sum();
         let source = if codings.is_empty() {
-            Source::Plain(response)
+            Source::Plain(body)
         } else {
-            let reader = StreamReader::new(response.bytes_stream().map_err(io::Error::other));
+            let reader = StreamReader::new(TryStreamExt::map_err(body.into_data_stream(), io::Error::other));
             Source::Coded { reader: Box::pin(reader), undone: codings }
         };
-        ReplyBody { source, time_limit, timeout, window_bytes, _in_flight: in_flight }
+        ReplyBody { source, time_limit, timeout, window_bytes, _connection: connection }
     }
 
     /// Reads what is inside a gzip file that is already in memory.
     pub fn unpacking(gzip: Bytes, timeout: Duration) -> ReplyBody {
         let source = Source::Coded { reader: Box::pin(io::Cursor::new(gzip)), undone: vec![Coding::Gzip] };
         let time_limit = TimeLimit::Deadline(Instant::now() + timeout);
-        ReplyBody { source, time_limit, timeout, window_bytes: 0, _in_flight: None }
+        ReplyBody { source, time_limit, timeout, window_bytes: 0, _connection: None }
     }
 
     /// What is left to read, if the reply says.
     pub fn length(&self) -> Option<u64> {
         match &self.source {
-            Source::Plain(response) => response.content_length(),
+            Source::Plain(body) => body.size_hint().exact(),
             Source::Coded { .. } => None,
         }
     }
@@ -150,7 +152,7 @@ impl Source {
     async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
         let cut_off = |error: &reqwest::Error| Fault::Broken(format!("the reply was cut off: {}", root_cause(error)));
         match self {
-            Source::Plain(response) => response.chunk().await.map_err(|error| cut_off(&error)),
+            Source::Plain(body) => body.into_data_stream().try_next().await.map_err(|error| cut_off(&error)),
             Source::Coded { reader, undone } => next_decoded(reader, undone).await.map_err(|error| {
                 match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                     Some(cause) => cut_off(cause),
@@ -272,8 +274,8 @@ mod tests {
     /// The body as it is read, and what is left of `Content-Encoding`.
     async fn read(encoding: &str, coded: &[u8]) -> (Result<Bytes, Fault>, Option<HeaderValue>) {
         let mut headers = HeaderMap::from_iter([(CONTENT_ENCODING, encoding.parse().unwrap())]);
-        let response = http::Response::new(coded.to_vec()).into();
-        let body = ReplyBody::new(response, &mut headers, TimeLimit::Silence, Duration::from_secs(60), None);
+        let body =
+            ReplyBody::new(coded.to_vec().into(), &mut headers, TimeLimit::Silence, Duration::from_secs(60), None);
         (body.read_some(usize::MAX).await, headers.remove(CONTENT_ENCODING))
     }
 

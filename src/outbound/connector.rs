@@ -2,7 +2,6 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::HeaderMap;
 use http::header::PROXY_AUTHORIZATION;
@@ -18,10 +17,6 @@ use url::{Host, Origin, Url};
 use super::resolver::{Lookups, Resolver};
 use crate::domain::http::address::AddressRule;
 use crate::domain::spec::link;
-
-pub const AGENT: &str = concat!("polld/", env!("CARGO_PKG_VERSION"));
-/// Under the 60 s after which many load balancers drop an idle connection without a word.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// The operator's settings for the way out.
 pub struct Egress {
@@ -64,19 +59,9 @@ impl Connector {
         })
     }
 
-    /// The settings of a client that is to be used for this origin alone.
+    /// The settings of a client that is to connect to this origin alone.
     pub fn client_for(&self, origin: &Origin, rule: &Arc<AddressRule>) -> ClientBuilder {
-        let builder = Client::builder()
-            .no_proxy()
-            .referer(false)
-            .redirect(reqwest::redirect::Policy::none())
-            .user_agent(AGENT)
-            .tls_backend_preconfigured(self.tls.clone())
-            .pool_idle_timeout(IDLE_TIMEOUT)
-            // One odd header, of the kind that browsers put up with, must not make a whole reply unreadable.
-            .http1_allow_obsolete_multiline_headers_in_responses(true)
-            .http1_allow_spaces_after_header_name_in_responses(true)
-            .http1_ignore_invalid_headers_in_responses(true);
+        let builder = Client::builder().no_proxy().tls_backend_preconfigured(self.tls.clone());
         // Left alone, the client breaks off an upload after 30 s in which nothing is taken, whatever its `timeout` says.
         #[cfg(target_os = "linux")]
         let builder = builder.tcp_user_timeout(None);
@@ -89,7 +74,8 @@ impl Connector {
 
     /// The headers for the proxy, if that reads a request to this URL. HTTPS passes it in a tunnel.
     pub fn proxy_headers(&self, url: &Url) -> Option<HeaderMap> {
-        (url.scheme() == "http" && self.proxy_for(&url.origin()).is_some()).then(|| self.proxy_headers.clone())
+        (self.proxy.is_some() && url.scheme() == "http" && self.proxy_for(&url.origin()).is_some())
+            .then(|| self.proxy_headers.clone())
     }
 
     fn proxy_for(&self, origin: &Origin) -> Option<&Proxy> {

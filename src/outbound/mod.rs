@@ -1,37 +1,37 @@
 //! The only way out of polld: guarded addresses, redirects by hand, and bounded reads.
 
+mod answer_first;
 mod body;
+mod connection;
 mod connector;
 mod ending;
 mod faults;
 mod pool;
 mod resolver;
+mod routes;
 mod upload;
-mod upload_connection;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Method};
-use reqwest::{Client, Request, Response};
+use reqwest::{Body, Request};
 use tokio::time::{Instant, sleep, timeout_at};
-use url::{Origin, Url};
+use url::Url;
 
 pub use self::body::ReplyBody;
 use self::body::TimeLimit;
+use self::connection::{NewConnection, Response, Reuse, UsedConnection, as_sent};
 use self::connector::Connector;
 pub use self::connector::Egress;
 pub use self::ending::BodyEnding;
-use self::faults::{blocked, fault_of};
-use self::pool::{InFlight, Pools};
+use self::faults::blocked;
+use self::routes::{IdleConnections, Route, Sharing};
 pub use self::upload::FileSource;
 use self::upload::{MAX_UNWATCHED_BYTES, Upload};
-use self::upload_connection::UploadConnection;
 use crate::clock::Clock;
 use crate::domain::credential::{Authority, TokenRequest};
-use crate::domain::http::address::AddressRule;
 use crate::domain::http::answer::{Auth, Fault};
 use crate::domain::http::cookies::SetCookies;
 use crate::domain::http::exchange::HopRequest;
@@ -42,34 +42,12 @@ use crate::domain::spec::Outgoing;
 use crate::formats::reply::Reply;
 use crate::tenants::Tenants;
 
-const MAX_CONNECTION_AGE: Duration = Duration::from_secs(60);
-/// Fewer are kept where they would take more than a quarter of the process's descriptors.
-const MAX_IDLE_CONNECTIONS: u64 = 4096;
 const MAX_TOKEN_REPLY_BYTES: usize = 256 * 1024;
 
 pub struct Outbound {
     tenants: Arc<Tenants>,
     connector: Connector,
-    pools: Pools<Route, Client>,
-}
-
-/// Which connection a request may use.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Connection {
-    /// For a request that must not be repeated. On a used connection that the server has just closed, it would look
-    /// as if it had been cut off on its way.
-    New,
-    OfJobs,
-    /// A connection is served by the threads that opened it, and webhooks have their own.
-    OfWebhooks,
-}
-
-/// Requests share a connection only under the same address rule, since the rule is applied when it is opened.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Route {
-    origin: Origin,
-    rule: Arc<AddressRule>,
-    connection: Connection,
+    idle: IdleConnections,
 }
 
 /// A reply whose body is still to be read.
@@ -93,10 +71,7 @@ pub struct Incoming {
 
 impl Outbound {
     pub fn new(egress: Egress, tenants: Arc<Tenants>) -> Result<Outbound, String> {
-        // Asking for no increase gives the limit as it is, on every system.
-        let descriptors = rlimit::increase_nofile_limit(0).ok().filter(|limit| *limit > 0).unwrap_or(u64::MAX);
-        let pools = Pools::new(MAX_CONNECTION_AGE, MAX_IDLE_CONNECTIONS.min(descriptors / 4) as usize);
-        Ok(Outbound { tenants, connector: Connector::new(egress)?, pools })
+        Ok(Outbound { tenants, connector: Connector::new(egress)?, idle: IdleConnections::start() })
     }
 
     /// Sends a job's request, and follows its redirects.
@@ -109,7 +84,7 @@ impl Outbound {
         clock: &Clock,
     ) -> Result<Incoming, Fault> {
         let timeout = Duration::from_secs_f64(request.timeout);
-        let connection = if request.goes_at_most_once { Connection::New } else { Connection::OfJobs };
+        let sharing = if request.goes_at_most_once { Sharing::None } else { Sharing::OfJobs };
         let mut time_limit = match request.phase {
             Phase::Fetch => TimeLimit::Silence,
             _ => TimeLimit::Deadline(Instant::now() + timeout),
@@ -124,7 +99,7 @@ impl Outbound {
                 }
                 Some(upload) => Wire { upload: Some((upload, files)), ..Wire::new(method, url, headers, None) },
             };
-            let head = self.send(tenant, wire, connection, time_limit, timeout).await?;
+            let head = self.send(tenant, wire, sharing, time_limit, timeout).await?;
             let AfterReply::Follow(wait) = hop.take_reply(head.code, &head.headers, clock.now())? else {
                 let Hop { method, url, after_303, cookies, .. } = hop;
                 return Ok(Incoming { head, method, url, after_303, auth, cookies });
@@ -141,7 +116,7 @@ impl Outbound {
     pub async fn deliver(&self, tenant: &str, request: HopRequest, timeout: Duration) -> Result<ReplyHead, Fault> {
         let body = if let Some(Payload::Bytes(bytes)) = request.body { Some(bytes) } else { None };
         let wire = Wire::new(request.method, request.url, request.headers, body);
-        self.send(tenant, wire, Connection::OfWebhooks, TimeLimit::Deadline(Instant::now() + timeout), timeout).await
+        self.send(tenant, wire, Sharing::OfWebhooks, TimeLimit::Deadline(Instant::now() + timeout), timeout).await
     }
 
     /// A redirect is not followed.
@@ -150,7 +125,7 @@ impl Outbound {
         let body = (!body.is_empty()).then(|| body.clone().into());
         let wire = Wire::new(method.clone(), url.clone(), headers.clone(), body);
         let time_limit = TimeLimit::Deadline(Instant::now() + timeout);
-        let mut head = self.send(tenant, wire, Connection::New, time_limit, timeout).await?;
+        let mut head = self.send(tenant, wire, Sharing::None, time_limit, timeout).await?;
         let mut body = Vec::new();
         while body.len() < MAX_TOKEN_REPLY_BYTES
             && let Some(piece) =
@@ -165,17 +140,21 @@ impl Outbound {
         &self,
         tenant: &str,
         Wire { request, upload }: Wire<'_>,
-        connection: Connection,
+        sharing: Sharing,
         mut time_limit: TimeLimit,
         timeout: Duration,
     ) -> Result<ReplyHead, Fault> {
-        let route = Route { origin: request.url().origin(), rule: self.tenants.addresses(tenant), connection };
+        let route = Route { origin: request.url().origin(), rule: self.tenants.addresses(tenant), sharing };
         // The client hands a literal address to no resolver.
         if !route.rule.allows_url(request.url()) {
             return Err(blocked(request.url().host_str().unwrap_or_default()));
         }
-        let (mut response, in_flight) = match upload {
-            None => self.execute(&route, request, time_limit.next_deadline(timeout), timeout).await?,
+        let (response, in_use) = match upload {
+            None => {
+                let (response, connection) =
+                    self.execute(&route, request, time_limit.next_deadline(timeout), timeout).await?;
+                (response, self.idle.lend(route, connection))
+            }
             Some((payload, files)) => {
                 let began = Instant::now();
                 let response = Box::pin(self.upload(&route, request, payload, files, timeout)).await?;
@@ -183,34 +162,36 @@ impl Outbound {
                 (response, None)
             }
         };
-        let code = response.status().as_u16();
-        let mut headers = std::mem::take(response.headers_mut());
-        let body = ReplyBody::new(response, &mut headers, time_limit, timeout, in_flight);
+        let (http::response::Parts { status, mut headers, .. }, body) = response.into_parts();
+        let (code, body) =
+            (status.as_u16(), ReplyBody::new(Body::wrap(body), &mut headers, time_limit, timeout, in_use));
         Ok(ReplyHead { code, ending: BodyEnding::of(code, &headers), headers, body })
     }
 
     async fn execute(
         &self,
         route: &Route,
-        request: Request,
+        mut request: Request,
         deadline: Instant,
         timeout: Duration,
-    ) -> Result<(Response, Option<InFlight>), Fault> {
-        let mut has_connected = None;
-        let (client, in_flight) = if route.connection == Connection::New {
-            (self.client_for_one_request(route, has_connected.insert(Arc::default()))?, None)
-        } else {
-            let new_client = || self.connector.client_for(&route.origin, &route.rule).build().map_err(fault_of);
-            let (client, in_flight) = self.pools.take(route, std::time::Instant::now(), new_client)?;
-            (client, Some(in_flight))
-        };
-        match timeout_at(deadline, client.execute(request)).await {
-            Ok(sent) => Ok((sent.map_err(fault_of)?, in_flight)),
-            Err(_) if has_connected.is_some_and(|flag| !flag.load(Relaxed)) => Err(no_connection(timeout)),
-            Err(_) => Err(no_reply(timeout)),
+    ) -> Result<(Response, UsedConnection), Fault> {
+        let proxy_headers = self.connector.proxy_headers(request.url());
+        let mut unsent = as_sent(&mut request, proxy_headers)?;
+        while let Some(mut connection) = self.idle.take(route) {
+            match timeout_at(deadline, connection.send(unsent)).await.map_err(|_| no_reply(timeout))?? {
+                Reuse::Answered(response) => return Ok((response, connection)),
+                Reuse::Unsent(request) => unsent = request,
+            }
         }
+        // Boxed, since most requests need no new connection, and would carry this large future all the same.
+        let on_new_connection = Box::pin(async {
+            let connection = self.connect(route, request.url(), deadline, timeout).await?;
+            timeout_at(deadline, connection.send(unsent)).await.map_err(|_| no_reply(timeout))?
+        });
+        on_new_connection.await
     }
 
+    /// An upload has a connection of its own.
     async fn upload(
         &self,
         route: &Route,
@@ -219,23 +200,22 @@ impl Outbound {
         files: &dyn FileSource,
         timeout: Duration,
     ) -> Result<Response, Fault> {
-        let builder = self.connector.client_for(&route.origin, &route.rule);
-        let opening = UploadConnection::open(builder, self.connector.proxy_headers(request.url()), request.url());
-        let connection = tokio::time::timeout(timeout, opening).await.map_err(|_| no_connection(timeout))??;
-        let upload = Upload::of(&payload);
-        let sent = upload.send(connection, request, payload, files, timeout).await;
+        let connection = self.connect(route, request.url(), Instant::now() + timeout, timeout).await?;
+        let (upload, proxy_headers) = (Upload::of(&payload), self.connector.proxy_headers(request.url()));
+        let mut request = upload.attach(&connection.client, request, payload, files)?;
+        let sent = upload.send(connection, as_sent(&mut request, proxy_headers)?, timeout).await;
         upload.settle(sent.unwrap_or_else(|| Err(no_reply(timeout))))
     }
 
-    /// `has_connected` is set once the connection is there. Until then, the request surely has not been sent.
-    fn client_for_one_request(&self, route: &Route, has_connected: &Arc<AtomicBool>) -> Result<Client, Fault> {
-        let has_connected = has_connected.clone();
-        let note_connection = tower::util::MapResponseLayer::new(move |connection| {
-            has_connected.store(true, Relaxed);
-            connection
-        });
-        let builder = self.connector.client_for(&route.origin, &route.rule);
-        builder.pool_max_idle_per_host(0).connector_layer(note_connection).build().map_err(fault_of)
+    async fn connect(
+        &self,
+        route: &Route,
+        url: &Url,
+        deadline: Instant,
+        timeout: Duration,
+    ) -> Result<NewConnection, Fault> {
+        let opening = NewConnection::open(self.connector.client_for(&route.origin, &route.rule), url);
+        timeout_at(deadline, opening).await.map_err(|_| no_connection(timeout))?
     }
 }
 

@@ -1,118 +1,137 @@
 //! Keeps connections for reuse, but only for a while and only so many.
-//!
-//! An HTTP client neither shows nor ages its connections. Each route therefore has a client of its own, and dropping
-//! that client closes its connections as they become idle.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-pub struct Pools<Route, Client> {
-    /// Without this, a busy connection would never follow its name to a new address.
-    max_age: Duration,
+/// Without this, a busy connection would never follow its name to a new address.
+const MAX_AGE: Duration = Duration::from_secs(60);
+/// Under the 60 s after which many load balancers drop an idle connection without a word.
+const MAX_IDLE_TIME: Duration = Duration::from_secs(45);
+
+pub trait Reusable {
+    fn opened_at(&self) -> Instant;
+    /// False while the last reply is still on its way.
+    fn is_ready(&self) -> bool;
+    fn is_closed(&self) -> bool;
+}
+
+pub struct Pool<Route, Connection> {
     max_idle: usize,
-    by_route: Mutex<HashMap<Route, Pool<Client>>>,
+    idle_count: usize,
+    /// Each route's connections are in the order that they came back.
+    by_route: HashMap<Route, VecDeque<Idle<Connection>>>,
 }
 
-struct Pool<Client> {
-    client: Client,
-    created_at: Instant,
-    used_at: Instant,
-    /// The most requests that were in flight at once, each of which has opened a connection.
-    connections: usize,
-    counter: InFlight,
+struct Idle<Connection> {
+    connection: Connection,
+    since: Instant,
 }
 
-/// Held for as long as a request uses its connection.
-#[derive(Clone, Default)]
-pub struct InFlight(Arc<()>);
-
-impl<Client> Pool<Client> {
-    fn in_flight(&self) -> usize {
-        Arc::strong_count(&self.counter.0) - 1
-    }
-
-    fn idle(&self) -> usize {
-        self.connections.saturating_sub(self.in_flight())
+impl<Connection: Reusable> Idle<Connection> {
+    fn is_spent(&self, now: Instant) -> bool {
+        now >= self.since + MAX_IDLE_TIME || now >= self.connection.opened_at() + MAX_AGE || self.connection.is_closed()
     }
 }
 
-impl<Route: Clone + Eq + Hash, Client: Clone> Pools<Route, Client> {
-    pub fn new(max_age: Duration, max_idle: usize) -> Self {
-        Pools { max_age, max_idle, by_route: Mutex::default() }
+impl<Route: Eq + Hash, Connection: Reusable> Pool<Route, Connection> {
+    pub fn new(max_idle: usize) -> Self {
+        Pool { max_idle, idle_count: 0, by_route: HashMap::new() }
     }
 
-    /// The client for one request on this route.
-    pub fn take<E>(
-        &self,
-        route: &Route,
-        now: Instant,
-        new_client: impl FnOnce() -> Result<Client, E>,
-    ) -> Result<(Client, InFlight), E> {
-        let mut by_route = crate::lock(&self.by_route);
-        let pool = match by_route.get_mut(route) {
-            Some(pool) if self.is_young(pool, now) => pool,
-            _ => {
-                let counter = InFlight::default();
-                let pool = Pool { client: new_client()?, created_at: now, used_at: now, connections: 0, counter };
-                by_route.entry(route.clone()).insert_entry(pool).into_mut()
+    /// The route's most recently used connection, so that those which are not needed run out of time.
+    pub fn take(&mut self, route: &Route, now: Instant) -> Option<Connection> {
+        let idle = self.by_route.get_mut(route)?;
+        loop {
+            let latest = idle.iter().rposition(|one| one.connection.is_ready() || one.is_spent(now))?;
+            let taken = idle.remove(latest)?;
+            self.idle_count -= 1;
+            if !taken.is_spent(now) {
+                return Some(taken.connection);
             }
-        };
-        let taken = (pool.client.clone(), pool.counter.clone());
-        pool.used_at = now;
-        if pool.in_flight() > pool.connections {
-            pool.connections = pool.in_flight();
-            self.close_surplus(&mut by_route, now);
         }
-        Ok(taken)
     }
 
-    fn is_young(&self, pool: &Pool<Client>, now: Instant) -> bool {
-        now.duration_since(pool.created_at) < self.max_age
+    /// Past the limit, the connection that has been idle longest is closed.
+    pub fn put_back(&mut self, route: Route, connection: Connection, now: Instant) {
+        self.by_route.entry(route).or_default().push_back(Idle { connection, since: now });
+        self.idle_count += 1;
+        if self.idle_count > self.max_idle {
+            let lists = self.by_route.values_mut().filter(|idle| !idle.is_empty());
+            lists.min_by_key(|idle| idle[0].since).and_then(VecDeque::pop_front);
+            self.idle_count -= 1;
+        }
     }
 
-    /// Runs whenever a connection is about to be opened, which is when descriptors could run out.
-    fn close_surplus(&self, by_route: &mut HashMap<Route, Pool<Client>>, now: Instant) {
-        by_route.retain(|_, pool| self.is_young(pool, now));
-        while by_route.values().map(Pool::idle).sum::<usize>() > self.max_idle {
-            let with_idle = by_route.iter().filter(|(_, pool)| pool.idle() > 0);
-            let Some((route, _)) = with_idle.min_by_key(|(_, pool)| pool.used_at) else { break };
-            by_route.remove(&route.clone());
-        }
+    pub fn close_spent(&mut self, now: Instant) {
+        self.by_route.retain(|_, idle| {
+            idle.retain(|one| !one.is_spent(now));
+            !idle.is_empty()
+        });
+        self.idle_count = self.by_route.values().map(VecDeque::len).sum();
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
 
-    /// A client here is the second at which it was made.
-    struct Bench(Pools<char, u64>, Instant);
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
-    impl Bench {
-        fn new(max_idle: usize) -> Bench {
-            Bench(Pools::new(Duration::from_secs(60), max_idle), Instant::now())
+    fn at(second: u64) -> Instant {
+        *START + Duration::from_secs(second)
+    }
+
+    /// A connection that was opened in that second.
+    #[derive(Debug, PartialEq)]
+    enum Fake {
+        Ready(u64),
+        Busy(u64),
+        Closed(u64),
+    }
+    use Fake::*;
+
+    impl Reusable for Fake {
+        fn opened_at(&self) -> Instant {
+            let (Ready(second) | Busy(second) | Closed(second)) = self;
+            at(*second)
         }
 
-        fn take(&self, route: char, second: u64) -> (u64, InFlight) {
-            self.0.take(&route, self.1 + Duration::from_secs(second), || Ok::<_, ()>(second)).unwrap()
+        fn is_ready(&self) -> bool {
+            matches!(self, Ready(_))
+        }
+
+        fn is_closed(&self) -> bool {
+            matches!(self, Closed(_))
         }
     }
 
     #[test]
-    fn a_busy_route_gets_new_connections_in_time() {
-        let bench = Bench::new(10);
-        assert_eq!([0, 30, 59, 60, 119, 120].map(|second| bench.take('a', second).0), [0, 0, 0, 60, 60, 120]);
+    fn a_connection_is_reused_until_it_is_old_or_has_long_been_idle() {
+        for (put_back, taken, is_reused) in [(0, 44, true), (0, 45, false), (58, 59, true), (59, 60, false)] {
+            let mut pool = Pool::new(10);
+            pool.put_back('a', Ready(0), at(put_back));
+            pool.put_back('b', Ready(0), at(put_back));
+            assert_eq!(pool.take(&'a', at(taken)).is_some(), is_reused, "{put_back} {taken}");
+            pool.close_spent(at(taken));
+            assert_eq!((pool.idle_count, pool.by_route.len()), (is_reused.into(), is_reused.into()));
+        }
     }
 
     #[test]
-    fn past_the_limit_the_longest_unused_idle_connections_are_closed() {
-        let bench = Bench::new(3);
-        let _busy = [bench.take('a', 0), bench.take('a', 0), bench.take('a', 0), bench.take('a', 0)];
-        drop([bench.take('b', 1), bench.take('b', 1)]);
-        drop([bench.take('c', 2), bench.take('c', 2)]);
-        bench.take('d', 3);
-        assert_eq!(['a', 'c', 'd', 'b'].map(|route| bench.take(route, 4).0), [0, 2, 3, 4]);
+    fn the_latest_ready_connection_is_taken() {
+        let mut pool = Pool::new(10);
+        [Ready(0), Ready(1), Busy(2), Closed(3)].into_iter().for_each(|one| pool.put_back('a', one, at(3)));
+        assert_eq!([(); 3].map(|()| pool.take(&'a', at(4))), [Some(Ready(1)), Some(Ready(0)), None]);
+        assert_eq!(pool.idle_count, 1);
+    }
+
+    #[test]
+    fn past_the_limit_the_longest_idle_connection_is_closed() {
+        let mut pool = Pool::new(2);
+        (0..).zip("abc".chars()).for_each(|(second, route)| pool.put_back(route, Ready(second), at(second)));
+        assert_eq!(['a', 'b', 'c'].map(|route| pool.take(&route, at(4))), [None, Some(Ready(1)), Some(Ready(2))]);
     }
 }

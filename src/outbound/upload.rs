@@ -11,11 +11,11 @@ use futures_util::{Stream, StreamExt};
 use http::HeaderValue;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use reqwest::multipart::{Form, Part};
-use reqwest::{Client, Request, RequestBuilder, Response};
+use reqwest::{Client, Request, RequestBuilder};
 use tokio::time::{Instant, sleep_until};
 
+use super::connection::{NewConnection, Response};
 use super::faults::fault_of;
-use super::upload_connection::UploadConnection;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::file::{FileInfo, FormField, FormValue, Payload};
 
@@ -82,21 +82,26 @@ impl Upload {
     /// `None` if the upstream has neither taken any of the body, nor answered, for as long as `timeout`.
     pub async fn send(
         &self,
-        connection: UploadConnection,
+        connection: NewConnection,
+        request: http::Request<reqwest::Body>,
+        timeout: Duration,
+    ) -> Option<Result<Response, Fault>> {
+        tokio::select! {
+            biased;
+            sent = connection.send(request) => Some(sent.map(|(response, _)| response)),
+            () = self.silence(timeout) => None,
+        }
+    }
+
+    /// Gives the request its body, which is watched as it goes out.
+    pub fn attach(
+        &self,
+        client: &Client,
         request: Request,
         payload: Payload,
         files: &dyn FileSource,
-        timeout: Duration,
-    ) -> Option<Result<Response, Fault>> {
-        let sending = async {
-            let request = attach(&connection.client, request, payload, files, self).map_err(fault_of)?;
-            connection.send(request).await
-        };
-        tokio::select! {
-            biased;
-            response = sending => Some(response),
-            () = self.silence(timeout) => None,
-        }
+    ) -> Result<Request, Fault> {
+        attach(client, request, payload, files, self).map_err(fault_of)
     }
 
     /// Removes the doubt from a failure that came before the whole body had gone out: no server takes a request that is

@@ -115,7 +115,7 @@ struct Wait<'a> {
 
 impl Wait<'_> {
     async fn run(mut self, stop: impl Future<Output = ()>) -> ExitCode {
-        if self.spec.webhook.as_ref().is_some_and(|webhook| webhook.receiver.secret.is_none()) {
+        if self.spec.webhook.as_ref().is_some_and(|webhook| webhook.fields.secret.is_none()) {
             self.screen.say("note: without webhook.secret, the receiver cannot verify the webhook's signature");
         }
         let finished = tokio::select! {

@@ -47,7 +47,7 @@ impl GroupRequest {
         let Some(fields) = &self.webhook else { return Ok(None) };
         require(fields.links != Some(true), "webhook.links", "is for a job's webhook; a group has no downloads")?;
         let webhook = Webhook::new(fields.clone())?;
-        require(addresses.allows_url(&webhook.receiver.url), "webhook.url", BLOCKED)?;
+        require(webhook.url().is_some_and(|url| addresses.allows_url(&url)), "webhook.url", BLOCKED)?;
         Ok(Some(webhook))
     }
 }

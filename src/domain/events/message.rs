@@ -33,7 +33,7 @@ impl Message {
     }
 
     pub fn webhook(webhook: &Webhook, trace: JobTrace, kind: EventType, body: Bytes) -> Message {
-        let lane = lane_name(&webhook.receiver.url);
+        let lane = webhook.url().as_ref().map(lane_name).unwrap_or_default();
         Message {
             notify: None,
             // Progress has a lane of its own, so that it never delays an ending.

@@ -96,10 +96,16 @@ impl Job {
     pub fn request(&mut self, task: Task, now: Time) -> Result<Outgoing, Failure> {
         match task {
             Task::Start(step) => self.start_request(step, now),
-            Task::Poll => match self.due_relisting() {
-                Some(relisting) => self.relisting_request(&relisting, now),
-                None => self.poll_request(now),
-            },
+            Task::Poll => {
+                if let Some(relisting) = self.due_relisting() {
+                    return self.relisting_request(&relisting, now);
+                }
+                // After a lost submit reply there is no id, and a resume has brought a URL that needs none.
+                if !self.spec.has_submit() {
+                    self.learn_remote_id(now)?;
+                }
+                self.poll_request(now)
+            }
             Task::Fetch(key) => {
                 let scope = self.download_scope(key, now)?;
                 let entry = self.spec.fetch.get(key.entry as usize).ok_or_else(no_such_request)?;
@@ -116,6 +122,15 @@ impl Job {
                 let cancel = self.spec.cancel.as_deref().ok_or_else(no_such_request)?;
                 self.request_after_polling(task, cancel, &self.scope(now), None)
             }
+        }
+    }
+
+    /// Whether [`Job::request`] may keep something that it has worked out: an id, or the items of a download.
+    pub fn may_learn_from_request(&self, task: Task) -> bool {
+        match task {
+            Task::Poll => self.fetching().is_some() || (self.progress.remote.id.is_none() && self.spec.remote_id.is_some()),
+            Task::Fetch(_) => true,
+            Task::Start(_) | Task::Cancel => false,
         }
     }
 
@@ -148,11 +163,7 @@ impl Job {
         Ok(outgoing)
     }
 
-    fn poll_request(&mut self, now: Time) -> Result<Outgoing, Failure> {
-        // After a lost submit reply there is no id, and a resume has brought a URL that needs none.
-        if !self.spec.has_submit() {
-            self.learn_remote_id(now)?;
-        }
+    fn poll_request(&self, now: Time) -> Result<Outgoing, Failure> {
         let scope = self.poll_scope(now);
         let mut outgoing = self.render(Task::Poll, &self.spec.poll, self.poll_url(&scope)?, &scope)?;
         if let Stage::Polling(polling) = &self.progress.stage

@@ -160,7 +160,8 @@ fn check_addresses(spec: &JobSpec, first_url: &Url, addresses: &AddressRule) -> 
     }
     let first = spec.start.first().map_or(&spec.poll, |start| &start.request);
     let written = spec.requests().filter_map(|request| Some((request.field.as_str(), request.written.as_ref()?)));
-    let webhook = spec.webhook.as_ref().map(|webhook| ("webhook", &webhook.receiver.url));
+    let webhook_url = spec.webhook.as_ref().and_then(|webhook| webhook.url());
+    let webhook = webhook_url.as_ref().map(|url| ("webhook", url));
     let mut urls = [(first.field.as_str(), first_url)].into_iter().chain(written).chain(webhook);
     match urls.find(|(_, url)| !addresses.allows_url(url)) {
         Some((field, _)) => Err(Invalid::new(format!("{field}.url"), BLOCKED)),

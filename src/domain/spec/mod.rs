@@ -133,12 +133,17 @@ pub struct StartRequest {
 
 pub struct Webhook {
     pub fields: WebhookFields,
-    pub receiver: Receiver,
 }
 
 impl Webhook {
     pub fn new(fields: WebhookFields) -> Result<Webhook, Invalid> {
-        Ok(Webhook { receiver: Receiver::new(&fields).map_err(|invalid| invalid.within("webhook"))?, fields })
+        Receiver::new(&fields).map_err(|invalid| invalid.within("webhook"))?;
+        Ok(Webhook { fields })
+    }
+
+    /// It is parsed only when it is needed, since most requests of a job send no webhook.
+    pub fn url(&self) -> Option<Url> {
+        link::absolute(self.fields.url.as_deref()?).ok()
     }
 
     pub fn wants(&self, kind: EventType) -> bool {

@@ -158,7 +158,7 @@ impl JobSpec {
             files: Files::of(&inputs.files),
             given_remote_id: inputs.remote_id.as_ref().and_then(literal_remote_id),
             given_poll_url: poll_url.map_err(|why| Invalid::new("poll.url", why))?,
-            webhook: inputs.webhook.map(Webhook::new).transpose()?,
+            webhook: inputs.webhook.map(|fields| Webhook { fields }),
             public,
             plan,
         })

@@ -26,7 +26,8 @@ impl<'a> JobRun<'a> {
             ClaimedJob::Compiled(compiled) => compiled,
             ClaimedJob::Stored(stored) => Box::pin(compile(runner, context, *stored, &mut memory, &mut slot)).await?,
         };
-        let home = Lane::new(context.lane.tenant(), &compiled.job.spec.public.upstream);
+        let (lane, upstream) = (&context.lane, &compiled.job.spec.public.upstream);
+        let home = if lane.name() == upstream { lane.clone() } else { Lane::new(lane.tenant(), upstream) };
         let unsaved = Effects::default();
         Ok(JobRun {
             runner,

@@ -3,12 +3,19 @@
 use super::state::{JobRun, wait_for_memory};
 use crate::domain::job::Task;
 use crate::domain::spec::Outgoing;
+use crate::threads;
 
 impl JobRun<'_> {
     /// `None` if the request cannot be made, of which the job has then been told.
     pub async fn render(&mut self, task: Task) -> Option<Outgoing> {
         let now = self.runner.clock.now();
-        let failure = match self.run_job_code(0, |job| job.request(task, now)).await {
+        let rendered = if self.compiled.job.may_learn_from_request(task) {
+            self.run_job_code(0, |job| job.request(task, now)).await
+        } else {
+            let bytes = self.held_bytes();
+            threads::run_job_code(&self.context.lane.0, bytes, || self.compiled.job.request(task, now)).await
+        };
+        let failure = match rendered {
             Ok(request) => return Some(request),
             Err(failure) => failure,
         };

@@ -85,7 +85,7 @@ impl EventStore {
         size: u32,
         webhook: Option<&Webhook>,
     ) -> Result<Result<GroupView, Refusal>> {
-        let lane = webhook.map(|webhook| Lane::new(tenant, &lane_name(&webhook.receiver.url)));
+        let lane = webhook.and_then(|webhook| Some(Lane::new(tenant, &lane_name(&webhook.url()?))));
         let receiver = webhook.map(|webhook| self.sealer.seal(&Target::new(webhook.fields.clone(), None)));
         let (lane, receiver) = (lane.as_ref().map(|lane| &*lane.0), receiver.as_ref());
         let key = rand::random_range(1..i64::MAX);
