@@ -7,20 +7,29 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Result, StoreError};
 
 const MAX_BATCH_ITEMS: usize = 512;
 const MAX_BATCH_BYTES: usize = 4 << 20;
-/// With this many items about, a transaction waits a moment for more to share its fixed cost.
+/// With this many items about, a transaction waits for more to share its fixed cost.
 const BUSY_ITEMS: usize = 16;
-const LINGER: Duration = Duration::from_millis(2);
+/// It waits in steps of this length, and only for as long as each brings more.
+const LINGER_STEP: Duration = Duration::from_millis(2);
+/// It takes one more step for each such time that it has been busy, so that a short burst is not held up.
+const BUSY_TIME_PER_STEP: Duration = Duration::from_millis(200);
 
 /// A write or a read that can share a transaction with others of its kind.
 pub trait Batched: Sized + Send + Sync + 'static {
     /// The handle of the folder that it belongs to.
     type Handle: Send + Sync + 'static;
     type Output: Send;
+
+    /// The most steps that a transaction waits while it is busy.
+    const MOST_LINGER_STEPS: u32 = 1;
+    /// The least time between the starts of two transactions, for items that nobody is waiting for.
+    const SPACING: Duration = Duration::ZERO;
 
     fn bytes(&self) -> usize;
 
@@ -42,11 +51,16 @@ impl<T: Batched> Batcher<T> {
         let batcher = Batcher { queue: sender, pending: Arc::default() };
         let pending = batcher.pending.clone();
         tokio::spawn(async move {
-            let mut is_busy = false;
+            let (mut busy_since, mut next_start) = (None::<Instant>, Instant::now());
             while let Some((first, reply)) = queue.recv().await {
-                if is_busy && queue.len() < MAX_BATCH_ITEMS / 4 {
-                    tokio::time::sleep(LINGER).await;
+                if let Some(since) = busy_since {
+                    let steps = 1 + since.elapsed().div_duration_f32(BUSY_TIME_PER_STEP) as u32;
+                    linger(&queue, steps.min(T::MOST_LINGER_STEPS)).await;
                 }
+                if Instant::now() < next_start && queue.len() < MAX_BATCH_ITEMS {
+                    sleep_until(next_start).await;
+                }
+                next_start = Instant::now() + T::SPACING;
                 let mut bytes = first.bytes();
                 let (mut batch, mut replies) = (vec![first], vec![reply]);
                 while batch.len() < MAX_BATCH_ITEMS
@@ -58,7 +72,8 @@ impl<T: Batched> Batcher<T> {
                     replies.push(reply);
                 }
                 let results = run_all(&store, &mut batch).await;
-                is_busy = pending.fetch_sub(batch.len(), Relaxed) >= BUSY_ITEMS;
+                let is_busy = pending.fetch_sub(batch.len(), Relaxed) >= BUSY_ITEMS;
+                busy_since = is_busy.then(|| busy_since.unwrap_or_else(Instant::now));
                 for (reply, answer) in replies.into_iter().zip(batch.into_iter().zip(results)) {
                     reply.send(answer).ok();
                 }
@@ -90,8 +105,18 @@ impl<T: Batched> Batcher<T> {
                 (same, Err(StoreError::Unavailable(_))) => item = same,
                 answer => return answer,
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            sleep(Duration::from_millis(500)).await;
         }
+    }
+}
+
+async fn linger<T>(queue: &mpsc::UnboundedReceiver<T>, most_steps: u32) {
+    let mut gathered = None;
+    for _ in 0..most_steps {
+        if queue.len() >= MAX_BATCH_ITEMS / 2 || gathered.replace(queue.len()) == Some(queue.len()) {
+            return;
+        }
+        sleep(LINGER_STEP).await;
     }
 }
 

@@ -50,6 +50,7 @@ mod notify;
 mod outages;
 mod outcomes;
 mod pacing;
+mod parking;
 mod passing_faults;
 mod plans;
 mod politeness;

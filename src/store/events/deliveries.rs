@@ -3,6 +3,7 @@
 //! A delivery belongs to one event, which may have several. It keeps its own body, because it may outlive the event.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use super::EventStore;
 use super::stored::StoredDelivery;
@@ -189,6 +190,7 @@ async fn give_up(
 impl Batched for DeliveryWrite {
     type Handle = EventStore;
     type Output = ();
+    const SPACING: Duration = Duration::from_millis(40);
 
     fn bytes(&self) -> usize {
         1000

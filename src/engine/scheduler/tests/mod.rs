@@ -1,6 +1,7 @@
 //! Tests of the scheduler on simulated time.
 
 mod pacing;
+mod parking;
 mod rounds;
 mod shared_polls;
 mod shares;

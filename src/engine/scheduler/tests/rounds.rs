@@ -9,7 +9,7 @@ use crate::engine::scheduler::messages::{
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::Claim;
 
-type TestScheduler = Scheduler<(), ()>;
+pub(super) type TestScheduler = Scheduler<(), ()>;
 
 impl SlotRequester for () {
     fn has_given_up(&self) -> bool {
@@ -17,19 +17,19 @@ impl SlotRequester for () {
     }
 }
 
-fn lane(number: usize) -> Lane {
+pub(super) fn lane(number: usize) -> Lane {
     Lane::new("tenant", &number.to_string())
 }
 
-fn round(scheduler: &mut TestScheduler, seconds: f64, events: Vec<Event<(), ()>>) -> Vec<Command<(), ()>> {
+pub(super) fn round(scheduler: &mut TestScheduler, seconds: f64, events: Vec<Event<(), ()>>) -> Vec<Command<(), ()>> {
     scheduler.round(events, &healthy(at(seconds))).collect()
 }
 
-fn limited(lane: Lane, limits: Limits, seconds: f64) -> Event<(), ()> {
+pub(super) fn limited(lane: Lane, limits: Limits, seconds: f64) -> Event<(), ()> {
     Event::UpstreamsChanged(vec![Upstream { limits, changed_at: at(seconds), ..Upstream::unrestricted(lane) }])
 }
 
-const PAUSED: Limits = Limits {
+pub(super) const PAUSED: Limits = Limits {
     paused: true,
     requests_per_second: None,
     max_concurrent: None,
@@ -38,7 +38,7 @@ const PAUSED: Limits = Limits {
 };
 
 /// The row with key 1, in lane 0.
-fn claimed(due: f64) -> Event<(), ()> {
+pub(super) fn claimed(due: f64) -> Event<(), ()> {
     let rows = vec![NewRow { key: 1, due: at(due), bytes: 0, item: () }];
     let lanes = vec![ClaimedLane { lane: lane(0), priority: Priority::Poll, rows, next_due: None, upstream: None }];
     Event::Claimed { lanes, claim: Claim(7), epoch: 0 }
