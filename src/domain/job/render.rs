@@ -128,7 +128,9 @@ impl Job {
     /// Whether [`Job::request`] may keep something that it has worked out: an id, or the items of a download.
     pub fn may_learn_from_request(&self, task: Task) -> bool {
         match task {
-            Task::Poll => self.fetching().is_some() || (self.progress.remote.id.is_none() && self.spec.remote_id.is_some()),
+            Task::Poll => {
+                self.fetching().is_some() || (self.progress.remote.id.is_none() && self.spec.remote_id.is_some())
+            }
             Task::Fetch(_) => true,
             Task::Start(_) | Task::Cancel => false,
         }

@@ -15,6 +15,8 @@ use crate::formats::reply::Reply;
 
 /// Larger replies are loaded before a request is sent, while the job can still wait for the memory that they take.
 const MAX_BYTES_LOADED_LATE: u64 = 64 * 1024;
+/// A reply's headers point into the buffer that it was read with, which therefore lasts as long as the reply.
+const REPLY_OVERHEAD_BYTES: usize = 9 * 1024;
 
 pub(super) fn describe(kind: ReplyKind, reply: &Reply) -> Response {
     Response {
@@ -31,13 +33,16 @@ impl Job {
     ///
     /// If a poll's decision leaves the job lacking any, it was made without them, and must be made again with them.
     pub fn lacking_replies(&self) -> Option<ReplySet> {
+        Some(self.needed_replies() & self.unloaded).filter(|lacking| !lacking.is_empty())
+    }
+
+    fn needed_replies(&self) -> ReplySet {
         let reads = &self.spec.reply_reads;
-        let needed = match self.progress.stage {
+        match self.progress.stage {
             Stage::Queued | Stage::Starting(_) => reads.ever(),
             Stage::Polling(_) if self.progress.stored_reply_bytes() <= MAX_BYTES_LOADED_LATE => reads.in_every_stage,
             _ => reads.in_every_stage | reads.after_polling,
-        };
-        Some(needed & self.unloaded).filter(|lacking| !lacking.is_empty())
+        }
     }
 
     /// Hands the job the stored replies of that set.
@@ -47,18 +52,21 @@ impl Job {
         self.unloaded = ReplySet { start: self.unloaded.start && !set.start, poll: self.unloaded.poll && !set.poll };
     }
 
-    /// Lets go of the replies if no expression reads them. A reply's headers point into its connection's read buffer, so
-    /// while the reply is held, the connection must allocate another.
+    /// Lets go of the replies that no expression of this stage reads. They must be stored before the job goes on.
     pub fn drop_unread_replies(&mut self) {
-        if self.spec.reply_reads.ever().is_empty() {
-            self.replies = Vec::new();
+        let needed = self.needed_replies();
+        let is_of_start = |kind: &ReplyKind| matches!(kind, ReplyKind::Submit | ReplyKind::Step(_));
+        for (kind, _) in
+            self.replies.extract_if(.., |(kind, _)| !if is_of_start(kind) { needed.start } else { needed.poll })
+        {
+            self.unloaded = self.unloaded | ReplySet { start: is_of_start(&kind), poll: !is_of_start(&kind) };
         }
     }
 
     /// About how much memory the replies that it holds take.
     pub fn reply_bytes(&self) -> usize {
         let replies = self.replies.iter().map(|(_, reply)| reply).chain(self.sources.iter().map(|part| &part.reply));
-        replies.map(|reply| 1000 + reply.body.len()).sum()
+        replies.map(|reply| REPLY_OVERHEAD_BYTES + reply.body.len()).sum()
     }
 
     pub fn reply(&self, kind: ReplyKind) -> Option<&Arc<Reply>> {

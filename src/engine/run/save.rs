@@ -58,9 +58,9 @@ impl JobRun<'_> {
     pub async fn finish(mut self) -> LastWrite {
         self.slot = None;
         let messages = self.messages().await;
+        self.compiled.job.drop_unread_replies();
         let CompiledJob { job, spec_bytes, .. } = &*self.compiled;
-        let reply_bytes = if job.spec.reply_reads.ever().is_empty() { 0 } else { job.reply_bytes() };
-        let bytes = COMPILED_SIZE_FACTOR * spec_bytes + reply_bytes;
+        let bytes = COMPILED_SIZE_FACTOR * spec_bytes + job.reply_bytes();
         let now = self.runner.clock.now();
         let may_stay = self.context.may_keep_claim && bytes <= MAX_KEPT_BYTES;
         let may_park = self.context.has_room_to_park() && !self.runner.lease.status().has_peers;
@@ -134,7 +134,6 @@ impl JobRun<'_> {
         if has_messages && webhooks.accepts_claimed_rows(clock.now()) {
             write.claim_deliveries(lease.node, lease.status().epoch);
         }
-        job.drop_unread_replies();
         write
     }
 }

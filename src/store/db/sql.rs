@@ -104,7 +104,10 @@ impl<'d> Tx<'d> {
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        self.send("COMMIT", Input::Script, false).await?;
+        match self.borrowed.as_ref().map(|borrowed| &borrowed.connection.driver) {
+            Some(Driver::Sqlite(connection)) if !self.access.writes() => connection.queue("COMMIT"),
+            _ => _ = self.send("COMMIT", Input::Script, false).await?,
+        }
         if let Some(Borrowed { connection, pool, _permits }) = self.borrowed.take() {
             pool.put_back(connection);
         }

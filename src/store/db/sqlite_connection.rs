@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::mpsc;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::{Value, ValueRef};
 use rusqlite::{Connection, OpenFlags, Statement};
 use tokio::sync::oneshot;
@@ -30,7 +31,10 @@ impl SqliteConnection {
         let (while_open, closed) = oneshot::channel();
         let serve = move || {
             let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-            match Connection::open_with_flags(path, flags) {
+            // Left alone, SQLite plans many statements anew for each value that is bound to them.
+            let keep_plans =
+                |new: Connection| new.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map(|_| new);
+            match Connection::open_with_flags(path, flags).and_then(keep_plans) {
                 Ok(connection) => {
                     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
                     opened.send(Ok(())).ok();
@@ -55,6 +59,11 @@ impl SqliteConnection {
     pub async fn script(&self, sql: &str) -> Result<()> {
         let sql = sql.to_owned();
         self.call(move |connection| connection.execute_batch(&sql)).await
+    }
+
+    /// For beginning or ending a read. Neither touches the file, so there is nothing to wait for.
+    pub fn queue(&self, sql: &'static str) {
+        self.work.send(Box::new(move |connection| _ = connection.execute_batch(sql))).ok();
     }
 
     pub async fn run(&self, sql: &str, params: &[Param<'_>]) -> Result<Output> {

@@ -97,8 +97,7 @@ impl Db {
             (Pools::Postgres { shared, .. }, _) => shared,
         };
         let (begin, time_limit) = match self.pools {
-            Pools::Sqlite { .. } if access.writes() => ("BEGIN IMMEDIATE".into(), self.timeouts.statement),
-            Pools::Sqlite { .. } => ("BEGIN".into(), self.timeouts.statement),
+            Pools::Sqlite { .. } => ("BEGIN IMMEDIATE".into(), self.timeouts.statement),
             Pools::Postgres { .. } => (postgres::begin(access, &self.timeouts), self.timeouts.prompt),
         };
         let permits = tokio::time::timeout(self.timeouts.statement, self.take_permits(pool, access)).await;
@@ -110,7 +109,7 @@ impl Db {
             Tx::new(&self.health, self.timeouts, access, Borrowed { connection, pool: pool.clone(), _permits: permits })
         };
         if let Some(mut connection) = pool.take_idle() {
-            match within(time_limit, connection.script(&begin)).await {
+            match within(time_limit, connection.begin(&begin, access)).await {
                 Ok(()) => return Ok(tx_on(connection, permits)),
                 // Whatever cut this connection while it was idle has probably cut the others too.
                 Err(_) if self.is_postgres() => pool.forget_idle(),
@@ -118,7 +117,7 @@ impl Db {
             }
         }
         let mut connection = within(time_limit, pool.connect()).await?;
-        within(time_limit, connection.script(&begin)).await?;
+        within(time_limit, connection.begin(&begin, access)).await?;
         Ok(tx_on(connection, permits))
     }
 
