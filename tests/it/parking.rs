@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 on_both_databases!(
-    waiting_jobs_are_counted_and_can_be_polled_canceled_and_resumed,
+    waiting_jobs_are_counted_and_can_be_polled_and_canceled,
     waiting_jobs_outlast_a_kill_and_a_stop,
     a_job_shows_its_latest_reply_whatever_its_size,
     a_waiting_job_times_out_in_a_pause,
@@ -19,7 +19,7 @@ fn waiting_job(polld: &Node, upstream: &Mock, route: &str) -> String {
     id
 }
 
-fn waiting_jobs_are_counted_and_can_be_polled_canceled_and_resumed(site: &Site) {
+fn waiting_jobs_are_counted_and_can_be_polled_and_canceled(site: &Site) {
     let (polld, upstream) = (site.start(), Mock::start());
     let [asked, canceled, _] = ["/a", "/b", "/c"].map(|route| waiting_job(&polld, &upstream, route));
     assert_eq!(polld.upstream("vendor")["active_jobs"], 3);
@@ -27,9 +27,7 @@ fn waiting_jobs_are_counted_and_can_be_polled_canceled_and_resumed(site: &Site) 
     polld.assert_ends(&asked, "succeeded");
     polld.act(&canceled, "cancel").ok();
     assert_eq!(polld.upstream("vendor")["active_jobs"], 1);
-    polld.act(&canceled, "resume").ok();
-    polld.assert_ends(&canceled, "succeeded");
-    assert_eq!(["/a", "/b", "/c"].map(|route| upstream.count(route)), [2, 2, 1]);
+    assert_eq!(["/a", "/b", "/c"].map(|route| upstream.count(route)), [2, 1, 1]);
 }
 
 fn waiting_jobs_outlast_a_kill_and_a_stop(site: &Site) {

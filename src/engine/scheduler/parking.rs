@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use std::mem;
 
 use super::lane::LaneState;
-use super::messages::{ClaimedRow, SlotRequester};
-use super::serve::Node;
+use super::ledger::Ledger;
+use super::messages::ClaimedRow;
 use crate::base::time::Time;
 use crate::domain::upstream::{Lane, Priority};
 use crate::store::Claim;
@@ -49,37 +49,42 @@ impl Parking {
         self.rows.get(&key).filter(|(own, row)| (own, row.priority, row.due) == (lane, priority, due))?;
         Some(self.rows.remove(&key)?.1)
     }
-}
 
-impl<Item, Requester: SlotRequester> Node<Item, Requester> {
     /// The row must not be in the ledger.
-    pub fn park(&mut self, state: &mut LaneState<Item, Requester>, row: ClaimedRow) {
+    pub fn park<Item, Requester>(&mut self, state: &mut LaneState<Item, Requester>, row: ClaimedRow) {
         state.backlog[row.priority].parked.push(Reverse((row.due, row.key)));
-        self.parking.rows.insert(row.key, (state.lane().clone(), row));
+        self.rows.insert(row.key, (state.lane().clone(), row));
     }
 
     /// Has up to `count` of the lane's earliest parked rows read, as far as they are due by then and fit its memory.
-    pub fn reload(&mut self, state: &mut LaneState<Item, Requester>, priority: Priority, count: usize, due_by: Time) {
-        let most_bytes = state.account.bytes + self.ledger.claimable_bytes(&state.account);
+    pub fn reload<Item, Requester>(
+        &mut self,
+        ledger: &mut Ledger,
+        state: &mut LaneState<Item, Requester>,
+        priority: Priority,
+        count: usize,
+        due_by: Time,
+    ) {
+        let most_bytes = state.account.bytes + ledger.claimable_bytes(&state.account);
         let most_rows = state.backlog[priority].reloading + count;
         while state.backlog[priority].reloading < most_rows
             && state.account.bytes < most_bytes
             && state.backlog[priority].parked_due().is_some_and(|due| due <= due_by)
             && let Some(Reverse((due, key))) = state.backlog[priority].parked.pop()
         {
-            if let Some(row) = self.parking.take_listed(state.lane(), priority, due, key) {
-                self.ledger.add(&mut state.account, &row);
+            if let Some(row) = self.take_listed(state.lane(), priority, due, key) {
+                ledger.add(&mut state.account, &row);
                 state.backlog[priority].reloading += 1;
-                self.parking.to_reload.push((state.lane().clone(), row));
+                self.to_reload.push((state.lane().clone(), row));
             }
         }
     }
 
-    pub fn release_parked(&mut self, state: &mut LaneState<Item, Requester>) {
+    pub fn release_lane<Item, Requester>(&mut self, ledger: &mut Ledger, state: &mut LaneState<Item, Requester>) {
         for priority in Priority::ALL {
             for Reverse((due, key)) in mem::take(&mut state.backlog[priority].parked) {
-                let row = self.parking.take_listed(state.lane(), priority, due, key);
-                self.ledger.to_release.extend(row.map(|row| (state.lane().clone(), row)));
+                let row = self.take_listed(state.lane(), priority, due, key);
+                ledger.to_release.extend(row.map(|row| (state.lane().clone(), row)));
             }
         }
     }

@@ -140,7 +140,7 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         let wake_times = if state.is_paused(now) {
             // A paused lane holds nothing, so its jobs cost no memory and any node can time them out.
             self.release_waiters(state, now);
-            self.release_parked(state);
+            self.parking.release_lane(&mut self.ledger, state);
             [state.limiter.paused_until(now), self.plan_expiry(state, now), None]
         } else if state.limits.queueing_since.is_some() {
             self.release_waiters(state, now);
@@ -311,7 +311,7 @@ impl<Item, Requester: SlotRequester> Node<Item, Requester> {
         match state.claim_plan(priority, self.claim_lead, now) {
             ClaimPlan::Now { .. } if self.ledger.claimable_bytes(&state.account) == 0 => Some(now + RETRY_CLAIM_AFTER),
             ClaimPlan::Now { count, due_by } if state.backlog[priority].is_parked_first() => {
-                self.reload(state, priority, count, due_by);
+                self.parking.reload(&mut self.ledger, state, priority, count, due_by);
                 // The lane is served again when those rows come. If there were none, nothing else would wake it.
                 (state.backlog[priority].reloading == 0).then(|| self.plan_claim_of(state, priority, now)).flatten()
             }
