@@ -13,19 +13,7 @@ use crate::config::LogFormat;
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
     // Each request in flight takes a descriptor, and the usual soft limit is 1,024.
     rlimit::increase_nofile_limit(1 << 20).ok();
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    return_large_blocks_when_freed();
     crate::threads::runtime("polld-main")
-}
-
-/// Left alone, glibc learns to keep freed blocks of up to 32 MiB, so that large replies hold on to hundreds of MiB.
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
-fn return_large_blocks_when_freed() {
-    // SAFETY: both calls take plain numbers, and no other thread has started yet.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
-    }
 }
 
 /// Only polld's own events are logged: its libraries' would quote URLs and headers.

@@ -18,7 +18,7 @@ use crate::store::{BlobWriter, Claim, Fence, JobWrite, Loaded, PartBytes, Result
 const STAY_WITHIN: Duration = Duration::from_millis(1500);
 pub const MAX_KEPT_BYTES: usize = 128 * 1024;
 /// About how many times larger a small spec is once it is compiled.
-pub const COMPILED_SIZE_FACTOR: usize = 4;
+pub const COMPILED_SIZE_FACTOR: usize = 6;
 
 /// All that is kept of a run while its last write waits for a commit.
 ///

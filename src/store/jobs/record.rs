@@ -293,7 +293,7 @@ impl Batched for JobWrite {
     type Handle = JobStore;
     /// Whether the claim still held. If not, nothing was written.
     type Output = bool;
-    const MOST_LINGER_STEPS: u32 = 6;
+    const MOST_LINGER_STEPS: u32 = 12;
 
     fn bytes(&self) -> usize {
         let replies: usize = self.replies.iter().chain(&self.pending_reply).map(StoredReply::bytes).sum();

@@ -9,6 +9,9 @@ use crate::store::db::distinct::distinct;
 use crate::store::db::sql::{Access, params};
 use crate::store::migrations::FORMAT;
 
+/// A node may have held far more claims than one statement could free within its time limit.
+const RELEASED_PER_COMMIT: usize = 5000;
+
 pub struct Heartbeat {
     /// False if the node had been given up for dead, and its claims are gone.
     pub was_known: bool,
@@ -34,6 +37,14 @@ impl QueueStore {
     ///
     /// A frozen node may hold locks for a while. Those rows are passed over, for a later call.
     pub async fn release_claims_of_dead_nodes(&self, own: i64) -> Result<bool> {
+        let mut has_released = false;
+        while self.release_some_dead_claims(own).await? {
+            has_released = true;
+        }
+        Ok(has_released)
+    }
+
+    async fn release_some_dead_claims(&self, own: i64) -> Result<bool> {
         let mut tx = self.db.write().await?;
         let locking = tx.locking("FOR UPDATE SKIP LOCKED");
         let mut released = 0;
@@ -44,8 +55,8 @@ impl QueueStore {
                 "{} SELECT value FROM hops WHERE value IS NOT NULL AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = value)",
                 distinct(table, "node", "node IS NOT NULL")
             );
-            let release =
-                format!("UPDATE {table} SET {RELEASED} WHERE id IN (SELECT id FROM {table} WHERE node = $1 {locking})");
+            let some = format!("SELECT id FROM {table} WHERE node = $1 LIMIT {RELEASED_PER_COMMIT} {locking}");
+            let release = format!("UPDATE {table} SET {RELEASED} WHERE id IN ({some})");
             for node in tx.query::<i64>(&dead, &[]).await? {
                 released += tx.execute(&release, &params![node]).await?;
             }
