@@ -36,7 +36,7 @@ use self::lease::Lease;
 use self::notices::NoticeRouter;
 use self::run::runner::Runner;
 use self::run::sender::Sender;
-use self::scheduler::{Driver, SchedulerHandle, Shared};
+use self::scheduler::{Driver, Shared};
 use self::waiters::Waiters;
 use self::webhooks::deliverer::Deliverer;
 use crate::base::time::Time;
@@ -48,7 +48,6 @@ use crate::store::{Batcher, Notices, OpenError, Result, Store};
 
 /// How long a node that stops has, after the drain, to give its claims back.
 const HAND_OVER: Duration = Duration::from_millis(1500);
-const HAND_OVER_PER_PARKED_JOB: Duration = Duration::from_micros(100);
 
 pub struct Settings {
     pub lease: Duration,
@@ -71,7 +70,6 @@ pub struct Engine {
     store: Arc<Store>,
     lease: Arc<Lease>,
     kinds: Arc<Kinds>,
-    jobs: SchedulerHandle<Runner>,
     schedulers: TaskTracker,
     drain_timeout: Duration,
     stopped: CancellationToken,
@@ -167,7 +165,6 @@ impl Engine {
             store: store.clone(),
             lease: lease.clone(),
             kinds: kinds.clone(),
-            jobs: jobs.clone(),
             schedulers,
             drain_timeout: settings.drain_timeout,
             stopped: CancellationToken::new(),
@@ -235,8 +232,7 @@ impl Engine {
             tracing::warn!("some requests did not finish in time; their jobs go on from their last stored step");
         }
         self.stopped.cancel();
-        let time_limit = HAND_OVER + HAND_OVER_PER_PARKED_JOB * self.jobs.parked_rows() as u32;
-        timeout(time_limit, join(self.store.queue().leave(self.lease.node), self.kinds.save())).await.ok();
+        timeout(HAND_OVER, join(self.store.queue().leave(self.lease.node), self.kinds.save())).await.ok();
     }
 }
 

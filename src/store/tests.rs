@@ -63,6 +63,7 @@ on_both_databases!(
     a_refused_write_harms_no_other_of_its_batch,
     a_panic_harms_no_other_write_of_its_batch,
     a_plan_goes_with_the_last_job_that_uses_it,
+    more_claims_than_one_commit_takes_are_all_freed,
     a_wrong_statement_is_no_outage,
 );
 
@@ -273,6 +274,18 @@ async fn a_plan_goes_with_the_last_job_that_uses_it(store: Arc<Store>) {
         assert_eq!(counts().await, left);
     }
     assert!(store.db.query::<i64>("SELECT job_id FROM starts", &[]).await.unwrap().is_empty());
+}
+
+async fn more_claims_than_one_commit_takes_are_all_freed(store: Arc<Store>) {
+    let of_two_nodes = "WITH RECURSIVE n(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM n WHERE id < 12000) \
+                        INSERT INTO schedule (id, lane, queued, due_at, node, claim, progress) \
+                        SELECT id, 'shop/vendor', 0, 5, 8 + id % 2, 7, $1 FROM n";
+    store.db.execute(of_two_nodes, &db::sql::params![&b"sealed"[..]]).await.unwrap();
+    let freed = async || store.db.query::<i64>("SELECT count(*) FROM schedule WHERE wake_at = 5", &[]).await.unwrap();
+    store.queue().leave(8).await.unwrap();
+    assert_eq!(freed().await, [6000]);
+    assert!(store.queue().release_claims_of_dead_nodes(NODE).await.unwrap());
+    assert_eq!(freed().await, [12000]);
 }
 
 async fn a_wrong_statement_is_no_outage(store: Arc<Store>) {

@@ -72,7 +72,10 @@ impl Parking {
             && state.backlog[priority].parked_due().is_some_and(|due| due <= due_by)
             && let Some(Reverse((due, key))) = state.backlog[priority].parked.pop()
         {
-            if let Some(row) = self.take_listed(state.lane(), priority, due, key) {
+            // A row that has been claimed anew was parked under a claim that is void, though nothing has said so.
+            if let Some(row) = self.take_listed(state.lane(), priority, due, key)
+                && ledger.claim_on(key).is_none()
+            {
                 ledger.add(&mut state.account, &row);
                 state.backlog[priority].reloading += 1;
                 self.to_reload.push((state.lane().clone(), row));

@@ -97,7 +97,7 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         if has_lost_claims || conditions.is_stopping {
             self.release_all_waiting(now);
         }
-        // The rows that a stopping node has parked are given back in one statement, when it leaves.
+        // The rows that a stopping node has parked are given back when it leaves.
         if has_lost_claims || conditions.has_peers {
             self.node.ledger.to_release.extend(self.node.parking.take_all());
         }

@@ -107,10 +107,6 @@ impl<W: Worker> SchedulerHandle<W> {
         now >= Time(self.0.refuses_claimed_rows_until.load(Relaxed))
     }
 
-    pub fn parked_rows(&self) -> usize {
-        self.0.parked_rows.load(Relaxed)
-    }
-
     pub(super) fn note_parked_rows(&self, count: usize) {
         self.0.parked_rows.store(count, Relaxed);
     }
@@ -184,7 +180,7 @@ pub struct RunContext<W: Worker> {
 
 impl<W: Worker> RunContext<W> {
     pub fn has_room_to_park(&self) -> bool {
-        self.handle.parked_rows() < MAX_PARKED_ROWS
+        self.handle.0.parked_rows.load(Relaxed) < MAX_PARKED_ROWS
     }
 
     /// The sender is dropped if the lane is paused, the claim is void or the node is stopping.

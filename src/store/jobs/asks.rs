@@ -1,7 +1,7 @@
 //! Asking for a job to be polled ahead of its time.
 //!
 //! An ask only wakes the row, and takes no claim away: a request in flight is kept, and whoever next claims the job
-//! hands the ask to it. If this node keeps the job's claim between requests, it is told to give that back.
+//! hands the ask to it. If this node keeps the job's claim between requests, it is told to read the job again.
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -6,11 +6,11 @@ use super::QueueStore;
 use super::claims::{Queue, RELEASED};
 use crate::store::Result;
 use crate::store::db::distinct::distinct;
-use crate::store::db::sql::{Access, params};
+use crate::store::db::sql::{Access, Tx, params};
 use crate::store::migrations::FORMAT;
 
 /// A node may have held far more claims than one statement could free within its time limit.
-const RELEASED_PER_COMMIT: usize = 5000;
+const RELEASED_PER_COMMIT: u64 = 5000;
 
 pub struct Heartbeat {
     /// False if the node had been given up for dead, and its claims are gone.
@@ -55,22 +55,34 @@ impl QueueStore {
                 "{} SELECT value FROM hops WHERE value IS NOT NULL AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = value)",
                 distinct(table, "node", "node IS NOT NULL")
             );
-            let some = format!("SELECT id FROM {table} WHERE node = $1 LIMIT {RELEASED_PER_COMMIT} {locking}");
-            let release = format!("UPDATE {table} SET {RELEASED} WHERE id IN ({some})");
             for node in tx.query::<i64>(&dead, &[]).await? {
-                released += tx.execute(&release, &params![node]).await?;
+                released += release_some(&mut tx, table, node).await?;
             }
         }
         tx.commit().await.map(|()| released > 0)
     }
 
-    /// Hands the node's work over at once.
+    /// Hands the node's work over at once. Its row goes first, so whoever comes next frees what this has no time for.
     pub async fn leave(&self, node: i64) -> Result<()> {
         let mut tx = self.db.write().await?;
         tx.execute("DELETE FROM nodes WHERE id = $1", &params![node]).await?;
-        for table in Queue::ALL.map(Queue::table) {
-            tx.execute(&format!("UPDATE {table} SET {RELEASED} WHERE node = $1"), &params![node]).await?;
+        loop {
+            let mut may_have_more = false;
+            for table in Queue::ALL.map(Queue::table) {
+                may_have_more |= release_some(&mut tx, table, node).await? == RELEASED_PER_COMMIT;
+            }
+            tx.commit().await?;
+            if !may_have_more {
+                return Ok(());
+            }
+            tx = self.db.write().await?;
         }
-        tx.commit().await
     }
+}
+
+/// Gives how many of the node's claims it has freed. Rows that are locked are passed over.
+async fn release_some(tx: &mut Tx<'_>, table: &str, node: i64) -> Result<u64> {
+    let locking = tx.locking("FOR UPDATE SKIP LOCKED");
+    let some = format!("SELECT id FROM {table} WHERE node = $1 LIMIT {RELEASED_PER_COMMIT} {locking}");
+    tx.execute(&format!("UPDATE {table} SET {RELEASED} WHERE id IN ({some})"), &params![node]).await
 }

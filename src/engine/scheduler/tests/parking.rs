@@ -60,6 +60,15 @@ fn a_row_whose_claim_is_revoked_does_not_run() {
 }
 
 #[test]
+fn a_row_that_is_claimed_anew_runs_under_its_new_claim() {
+    let (mut scheduler, _) = with_parked_row(Vec::new());
+    let Event::Claimed { lanes, epoch, .. } = claimed(30.0) else { unreachable!() };
+    assert!(round(&mut scheduler, 29.8, vec![Event::Claimed { lanes, claim: Claim(8), epoch }]).is_empty());
+    let commands = round(&mut scheduler, 30.0, Vec::new());
+    assert!(matches!(commands[..], [Command::Run { row, .. }] if row.claim == Claim(8)));
+}
+
+#[test]
 fn parked_rows_are_given_back_for_a_peer_a_pause_or_a_lost_lease() {
     let now = || healthy(at(1.0));
     for (events, conditions) in [
