@@ -128,6 +128,9 @@ impl<'a> Compiler<'a> {
         if let Node::Name(name) = value {
             self.reads.add_member(name, key);
         }
+        if let Some(name) = value.name_of_reply().filter(|_| key != "url") {
+            self.reads.rule_out_url(name);
+        }
         Ok(Node::Attribute(Box::new(value), key.into()))
     }
 

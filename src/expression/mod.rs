@@ -84,6 +84,11 @@ impl Expression {
         self.reads.only_members(name)
     }
 
+    /// Whether it may read the `url` of a reply under that name.
+    pub fn may_read_url(&self, name: Name) -> bool {
+        self.reads.may_read_url(name)
+    }
+
     pub fn eval(&self, scope: &Scope) -> Result<Value, EvalError> {
         self.eval_noting_names(scope).map(|(value, _)| value)
     }

@@ -117,6 +117,11 @@ impl Template {
         self.reads.only_members(name)
     }
 
+    /// Whether it may read the `url` of a reply under that name.
+    pub fn may_read_url(&self, name: Name) -> bool {
+        self.reads.may_read_url(name)
+    }
+
     /// The name and first member of each `{{ … }}` that is a plain path. Without any of them, rendering fails.
     pub fn required(&self) -> Vec<(Name, Option<String>)> {
         self.placeholders.iter().filter_map(|placeholder| placeholder.root.plain_path()).collect()

@@ -267,6 +267,23 @@ fn templates_tell_what_they_hold() {
 }
 
 #[test]
+fn an_expression_tells_whether_it_may_read_the_url_of_a_reply() {
+    for (name, source, expected) in [
+        (Name::Poll, "poll.body.url ~ submit.url", false),
+        (Name::Poll, "poll.body ~ poll['url']", true),
+        (Name::Poll, "poll['u' ~ 'rl']", true),
+        (Name::Submit, "submit | tojson", true),
+        (Name::Steps, "steps.upload.body.url ~ steps[vars.which].code", false),
+        (Name::Steps, "steps.body", true),
+        (Name::Steps, "steps[steps.upload.url].body", true),
+        (Name::Parts, "parts[0].body", false),
+        (Name::Parts, "parts | map(attribute='url')", true),
+    ] {
+        assert_eq!(Expression::compile(source).unwrap().may_read_url(name), expected, "{source}");
+    }
+}
+
+#[test]
 fn one_expression_keeps_its_type() {
     let scope = scope();
     let typed = |source| template(source).render_value(&scope).map(|value| Some(value?.to_json()?.text().to_owned()));

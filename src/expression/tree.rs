@@ -48,6 +48,17 @@ impl Node {
             _ => None,
         }
     }
+
+    /// The name under which this stands for one reply, as `submit`, `steps.upload` and `parts[0]` do.
+    pub fn name_of_reply(&self) -> Option<Name> {
+        let holder = match self {
+            Node::Name(name @ (Name::Submit | Name::Poll | Name::Source)) => return Some(*name),
+            Node::Attribute(value, _) => &**value,
+            Node::Index(pair) => &pair[0],
+            _ => return None,
+        };
+        if let Node::Name(name @ (Name::Steps | Name::Parts)) = holder { Some(*name) } else { None }
+    }
 }
 
 /// A filter or test, with one argument for each of its parameters.
@@ -73,6 +84,8 @@ pub struct Reads {
     members: BTreeMap<Name, Vec<String>>,
     /// How often each name stands without a member that is written out, as in `vars[key]` or `vars | tojson`.
     bare_uses: BTreeMap<Name, usize>,
+    /// How often each name stands without asking one reply for another member than its `url`.
+    url_uses: BTreeMap<Name, usize>,
 }
 
 impl Reads {
@@ -98,7 +111,18 @@ impl Reads {
         }
     }
 
+    /// For a name that holds replies.
+    pub fn may_read_url(&self, name: Name) -> bool {
+        self.url_uses.get(&name).is_some_and(|count| *count > 0)
+    }
+
+    /// A use of `name` turns out to ask a reply for another member than its `url`.
+    pub fn rule_out_url(&mut self, name: Name) {
+        self.url_uses.entry(name).and_modify(|count| *count -= 1);
+    }
+
     pub fn add(&mut self, name: Name) {
+        *self.url_uses.entry(name).or_default() += 1;
         self.names = self.names.with(name);
         *self.bare_uses.entry(name).or_default() += 1;
     }

@@ -7,6 +7,7 @@ on_both_databases!(
     waiting_jobs_outlast_a_kill_and_a_stop,
     a_job_shows_its_latest_reply_whatever_its_size,
     a_waiting_job_times_out_in_a_pause,
+    a_resumed_job_waits_again_and_obeys_a_rate_that_is_set_meanwhile,
 );
 
 on_postgres!(a_node_that_joins_can_poll_a_waiting_job_at_once);
@@ -63,6 +64,30 @@ fn a_waiting_job_times_out_in_a_pause(site: &Site) {
     polld.polled(&id, 1);
     polld.set_upstream("vendor", json!({"paused": true}));
     assert_eq!(polld.ended(&id)["state"], "timed_out");
+}
+
+fn a_resumed_job_waits_again_and_obeys_a_rate_that_is_set_meanwhile(site: &Site) {
+    let (polld, upstream) = (site.start(), Mock::start());
+    let routes = ["/a", "/b", "/c"];
+    let ids = routes.map(|route| {
+        let url = upstream.on(route, [running(), code(400), running(), done()]);
+        polld.add(&polling(url).with(every(2.0)).with(json!({"upstream": "vendor"})))
+    });
+    for id in &ids {
+        polld.assert_ends(id, "http_error");
+    }
+    for id in &ids {
+        polld.act(id, "resume").ok();
+        polld.polled(id, 1);
+    }
+    polld.set_upstream("vendor", json!({"requests_per_second": 2}));
+    for id in &ids {
+        polld.assert_ends(id, "succeeded");
+    }
+    assert_eq!(routes.map(|route| upstream.count(route)), [4; 3]);
+    let mut last_polls = routes.map(|route| upstream.seen(route)[3].at);
+    last_polls.sort();
+    assert!((last_polls[2] - last_polls[0]).as_secs_f64() > 0.5, "three polls at two a second came together");
 }
 
 fn a_node_that_joins_can_poll_a_waiting_job_at_once(site: &Site) {

@@ -1,4 +1,4 @@
-//! A caller learns no secret var that someone else gave: a preset's fixed one, or a stored job's.
+//! A caller learns no secret that someone else gave: a preset's fixed var, or a stored job's var or query.
 
 use crate::harness::*;
 
@@ -170,4 +170,41 @@ fn a_resume_sends_no_stored_header_to_the_link_of_an_upload() {
     let upload = json!({"poll": {"url": link, "method": "POST", "multipart": [{"name": "a", "text": "b"}]}});
     let problem = polld.post(&format!("/v1/jobs/{id}/resume"), &upload).problem(422, "invalid_field");
     assert_eq!(problem["field"], "poll.headers.X-Key");
+}
+
+#[test]
+fn a_resume_reads_no_url_whose_query_it_does_not_know() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let key = |value: &str| json!({"key": value});
+    let fields = json!({
+        "prepare": [{"name": "in", "request": {"url": upstream.on("/in", [code(200)]) + "?hush-hush"}}],
+        "submit": {"url": upstream.on("/start", [code(202)]), "query": key("hush-hush")},
+        "poll": {"url": upstream.on("/job", [running(), code(400), code(400), done()]), "query": key("hush-hush")},
+        "fetch": [{"name": "f", "request": {"url": upstream.on("/file", [Reply::text("rows")]) + "?key=hush-hush"}}],
+    });
+    let id = polld.run_to("http_error", &job(fields)).id();
+    let send = |action: &str, fields: &Value| polld.post(&format!("/v1/jobs/{id}/{action}"), fields);
+    let showing = |source: &str| json!({"output": {"seen": format!("{{{{ {source} }}}}")}});
+    for (action, source, field) in [
+        ("resume", "steps.in.url", "output.seen"),
+        ("resume", "submit | tojson", "output.seen"),
+        ("resume", "poll.url", "poll.query.key"),
+        ("resume", "parts[0].url", "fetch.0.request.url"),
+        ("rerun", "steps.in.url", "prepare.0.request.url"),
+        ("rerun", "submit.url", "submit.query.key"),
+    ] {
+        assert_eq!(send(action, &showing(source)).problem(422, "invalid_field")["field"], field, "{action} {source}");
+    }
+
+    // The latest good reply still has the key that this replaces.
+    let replacing = json!({"poll": {"query": key("mine")}});
+    send("resume", &replacing).ok();
+    polld.assert_ends(&id, "http_error");
+    let problem = send("resume", &replacing.with(showing("poll.url"))).problem(422, "invalid_field");
+    assert_eq!(problem["field"], "output.seen");
+
+    let knowing = json!({"poll": {"query": key("hush-hush")}});
+    send("resume", &knowing.with(showing("[poll.url, steps.in.code, parts[0].text]"))).ok();
+    let seen = json!([upstream.at("/job?key=hush-hush"), 200, "rows"]);
+    assert_eq!(polld.assert_ends(&id, "succeeded")["output"]["seen"], seen);
 }

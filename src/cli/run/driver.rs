@@ -16,7 +16,6 @@ use super::start::{Start, Starter};
 use super::state::{is_retried, row_of};
 use crate::base::id::JobId;
 use crate::cli::console::Error;
-use crate::cli::remote::batch::BATCH_JOBS;
 use crate::cli::remote::client::WAIT_SECONDS;
 use crate::cli::remote::events::Feed;
 use crate::cli::remote::replies::Job;
@@ -24,6 +23,8 @@ use crate::cli::saving::{File, KnownBy, Saver};
 use crate::domain::keywords::State;
 use crate::formats::filename;
 
+/// The server takes more, but holds about 10 kB for each job of a request.
+const ROWS_STARTED_AT_ONCE: usize = 250;
 const ROWS_SAVED_AT_ONCE: usize = 8;
 const RETRIES_AT_ONCE: usize = 32;
 /// How long to wait for an ending before a quota is tried again. Other people's jobs may have made room.
@@ -80,7 +81,7 @@ impl Driver<'_> {
 
     async fn start_and_watch(&self, mut open: Open, mut feed: Feed) -> Result<(), Error> {
         let most_active = self.starter.flags.max_active.map_or(usize::MAX, |most| most as usize);
-        let mut batch_size = BATCH_JOBS;
+        let mut batch_size = ROWS_STARTED_AT_ONCE;
         loop {
             let room = most_active.saturating_sub(open.active).min(batch_size).min(open.waiting.len());
             let batch: Vec<_> = open.waiting.drain(..room).collect();
@@ -94,7 +95,7 @@ impl Driver<'_> {
                 false => 0,
             };
             let events = self.take_endings(&mut feed, wait_seconds, &mut open).await?;
-            batch_size = if is_at_quota { events.max(1) } else { batch_size * 2 }.min(BATCH_JOBS);
+            batch_size = if is_at_quota { events.max(1) } else { batch_size * 2 }.min(ROWS_STARTED_AT_ONCE);
             if events == 0 && wait_seconds == WAIT_SECONDS {
                 self.give_up_deleted(&mut feed, &mut open).await?;
             } else if open.waiting.is_empty() && open.active > 0 {
@@ -172,7 +173,7 @@ impl Driver<'_> {
     }
 
     async fn finish(&self, Ended { row, is_from_earlier_run }: Ended) -> Result<(), Error> {
-        let saved = self.save(row).await;
+        let saved = self.save(row, if is_from_earlier_run { KnownBy::Date } else { KnownBy::Nothing }).await;
         let standing = &mut self.standings.borrow_mut()[row];
         match saved {
             Ok(paths) => standing.files = paths.join("\n").into(),
@@ -185,7 +186,7 @@ impl Driver<'_> {
     }
 
     /// Saves a succeeded row's parts, or its result if it has none, and gives their paths.
-    async fn save(&self, row: usize) -> Result<Vec<String>, Error> {
+    async fn save(&self, row: usize, known_by: KnownBy) -> Result<Vec<String>, Error> {
         let succeeded = |job: &RowJob| {
             let has_files = job.state == State::Succeeded && (job.part_count > 0 || job.has_result);
             has_files.then_some((job.id, job.finished_at, job.part_count))
@@ -197,11 +198,8 @@ impl Driver<'_> {
             false => (0..part_count.max(1)).map(|index| PartName { index, ..PartName::default() }).collect(),
         };
         let named = names.of(self.starter.rows, row, &parts).map_err(|why| Error::CannotWrite(format!("-o {why}")))?;
-        let file = |(name, part): (String, &PartName)| File {
-            part: (part_count > 0).then_some(part.index),
-            name,
-            known_by: KnownBy::Date,
-        };
+        let file =
+            |(name, part): (String, &PartName)| File { part: (part_count > 0).then_some(part.index), name, known_by };
         let files: Vec<_> = named.into_iter().zip(&parts).map(file).collect();
         saver.save(id, ended, &files).await?;
         Ok(files.iter().map(|file| names.folder.join(&file.name).to_string_lossy().into()).collect())

@@ -37,13 +37,21 @@ pub struct File {
     pub known_by: KnownBy,
 }
 
+impl File {
+    fn may_be_there(&self) -> bool {
+        self.known_by != KnownBy::Nothing
+    }
+}
+
 /// What shows that the destination has a file already. Files are dated by their job's ending.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum KnownBy {
     /// It has this size, and is no older than the ending. For a name that only one job can have.
     Size(u64),
     /// It has the very date of the ending. For a name that another job may have had.
     Date,
+    /// The job has ended since the command began, so the destination is not looked at.
+    Nothing,
 }
 
 impl KnownBy {
@@ -52,6 +60,7 @@ impl KnownBy {
             KnownBy::Size(size) => saved.size == size && saved.date >= ended,
             // A power cut can leave a small file empty.
             KnownBy::Date => saved.date == ended && saved.size > 0,
+            KnownBy::Nothing => false,
         }
     }
 }
@@ -77,7 +86,8 @@ impl<'a> Saver<'a> {
         let ended = SystemTime::UNIX_EPOCH + Duration::from_millis(ended.unix_millis().max(0) as u64);
         let has_news = Cell::new(false);
         let save = async |file: &File| {
-            if self.destination.find(&file.name).await.is_some_and(|saved| file.known_by.fits(&saved, ended)) {
+            let fits = |saved: Saved| file.known_by.fits(&saved, ended);
+            if file.may_be_there() && self.destination.find(&file.name).await.is_some_and(fits) {
                 self.files_skipped.update(|count| count + 1);
                 return Ok(());
             }
@@ -92,7 +102,7 @@ impl<'a> Saver<'a> {
 
     /// Goes on from where an earlier command, or a connection that broke, has left the file.
     async fn copy(&self, id: JobId, file: &File, date: SystemTime) -> Result<(), Error> {
-        let between_tries = Cell::new(self.destination.unfinished(&file.name));
+        let between_tries = Cell::new(file.may_be_there().then(|| self.destination.unfinished(&file.name)).flatten());
         let size_of = |draft: &Option<Draft>| draft.as_ref().map_or(0, |draft| draft.size);
         let attempt = async || {
             let mut draft = between_tries.take();

@@ -24,7 +24,7 @@ fn no_such_request() -> Failure {
 impl Job {
     /// The names that expressions see. The scope's own reply is the latest good one.
     pub(super) fn scope(&self, now: Time) -> Scope {
-        if !self.spec.has_formulas {
+        if !self.spec.has_formulas() {
             return Scope::default();
         }
         let progress = &self.progress;
@@ -48,7 +48,7 @@ impl Job {
         let last_step = scope.steps.last().map(|(_, reply)| reply);
         scope.reply = scope.poll.as_ref().or(scope.submit.as_ref()).or(last_step).cloned();
         // A poll URL that is made from the previous reply has moved on; that reply's own URL stands in.
-        if self.spec.reads_poll_url && !(self.spec.poll.url_reads(Name::Poll) && scope.poll.is_some()) {
+        if self.spec.reads_poll_url() && !(self.spec.poll.url_reads(Name::Poll) && scope.poll.is_some()) {
             scope.poll_url = self.poll_url(&scope).ok().map(String::from);
         }
         scope

@@ -39,7 +39,7 @@ impl Job {
     fn needed_replies(&self) -> ReplySet {
         let reads = &self.spec.reply_reads;
         match self.progress.stage {
-            Stage::Queued | Stage::Starting(_) => reads.ever(),
+            Stage::Queued | Stage::Starting(_) => reads.ever() | self.spec.start.reply_reads,
             Stage::Polling(_) if self.progress.stored_reply_bytes() <= MAX_BYTES_LOADED_LATE => reads.in_every_stage,
             _ => reads.in_every_stage | reads.after_polling,
         }

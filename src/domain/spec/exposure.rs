@@ -8,7 +8,7 @@ use url::Origin;
 use super::formula::{Compiled, Compiler, Mention};
 use super::notify::up_to_path;
 use super::wire::{JobRequest, RequestFields, Strings};
-use super::{CompiledPlan, compile_start, link, parse_base_url, vars_as_json};
+use super::{CompiledPlan, StartSpec, link, parse_base_url, vars_as_json};
 use crate::expression::{Form, Name, Scope, Template, as_accepted};
 
 static BARE_VAR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)\{\{\s*vars\.\w+\s*\}\}").expect("it is valid"));
@@ -97,7 +97,7 @@ impl JobRequest {
         job.complete_with_stand_ins();
         let (base_url, mut compiler) = (parse_base_url(&job).ok()?, Compiler::for_admission(&job));
         as_accepted(|| {
-            compile_start(&job, base_url.as_ref(), &mut compiler).ok()?;
+            StartSpec::compile(&job.prepare, &job.submit, base_url.as_ref(), &mut compiler).ok()?;
             CompiledPlan::compile(&mut job, base_url, &mut compiler).ok().map(drop)
         })?;
         compiler.mentions
@@ -196,11 +196,14 @@ impl Reading {
         self.sink == Sink::Url || matches!(&*self.role, "remote_id" | "fetch[].for_each" | "fetch[].next")
     }
 
+    /// The names whose replies' URLs it may read.
+    pub fn urls_read(&self) -> impl Iterator<Item = Name> {
+        let holders = [Name::Steps, Name::Submit, Name::Poll, Name::Source, Name::Parts];
+        holders.into_iter().filter(|name| self.formula.may_read_url(*name))
+    }
+
     pub fn may_read_urls(&self) -> bool {
-        let reads_url = |name| self.formula.only_members(name).is_none_or(|all| all.iter().any(|read| read == "url"));
-        let reads_any = |name| self.formula.only_members(name).is_none_or(|all| !all.is_empty());
-        [Name::Submit, Name::Poll, Name::Source].into_iter().any(reads_url)
-            || [Name::Steps, Name::Parts].into_iter().any(reads_any)
+        self.urls_read().next().is_some()
     }
 
     /// A URL's template before its query, and from there on.

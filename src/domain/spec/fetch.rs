@@ -27,7 +27,7 @@ pub fn compile_entries(
     base_url: Option<&Url>,
     compiler: &mut Compiler,
 ) -> Result<Vec<FetchSpec>, Invalid> {
-    let mut compiled: Vec<FetchSpec> = Vec::new();
+    let mut compiled: Vec<FetchSpec> = Vec::with_capacity(entries.len());
     for (index, entry) in entries.iter().enumerate() {
         let field = |name: &str| format!("fetch[{index}].{name}");
         let from = entry.from.as_deref().map(|name| {

@@ -123,6 +123,13 @@ impl Compiled {
         }
     }
 
+    pub fn may_read_url(&self, name: Name) -> bool {
+        match self {
+            Compiled::Expression(expression) => expression.may_read_url(name),
+            Compiled::Template(template) => template.may_read_url(name),
+        }
+    }
+
     pub fn may_read_var(&self, var: &str) -> bool {
         let reads_row = || self.only_members(Name::Row).is_none_or(|cells| !cells.is_empty());
         self.only_members(Name::Vars).is_none_or(|names| names.iter().any(|name| name == var))

@@ -18,6 +18,7 @@ mod preset;
 mod reply_reads;
 mod request;
 mod secret_vars;
+mod start;
 mod status;
 mod strategy;
 mod tool;
@@ -39,13 +40,15 @@ pub use self::formula::Formula;
 use self::formula::{Compiler, IfAbsent, Moment, Site, preset_vars};
 use self::json_template::Output;
 pub use self::notify::NotifySpec;
-pub use self::plan::{Plan, SplitSpec};
+pub use self::plan::{Plan, SplitSpec, StartFields};
 pub use self::poll_many::{ItemUse, PollMany};
 pub use self::preset::{Preset, PresetVar, Presets};
 use self::reply_reads::ReplyReads;
 pub use self::reply_reads::ReplySet;
 use self::request::Headers;
 pub use self::request::{Outgoing, RequestSpec};
+pub use self::start::StartRequest;
+use self::start::StartSpec;
 pub use self::status::{Rule, StatusSpec};
 pub use self::strategy::{LEAST_WAIT, RetryPolicy, Strategy};
 pub use self::tool::{CANCEL_TOOL, KEY_ARGUMENT, WAIT_TOOL};
@@ -67,8 +70,8 @@ pub const BLOCKED: &str = "is an address that polld may not reach; the operator 
 /// A job's plan, with all that is the job's own.
 pub struct JobSpec {
     plan: Arc<CompiledPlan>,
-    /// The `prepare` steps, then the submit. They are not loaded for a job that is polling or downloading.
-    pub start: Vec<StartRequest>,
+    /// It is not loaded for a job that is polling or downloading.
+    pub start: StartSpec,
     pub vars: Option<Json>,
     pub files: Files,
     /// A `remote_id` that is no template: a string or a number.
@@ -117,18 +120,11 @@ pub struct CompiledPlan {
     pub reads_links: bool,
     pub reply_reads: ReplyReads,
     pub reads_poll_headers: bool,
-    pub reads_poll_url: bool,
+    reads_poll_url: bool,
     /// Those of `notify` do not count, since no request to the upstream evaluates them.
-    pub has_formulas: bool,
+    has_formulas: bool,
     /// The vars that it reads. `None` if it may read any.
     vars_read: Option<Vec<String>>,
-}
-
-/// A `prepare` step, or the submit.
-pub struct StartRequest {
-    pub name: String,
-    pub request: RequestSpec,
-    pub when: Option<Formula<Expression>>,
 }
 
 pub struct Webhook {
@@ -176,7 +172,7 @@ impl JobSpec {
     /// Also writes the defaults into `job`, and gives the URL of its first request.
     fn compile_with(job: &mut JobRequest, compiler: &mut Compiler) -> Result<(JobSpec, Url), Invalid> {
         let base_url = parse_base_url(job)?;
-        let start = compile_start(job, base_url.as_ref(), compiler)?;
+        let start = StartSpec::compile(&job.prepare, &job.submit, base_url.as_ref(), compiler)?;
         let (mut plan, strategy) = CompiledPlan::compile(job, base_url, compiler)?;
         let vars = vars_as_json(&job.vars);
         let files = Files::of(&job.files);
@@ -210,6 +206,14 @@ impl JobSpec {
         }
         let job = serde_json::to_vec(&self.public).ok().and_then(|text| Json::parse(text.into()));
         Scope { vars: self.vars.clone(), job, ..Scope::default() }
+    }
+
+    pub fn has_formulas(&self) -> bool {
+        self.plan.has_formulas || self.start.has_formulas
+    }
+
+    pub fn reads_poll_url(&self) -> bool {
+        self.plan.reads_poll_url || self.start.reads_poll_url
     }
 
     fn requests(&self) -> impl Iterator<Item = &RequestSpec> {
@@ -310,28 +314,6 @@ fn vars_as_json(vars: &Option<Values>) -> Option<Json> {
 fn literal_remote_id(given: &Json) -> Option<Json> {
     let text = scalar_text(given).filter(|text| !text.contains("{{"))?;
     Some(if given.kind() == Kind::Number { given.clone() } else { Json::string(text.trim()) })
-}
-
-fn compile_start(
-    job: &JobRequest,
-    base_url: Option<&Url>,
-    compiler: &mut Compiler,
-) -> Result<Vec<StartRequest>, Invalid> {
-    let Some(submit) = &job.submit else { return Ok(Vec::new()) };
-    let mut start = Vec::new();
-    for (index, step) in job.prepare.iter().flatten().enumerate() {
-        let field = |name: &str| format!("prepare[{index}].{name}");
-        compiler.site = Site::Start(index);
-        start.push(StartRequest {
-            name: step.name.trim().to_owned(),
-            request: RequestSpec::compile(&step.request, field("request"), Phase::Prepare, base_url, compiler)?,
-            when: compiler.optional(&step.when, || field("when"), Moment::Request)?,
-        });
-    }
-    compiler.site = Site::Start(start.len());
-    let request = RequestSpec::compile(submit, "submit".into(), Phase::Submit, base_url, compiler)?;
-    start.push(StartRequest { name: "submit".into(), request, when: None });
-    Ok(start)
 }
 
 /// Where the job's first request goes. Only the origin is sure: the rest may depend on more than is known now.

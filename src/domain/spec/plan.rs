@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use super::formula::{Compiler, preset_vars};
 use super::upload::Files;
 use super::wire::{FileRefs, JobRequest, RequestFields, StepFields, Values, WebhookFields};
-use super::{CompiledPlan, JobSpec, PublicSpec, Webhook, link, literal_remote_id, parse_base_url, vars_as_json};
+use super::{
+    CompiledPlan, JobSpec, PublicSpec, StartSpec, Webhook, link, literal_remote_id, parse_base_url, vars_as_json,
+};
 use crate::domain::input::Invalid;
 use crate::expression::as_accepted;
 use crate::formats::json::Json;
@@ -149,18 +151,29 @@ impl Plan {
 }
 
 impl JobSpec {
-    /// For a job that is polling or downloading. It has no `start`, so it can be neither started nor resumed.
-    pub fn of_started_job(plan: Arc<CompiledPlan>, inputs: JobInputs, public: PublicSpec) -> Result<JobSpec, Invalid> {
-        let poll_url = inputs.poll_url.map(|url| link::append(plan.base_url.as_ref(), url.trim())).transpose();
+    /// For a job that is to run, and not to be resumed. `compiled` is its `plan`, which it shares with alike jobs.
+    pub fn on_plan(
+        plan: &Plan,
+        compiled: Arc<CompiledPlan>,
+        inputs: JobInputs,
+        start: Option<StartFields>,
+        public: PublicSpec,
+    ) -> Result<JobSpec, Invalid> {
+        let base_url = compiled.base_url.as_ref();
+        let poll_url = inputs.poll_url.map(|url| link::append(base_url, url.trim())).transpose();
+        let compile_start = |start: &StartFields| {
+            let mut compiler = Compiler::for_stored(&plan.fields, plan.preset_vars.clone());
+            as_accepted(|| StartSpec::compile(&start.prepare, &start.submit, base_url, &mut compiler))
+        };
         Ok(JobSpec {
-            start: Vec::new(),
-            vars: vars_as_json(&inputs.vars),
+            start: start.as_ref().map(compile_start).transpose()?.unwrap_or_default(),
+            vars: vars_as_json(&start.and_then(|start| start.vars).or(inputs.vars)),
             files: Files::of(&inputs.files),
             given_remote_id: inputs.remote_id.as_ref().and_then(literal_remote_id),
             given_poll_url: poll_url.map_err(|why| Invalid::new("poll.url", why))?,
             webhook: inputs.webhook.map(|fields| Webhook { fields }),
             public,
-            plan,
+            plan: compiled,
         })
     }
 }
@@ -243,11 +256,24 @@ mod tests {
     fn a_started_job_trusts_the_origins_of_its_start() {
         let (_, whole) = compile(&job("a"));
         let SplitSpec { plan, inputs, .. } = split(&job("a"));
-        let started = JobSpec::of_started_job(plan.compile().unwrap().into(), inputs, whole.public.clone()).unwrap();
+        let compiled = plan.compile().unwrap().into();
+        let started = JobSpec::on_plan(&plan, compiled, inputs, None, whole.public.clone()).unwrap();
         assert_eq!((&started.trusted, &started.basic), (&whole.trusted, &whole.basic));
         assert!(started.basic.is_some() && started.trusted.contains(&link::origin("https://b.example").unwrap()));
         assert_eq!(started.given_poll_url.as_ref().unwrap().path(), "/v1/jobs/a");
         assert_eq!(started.start_names, ["in", "submit"]);
+    }
+
+    #[test]
+    fn a_starting_job_needs_what_its_own_start_reads_beside_its_plan() {
+        let submit = json!({"url": "jobs", "query": {"id": "{{ steps.in.body.id }}", "at": "{{ poll.url }}"}});
+        let (request, whole) = compile(&with(job("a"), json!({"headers": null, "submit": submit})));
+        let SplitSpec { plan, inputs, start } = SplitSpec::new(request, &whole);
+        let compiled = Arc::new(plan.compile().unwrap());
+        assert!(!compiled.has_formulas && !compiled.reads_poll_url && compiled.reply_reads.ever().is_empty());
+        let starting = JobSpec::on_plan(&plan, compiled, inputs, start, whole.public.clone()).unwrap();
+        assert!(starting.has_formulas() && starting.reads_poll_url() && starting.start.reply_reads.start);
+        assert_eq!((starting.start.len(), text(&starting.vars)), (2, text(&whole.vars)));
     }
 
     #[test]

@@ -1,10 +1,13 @@
 //! Keeps a secret var from a caller who did not give it, and who lays fields of their own over the job that has it.
 
+use std::collections::BTreeMap;
+
 use url::Origin;
 
 use super::exposure::{Exposure, Reading, Sink, is_notify};
 use super::wire::JobRequest;
 use crate::domain::input::Invalid;
+use crate::expression::Name;
 
 /// A job, beside the one that it was made from.
 struct Change {
@@ -90,6 +93,15 @@ impl JobRequest {
         let trusted: Vec<_> = of_upstream.map(|(_, origin)| origin.clone()).collect();
         let why = "which the saved preset did not; give its `value` in place of `***`";
         kept.iter().try_for_each(|var| change.check_fixed(var, &trusted, why))
+    }
+
+    /// Each name whose replies' URLs may be read by a formula that `stored` lacks, with the field of the first such.
+    pub fn new_url_readers(&self, stored: &JobRequest) -> Result<BTreeMap<Name, String>, Invalid> {
+        let mut readers = BTreeMap::new();
+        for reading in Change::new(stored, self)?.new_readings() {
+            reading.urls_read().for_each(|name| _ = readers.entry(name).or_insert_with(|| reading.field.clone()));
+        }
+        Ok(readers)
     }
 
     /// For the job that the `overlay` of a resume or a rerun has made of `stored`.

@@ -44,7 +44,7 @@ impl JobRun<'_> {
         let decide =
             |job: &mut Job| runner.with_inputs(forecast.as_deref(), |inputs| job.decide(task, exchange, inputs));
         let decision = match task {
-            Task::Poll if self.compiled.job.spec.has_formulas => self.decide_poll(bytes, decide).await?,
+            Task::Poll if self.compiled.job.spec.has_formulas() => self.decide_poll(bytes, decide).await?,
             _ => self.run_job_code(bytes, decide).await,
         };
         if let Some((kind, observation)) = kind.zip(decision.effects.observation) {

@@ -12,13 +12,11 @@ use crate::domain::upstream::{Lane, Priority};
 use crate::engine::budget::memory::MemoryPermit;
 use crate::engine::retry::retry_while_unavailable;
 use crate::engine::scheduler::{AfterRun, HORIZON, RunContext};
-use crate::store::{BlobWriter, Claim, Fence, JobWrite, Loaded, PartBytes, ResultRead};
+use crate::store::{BlobWriter, COMPILED_SIZE_FACTOR, Claim, Fence, JobWrite, Loaded, PartBytes, ResultRead};
 
 /// A job that is due again this soon stays in memory, which saves reading and compiling it.
 const STAY_WITHIN: Duration = Duration::from_millis(1500);
 pub const MAX_KEPT_BYTES: usize = 128 * 1024;
-/// About how many times larger a small spec is once it is compiled.
-pub const COMPILED_SIZE_FACTOR: usize = 6;
 
 /// All that is kept of a run while its last write waits for a commit.
 ///

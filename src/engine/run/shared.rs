@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::job_run::follow_up;
 use super::runner::Runner;
-use super::save::{COMPILED_SIZE_FACTOR, MAX_KEPT_BYTES};
+use super::save::MAX_KEPT_BYTES;
 use super::state::{ClaimedJob, Interruption, JobRun};
 use crate::domain::http::answer::Fault;
 use crate::domain::job::{Job, SharedAnswer, Task};
@@ -13,6 +13,7 @@ use crate::domain::keywords::Verdict;
 use crate::engine::budget::memory::{MemoryPermit, Purpose};
 use crate::engine::credentials::secrets::Authorization;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext};
+use crate::store::COMPILED_SIZE_FACTOR;
 use crate::threads::run_job_code;
 
 /// A shared request that has been made. It lasts until the last of its jobs is stored.

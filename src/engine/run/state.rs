@@ -71,7 +71,7 @@ impl JobRun<'_> {
 
     /// Runs the job's own code, which may evaluate expressions over `bytes` of a new reply.
     pub async fn run_job_code<T>(&mut self, bytes: usize, work: impl Fn(&mut Job) -> T) -> T {
-        if !self.compiled.job.spec.has_formulas {
+        if !self.compiled.job.spec.has_formulas() {
             return threads::heavy(self.held_bytes() + bytes, || work(&mut self.compiled.job));
         }
         let (changed, result) = self.run_on_copy(bytes, work).await;

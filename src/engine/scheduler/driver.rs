@@ -21,10 +21,9 @@ use crate::engine::budget::fairness::FairShares;
 use crate::engine::budget::memory::CLAIMED_ROWS_BYTES;
 use crate::engine::lease::Lease;
 use crate::engine::retry::{RETRY_STORE_AFTER, log_failure, retry_while_unavailable};
-use crate::store::{Claim, ClaimOrder, Claimable, Claimed, Store};
+use crate::store::{Claim, ClaimOrder, Claimable, Claimed, RELEASED_PER_COMMIT, Store};
 
 const MAX_EVENTS_PER_ROUND: usize = 4096;
-const RELEASED_PER_COMMIT: usize = 2048;
 /// No event says that the lease was lost or regained, so a round is run at least this often.
 const CHECK_VALID_LEASE_EVERY: Duration = Duration::from_secs(1);
 const CHECK_LAPSED_LEASE_EVERY: Duration = Duration::from_millis(50);

@@ -81,18 +81,21 @@ impl BlobStore {
 
     /// The bytes of the tenant's results, parts, files and start bodies. It reads a row for each of its jobs.
     pub async fn stored_bytes(&self, tenant: &str) -> Result<u64> {
-        let of_jobs = |table: &str, column: &str| {
+        let of_jobs = |table: &str, job: &str, column: &str| {
             format!(
                 "(SELECT coalesce(sum(length(t.{column})), 0) FROM jobs j CROSS JOIN {table} t \
-                 WHERE j.tenant = $1 AND t.job_id = j.id)"
+                 WHERE j.tenant = $1 AND t.{job} = j.id)"
             )
         };
-        let sql = format!(
-            "SELECT CAST((SELECT coalesce(sum(size), 0) FROM blobs WHERE tenant = $1 AND {IS_LIVE}) + {} + {} + {} AS bigint)",
-            of_jobs("parts", "tail"),
-            of_jobs("replies", "body"),
-            of_jobs("starts", "sealed")
-        );
+        let sizes = [
+            format!("(SELECT coalesce(sum(size), 0) FROM blobs WHERE tenant = $1 AND {IS_LIVE})"),
+            of_jobs("parts", "job_id", "tail"),
+            of_jobs("replies", "job_id", "body"),
+            of_jobs("replies", "job_id", "sealed_body"),
+            of_jobs("schedule", "id", "reply_body"),
+            of_jobs("starts", "job_id", "sealed"),
+        ];
+        let sql = format!("SELECT CAST({} AS bigint)", sizes.join(" + "));
         Ok(self.db.query_as::<i64>(Access::Search, &sql, &params![tenant]).await?.pop().unwrap_or(0) as u64)
     }
 }

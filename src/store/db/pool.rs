@@ -11,7 +11,6 @@ use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, PgConnection};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::access::Access;
 use super::error::Result;
 use super::sqlite_connection::SqliteConnection;
 
@@ -41,14 +40,6 @@ impl Connection {
                 Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop)?)
             }
         }
-    }
-
-    pub async fn begin(&mut self, sql: &str, access: Access) -> Result<()> {
-        match &self.driver {
-            Driver::Sqlite(connection) if !access.writes() => connection.queue("BEGIN"),
-            _ => self.script(sql).await?,
-        }
-        Ok(())
     }
 
     /// Gives back the memory that a large statement took.

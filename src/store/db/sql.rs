@@ -108,13 +108,18 @@ impl<'d> Tx<'d> {
             Some(Driver::Sqlite(connection)) if !self.access.writes() => connection.queue("COMMIT"),
             _ => _ = self.send("COMMIT", Input::Script, false).await?,
         }
-        if let Some(Borrowed { connection, pool, _permits }) = self.borrowed.take() {
-            pool.put_back(connection);
-        }
+        self.give_connection_back();
         if self.access.writes() {
             self.health.note_commit(self.began.elapsed());
         }
         Ok(())
+    }
+
+    /// No transaction may be open on it.
+    pub(super) fn give_connection_back(&mut self) {
+        if let Some(Borrowed { connection, pool, _permits }) = self.borrowed.take() {
+            pool.put_back(connection);
+        }
     }
 
     async fn run(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<Output> {
@@ -143,7 +148,7 @@ impl<'d> Tx<'d> {
 
     async fn send(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<Output> {
         let time_limit = self.time_limit();
-        let connection = &mut self.borrowed.as_mut().expect("only commit and drop take the connection").connection;
+        let connection = &mut self.borrowed.as_mut().expect("it is kept until the transaction ends").connection;
         let work = async {
             match (&mut connection.driver, input) {
                 (_, Input::Script) => connection.script(sql).await.map(|()| Output::default()),

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub use super::access::Access;
 use super::access::CALLER_CONNECTIONS;
 use super::health::Health;
-use super::pool::{Borrowed, Pool, Pools};
+use super::pool::{Borrowed, Connection, Driver, Pool, Pools};
 use super::postgres;
 use super::row::FromRow;
 use super::sql::{Param, Tx};
@@ -85,21 +85,22 @@ impl Db {
     }
 
     pub async fn begin(&self, access: Access) -> Result<Tx<'_>> {
-        // Boxed, because every storage operation would otherwise hold this large future.
-        Box::pin(self.try_begin(access)).await.map_err(|error| self.health.note_failure(error, access))
+        self.borrow(access, true).await
     }
 
-    async fn try_begin(&self, access: Access) -> Result<Tx<'_>> {
+    async fn borrow(&self, access: Access, begins: bool) -> Result<Tx<'_>> {
+        // Boxed, because every storage operation would otherwise hold this large future.
+        Box::pin(self.try_borrow(access, begins)).await.map_err(|error| self.health.note_failure(error, access))
+    }
+
+    async fn try_borrow(&self, access: Access, begins: bool) -> Result<Tx<'_>> {
         let pool = match (&self.pools, access) {
             (Pools::Sqlite { writer, .. }, _) if access.writes() => writer,
             (Pools::Sqlite { readers, .. }, _) => readers,
             (Pools::Postgres { heartbeat, .. }, Access::Heartbeat) => heartbeat,
             (Pools::Postgres { shared, .. }, _) => shared,
         };
-        let (begin, time_limit) = match self.pools {
-            Pools::Sqlite { .. } => ("BEGIN IMMEDIATE".into(), self.timeouts.statement),
-            Pools::Postgres { .. } => (postgres::begin(access, &self.timeouts), self.timeouts.prompt),
-        };
+        let time_limit = if self.is_postgres() { self.timeouts.prompt } else { self.timeouts.statement };
         let permits = tokio::time::timeout(self.timeouts.statement, self.take_permits(pool, access)).await;
         let permits =
             permits.map_err(|_| StoreError::Unavailable("every connection to the database is busy".into()))?;
@@ -109,7 +110,10 @@ impl Db {
             Tx::new(&self.health, self.timeouts, access, Borrowed { connection, pool: pool.clone(), _permits: permits })
         };
         if let Some(mut connection) = pool.take_idle() {
-            match within(time_limit, connection.begin(&begin, access)).await {
+            if !begins {
+                return Ok(tx_on(connection, permits));
+            }
+            match within(time_limit, self.begin_on(&mut connection, access)).await {
                 Ok(()) => return Ok(tx_on(connection, permits)),
                 // Whatever cut this connection while it was idle has probably cut the others too.
                 Err(_) if self.is_postgres() => pool.forget_idle(),
@@ -117,8 +121,19 @@ impl Db {
             }
         }
         let mut connection = within(time_limit, pool.connect()).await?;
-        within(time_limit, connection.begin(&begin, access)).await?;
+        if begins {
+            within(time_limit, self.begin_on(&mut connection, access)).await?;
+        }
         Ok(tx_on(connection, permits))
+    }
+
+    async fn begin_on(&self, connection: &mut Connection, access: Access) -> Result<()> {
+        match &connection.driver {
+            Driver::Sqlite(sqlite) if !access.writes() => sqlite.queue("BEGIN"),
+            Driver::Sqlite(sqlite) => sqlite.script("BEGIN IMMEDIATE").await?,
+            Driver::Postgres(_) => connection.script(&postgres::begin(access, &self.timeouts)).await?,
+        }
+        Ok(())
     }
 
     async fn take_permits(&self, pool: &Pool, access: Access) -> Option<Vec<OwnedSemaphorePermit>> {
@@ -135,9 +150,15 @@ impl Db {
 
     /// One statement in a transaction of its own.
     pub async fn query_as<T: FromRow>(&self, access: Access, sql: &str, params: &[Param<'_>]) -> Result<Vec<T>> {
-        let mut tx = self.begin(access).await?;
+        // SQLite makes that of a lone read by itself, which spares waking its thread twice more.
+        let begins = access.writes() || self.is_postgres();
+        let mut tx = self.borrow(access, begins).await?;
         let rows = tx.query(sql, params).await?;
-        tx.commit().await.map(|()| rows)
+        match begins {
+            true => tx.commit().await?,
+            false => tx.give_connection_back(),
+        }
+        Ok(rows)
     }
 
     /// One read for the engine, in a transaction of its own.

@@ -18,6 +18,9 @@ use crate::store::queue::claims::{Claimable, Queue};
 use crate::store::{Result, StoreError};
 use crate::threads::run_job_code;
 
+/// About how many times larger a small spec is once it is compiled.
+pub const COMPILED_SIZE_FACTOR: usize = 6;
+
 /// What a job's `schedule` row holds of it.
 pub struct SealedProgress {
     pub sealed: Vec<u8>,
@@ -79,8 +82,7 @@ impl Claimable for StoredJob {
     );
 
     fn bytes(&self) -> usize {
-        // A compiled spec takes a few times the room of its text.
-        self.progress.sealed.len() + 4 * self.spec.held_bytes()
+        self.progress.sealed.len() + COMPILED_SIZE_FACTOR * self.spec.held_bytes()
     }
 }
 
@@ -127,7 +129,7 @@ impl JobStore {
         let ask = stored.ask;
         let progress = stored.open(&self.sealer);
         let is_past_start = progress.as_ref().is_ok_and(Progress::is_past_start);
-        let (error, progress) = match (spec.compile(&self.sealer, &self.plans, is_past_start), progress) {
+        let (error, progress) = match (spec.compile_to_change(&self.sealer, &self.plans, is_past_start), progress) {
             (Ok((spec, request)), Ok(progress)) => {
                 return Loaded { job: Job::restore(id, spec, progress), request, ask };
             }
@@ -156,7 +158,8 @@ impl JobStore {
             spec = read.ok_or_else(|| StoreError::rejected("the job has been deleted"))?;
         }
         spec.read_start(&self.blobs, &self.sealer).await?;
-        let (spec, _) = run_job_code(&lane.0, bytes, || spec.compile(&self.sealer, &self.plans, is_past_start)).await?;
+        let compile = || spec.compile_to_run(&self.sealer, &self.plans, is_past_start);
+        let spec = run_job_code(&lane.0, bytes, compile).await?;
         Ok((Job::restore(id, spec, progress), sealed.ask))
     }
 }

@@ -29,8 +29,11 @@ const MAX_BYTES_IN_JOB_ROW: usize = 1200;
 pub const BYTES_OF_JOB: &str = "(SELECT coalesce(sum(length(body) + coalesce(length(sealed_body), 0)), 0) \
                                 FROM replies WHERE job_id = j.id)";
 
-/// The condition that the job's own row has no later poll reply than `replies r`, whose slot for those is 1.
-const IS_LATEST: &str = "(r.slot <> 1 OR (SELECT reply_head FROM schedule WHERE id = r.job_id) IS NULL)";
+/// The condition that the job's own row has no later poll reply than `replies r`.
+fn is_latest() -> String {
+    let poll = slot_of(ReplyKind::Poll);
+    format!("(r.slot <> {poll} OR (SELECT reply_head FROM schedule WHERE id = r.job_id) IS NULL)")
+}
 
 /// The reply to a `prepare` step often holds a session's token.
 fn has_sealed_body(kind: ReplyKind) -> bool {
@@ -178,10 +181,10 @@ impl Batched for ReplyRead {
 
 /// That set of each job's replies, in the order of `wanted`.
 pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec<StoredReply>>> {
-    let poll = slot_of(ReplyKind::Poll);
+    let (poll, is_latest) = (slot_of(ReplyKind::Poll), is_latest());
     let sql = format!(
         "SELECT v.place, r.slot, r.head, coalesce(r.sealed_body, r.body) FROM v CROSS JOIN replies r \
-         WHERE r.job_id = v.id AND {IS_LATEST} \
+         WHERE r.job_id = v.id AND {is_latest} \
          AND CASE r.slot WHEN {poll} THEN v.poll WHEN {} THEN v.poll WHEN {} THEN 0 WHEN {} THEN 0 ELSE v.start END = 1 \
          UNION ALL SELECT v.place, {poll}, s.reply_head, s.reply_body FROM v CROSS JOIN schedule s \
          WHERE s.id = v.id AND v.poll = 1 AND s.reply_head IS NOT NULL",
@@ -199,8 +202,9 @@ pub async fn read(tx: &mut Tx<'_>, wanted: &[(i64, ReplySet)]) -> Result<Vec<Vec
 }
 
 pub async fn body(tx: &mut Tx<'_>, sealer: &Sealer, job: i64, kind: ReplyKind) -> Result<Bytes> {
+    let is_latest = is_latest();
     let sql = format!(
-        "SELECT coalesce(r.sealed_body, r.body) FROM replies r WHERE r.job_id = $1 AND r.slot = $2 AND {IS_LATEST} \
+        "SELECT coalesce(r.sealed_body, r.body) FROM replies r WHERE r.job_id = $1 AND r.slot = $2 AND {is_latest} \
          UNION ALL SELECT reply_body FROM schedule WHERE id = $1 AND $2 = {} AND reply_head IS NOT NULL",
         slot_of(ReplyKind::Poll)
     );

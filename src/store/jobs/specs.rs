@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::plans::{self, LoadedPlan, NewPlan, PlanCache};
-use crate::domain::spec::{JobRequest, JobSpec, Plan, PublicSpec, SplitSpec};
+use crate::domain::spec::{JobRequest, JobSpec, Plan, PublicSpec, SplitSpec, StartFields};
 use crate::expression::as_accepted;
 use crate::store::blobs::{self, BlobStore, BlobWriter};
 use crate::store::crypto::seal::Sealer;
@@ -205,17 +205,23 @@ impl SealedSpec {
         self.start_bytes > 0 && self.start.is_none()
     }
 
-    /// For a job that is past its start, this compiles nothing but a plan that is not cached, and gives no request.
-    pub fn compile(
+    /// Compiles only the job's start, if it still needs that, and a plan that is not cached.
+    pub fn compile_to_run(&self, sealer: &Sealer, cache: &PlanCache, is_past_start: bool) -> Result<JobSpec> {
+        let LoadedPlan { plan, compiled } = &*self.load_plan(sealer, cache)?;
+        let start = if is_past_start { None } else { self.open_start(sealer)? };
+        let (inputs, shown) = (open(sealer, &self.inputs)?, from_json(&self.shown)?);
+        JobSpec::on_plan(plan, compiled.clone(), inputs, start, shown).map_err(StoreError::rejected)
+    }
+
+    /// Also gives the job's request, unless it is past its start and so cannot be resumed.
+    pub fn compile_to_change(
         &self,
         sealer: &Sealer,
         cache: &PlanCache,
         is_past_start: bool,
     ) -> Result<(JobSpec, Option<JobRequest>)> {
         if is_past_start {
-            let plan = self.load_plan(sealer, cache)?.compiled.clone();
-            let spec = JobSpec::of_started_job(plan, open(sealer, &self.inputs)?, from_json(&self.shown)?);
-            return Ok((spec.map_err(StoreError::rejected)?, None));
+            return Ok((self.compile_to_run(sealer, cache, is_past_start)?, None));
         }
         let mut request = self.request(sealer, cache)?;
         Ok((JobSpec::compile(&mut request).map_err(StoreError::rejected)?, Some(request)))
@@ -225,9 +231,13 @@ impl SealedSpec {
         let split = SplitSpec {
             plan: self.load_plan(sealer, cache)?.plan.clone(),
             inputs: open(sealer, &self.inputs)?,
-            start: (self.start_bytes > 0).then(|| open(sealer, &self.start)).transpose()?,
+            start: self.open_start(sealer)?,
         };
         Ok(split.join(&from_json::<PublicSpec>(&self.shown)?))
+    }
+
+    fn open_start(&self, sealer: &Sealer) -> Result<Option<StartFields>> {
+        (self.start_bytes > 0).then(|| open(sealer, &self.start)).transpose()
     }
 
     fn load_plan(&self, sealer: &Sealer, cache: &PlanCache) -> Result<Arc<LoadedPlan>> {

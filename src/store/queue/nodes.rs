@@ -10,7 +10,7 @@ use crate::store::db::sql::{Access, Tx, params};
 use crate::store::migrations::FORMAT;
 
 /// A node may have held far more claims than one statement could free within its time limit.
-const RELEASED_PER_COMMIT: u64 = 5000;
+pub const RELEASED_PER_COMMIT: usize = 2048;
 
 pub struct Heartbeat {
     /// False if the node had been given up for dead, and its claims are gone.
@@ -69,7 +69,7 @@ impl QueueStore {
         loop {
             let mut may_have_more = false;
             for table in Queue::ALL.map(Queue::table) {
-                may_have_more |= release_some(&mut tx, table, node).await? == RELEASED_PER_COMMIT;
+                may_have_more |= release_some(&mut tx, table, node).await? == RELEASED_PER_COMMIT as u64;
             }
             tx.commit().await?;
             if !may_have_more {

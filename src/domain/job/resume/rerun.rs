@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::secrets::{Amendment, Occasion};
+use super::audit::{Amendment, Occasion};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::input::{Invalid, require};

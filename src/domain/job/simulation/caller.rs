@@ -12,7 +12,7 @@ use super::world::{InFlight, World};
 use crate::domain::http::address::AddressRule;
 use crate::domain::input;
 use crate::domain::job::{Effects, Job, Rerun, Resume};
-use crate::domain::spec::{Admission, JobRequest, Presets, ReplySet};
+use crate::domain::spec::{Admission, JobRequest, Presets};
 use crate::formats::json::Json;
 
 /// What a resume changes.
@@ -44,21 +44,15 @@ pub fn read_job(job: &Value) -> JobRequest {
 impl World {
     /// Works a change out on the job as it is stored. `None` from `change` leaves it as it is.
     pub fn change(&mut self, change: impl FnOnce(&mut Job) -> Option<Effects>) {
-        let mut job = self.load_whole();
+        let mut job = self.store.load_to_change();
         if let Some(effects) = change(&mut job) {
             self.save_change(job, effects);
         }
     }
 
-    fn load_whole(&self) -> Job {
-        let mut job = self.store.load();
-        self.store.load_replies(&mut job, ReplySet::ALL);
-        job
-    }
-
     /// False if it is refused.
     pub fn resume(&mut self, mend: Mend, resubmit: bool) -> bool {
-        let mut job = self.load_whole();
+        let mut job = self.store.load_to_change();
         let fresh = job.progress.run;
         let named = match mend {
             Mend::SameId => self.checks.named_work(&self.vendor),
@@ -90,7 +84,7 @@ impl World {
 
     /// False if it is refused.
     pub fn rerun(&mut self, force: bool) -> bool {
-        let mut job = self.load_whole();
+        let mut job = self.store.load_to_change();
         let change = match self.plan.start {
             Start::Uploads if self.rng.random() => json!({"files": {"input": plan::file(job.progress.run)}}),
             _ => json!({}),

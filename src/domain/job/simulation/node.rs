@@ -7,7 +7,6 @@ use rand::seq::IteratorRandom;
 use super::world::{InFlight, World};
 use crate::domain::http::answer::{Answer, Auth, Exchange, Fault};
 use crate::domain::job::{Effects, Inputs, Job, Task};
-use crate::domain::spec::ReplySet;
 use crate::formats::reply::Reply;
 
 pub fn answer(reply: Reply) -> Answer {
@@ -80,8 +79,7 @@ impl World {
         let inputs = &mut Inputs { now: self.now, rng: &mut self.rng, limits, forecast: None };
         let Some(mut before) = job else {
             let Task::Start(step) = task else { return };
-            let mut job = self.store.load();
-            self.store.load_replies(&mut job, ReplySet::ALL);
+            let mut job = self.store.load_to_change();
             if let Some(decision) = job.decide_late(step, &exchange, inputs) {
                 self.save_change(job, decision.effects);
             }

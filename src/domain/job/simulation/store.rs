@@ -24,7 +24,8 @@ pub struct Store {
     pub request: JobRequest,
     /// Compiled from `request`, and only when that changes, which keeps a seed cheap.
     spec: Arc<JobSpec>,
-    /// The same, as it is loaded for a job that is past its start.
+    /// The same, as it is loaded to be run: with its start, and past that.
+    starting_spec: Arc<JobSpec>,
     started_spec: Arc<JobSpec>,
     progress: String,
     replies: Vec<(ReplyKind, Arc<Reply>)>,
@@ -35,15 +36,17 @@ pub struct Store {
     pub endings: Vec<String>,
 }
 
-fn started_spec(request: &JobRequest, whole: &JobSpec) -> Arc<JobSpec> {
-    let SplitSpec { plan, inputs, .. } = SplitSpec::new(request.clone(), whole);
-    Arc::new(JobSpec::of_started_job(plan.compile().unwrap().into(), inputs, whole.public.clone()).unwrap())
+fn spec_to_run(request: &JobRequest, whole: &JobSpec, has_start: bool) -> Arc<JobSpec> {
+    let SplitSpec { plan, inputs, start } = SplitSpec::new(request.clone(), whole);
+    let (compiled, start) = (plan.compile().unwrap().into(), start.filter(|_| has_start));
+    Arc::new(JobSpec::on_plan(&plan, compiled, inputs, start, whole.public.clone()).unwrap())
 }
 
 impl Store {
     pub fn register(job: &Job, request: JobRequest) -> Store {
         Store {
-            started_spec: started_spec(&request, &job.spec),
+            starting_spec: spec_to_run(&request, &job.spec, true),
+            started_spec: spec_to_run(&request, &job.spec, false),
             request,
             spec: job.spec.clone(),
             progress: serde_json::to_string(&job.progress).unwrap(),
@@ -62,7 +65,8 @@ impl Store {
         if let Some(request) = effects.resumed {
             self.request = *request;
             self.spec = Arc::new(JobSpec::compile(&mut self.request).unwrap());
-            self.started_spec = started_spec(&self.request, &self.spec);
+            self.starting_spec = spec_to_run(&self.request, &self.spec, true);
+            self.started_spec = spec_to_run(&self.request, &self.spec, false);
         }
         for (kind, reply) in effects.replies {
             self.replies.retain(|(stored, _)| *stored != kind);
@@ -88,8 +92,19 @@ impl Store {
 
     /// Without its replies.
     pub fn load(&self) -> Job {
+        self.load_with(&self.starting_spec)
+    }
+
+    /// With its replies, as a caller's change has it.
+    pub fn load_to_change(&self) -> Job {
+        let mut job = self.load_with(&self.spec);
+        self.load_replies(&mut job, ReplySet::ALL);
+        job
+    }
+
+    fn load_with(&self, unless_past_start: &Arc<JobSpec>) -> Job {
         let progress: Progress = serde_json::from_str(&self.progress).unwrap();
-        let spec = if progress.is_past_start() { &self.started_spec } else { &self.spec };
+        let spec = if progress.is_past_start() { &self.started_spec } else { unless_past_start };
         Job::restore(JobId::default(), spec.clone(), progress)
     }
 
