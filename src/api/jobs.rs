@@ -4,13 +4,12 @@ use axum::Json;
 use axum::extract::{RawQuery, State};
 use axum::http::HeaderMap;
 use axum::response::Response;
-use indexmap::IndexMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use super::caller::Caller;
 use crate::domain::events::delivery::DeliveryView;
-use crate::domain::view::{JobView, StepView};
+use crate::domain::view::{JobSummary, JobView, StepView};
 use crate::formats::json;
 use crate::web::query::{self, FilterQuery, PageQuery, WaitQuery};
 use crate::web::segments::{Id, Index};
@@ -38,16 +37,6 @@ pub async fn list_jobs(
     Ok(Json(JobPage { items: page.jobs, next_cursor: page.next.map(query::cursor_after) }))
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct JobSummary {
-    total: i64,
-    /// Those that have not ended.
-    active: i64,
-    /// A state that no job has is left out.
-    #[schema(value_type = HashMap<String, i64>, example = json!({"polling": 12, "succeeded": 186, "failed": 2}))]
-    states: IndexMap<&'static str, i64>,
-}
-
 /// Count jobs
 #[utoipa::path(get, path = "/v1/jobs/summary", tag = "jobs", params(FilterQuery),
     responses((status = 200, description = "The selected jobs, by state.", body = JobSummary)))]
@@ -57,11 +46,7 @@ pub async fn summarize_jobs(
     RawQuery(query): RawQuery,
 ) -> Result<Json<JobSummary>, Problem> {
     let counts = web.service.summary(&caller, &query::filter(query.as_deref())?).await?;
-    Ok(Json(JobSummary {
-        total: counts.iter().map(|(_, count)| count).sum(),
-        active: counts.iter().filter(|(state, _)| !state.has_ended()).map(|(_, count)| count).sum(),
-        states: counts.iter().filter(|(_, count)| *count > 0).map(|(state, count)| (state.as_str(), *count)).collect(),
-    }))
+    Ok(Json(JobSummary::new(&counts)))
 }
 
 /// Get a job

@@ -51,7 +51,8 @@ pub async fn create_job(
         .service
         .register(&caller, vec![(body.json()?, idempotency_key(&headers))], None, trace_parent(&headers))
         .await?;
-    let Admitted { id, mut view, is_new } = results.remove(0)?;
+    let Admitted { mut view, is_new } = results.remove(0)?;
+    let id = view.id;
     drop(body);
     if !patience.is_zero() {
         tokio::select! {

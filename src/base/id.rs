@@ -3,6 +3,7 @@
 use std::fmt;
 
 use rand::{Rng, RngExt};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
 use super::time::Time;
@@ -76,6 +77,19 @@ impl ShortId {
 impl fmt::Display for JobId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.uuid().fmt(f)
+    }
+}
+
+impl Serialize for JobId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// The commands name folders after the ids that a server sends, so nothing else may pass for one.
+impl<'de> Deserialize<'de> for JobId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<JobId, D::Error> {
+        JobId::parse(&String::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("a job's id is not one"))
     }
 }
 

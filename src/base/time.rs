@@ -80,3 +80,10 @@ impl Serialize for Stamp {
         serializer.collect_str(&self.0)
     }
 }
+
+impl<'de> Deserialize<'de> for Stamp {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Stamp, D::Error> {
+        let time = Time::parse_rfc3339(&String::deserialize(deserializer)?);
+        time.map(Stamp).ok_or_else(|| serde::de::Error::custom("a time is not RFC 3339"))
+    }
+}

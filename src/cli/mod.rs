@@ -17,6 +17,7 @@ mod saving;
 mod scratch;
 mod tally;
 mod wait;
+mod words;
 
 use std::io::Write;
 use std::net::SocketAddr;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::console::{Error, print, print_json, print_table, say};
-use super::follow::{counted, span};
 use super::wait::ReachFlags;
+use super::words::{counted, span};
 use super::{files, scratch};
 use crate::base::text::clean;
 use crate::domain::input;

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
@@ -27,11 +27,11 @@ pub const MAX_INLINE_BYTES: u64 = 64 * 1024;
 
 /// A job. Fields without a value are left out, and new fields may appear.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Job)]
 pub struct JobView {
-    #[schema(example = "019b53c1-7d2a-7c41-9e0b-5f3a8d21c6e4")]
-    pub id: String,
+    #[schema(value_type = String, example = "019b53c1-7d2a-7c41-9e0b-5f3a8d21c6e4")]
+    pub id: JobId,
     pub state: State,
     pub outcome: Option<Outcome>,
     pub error: Option<Failure>,
@@ -82,7 +82,7 @@ pub struct JobView {
 }
 
 /// The latest request of an active job was transient or throttled.
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Retrying)]
 pub struct RetryingView {
     /// When the first of the failures in a row was sent.
@@ -94,7 +94,7 @@ pub struct RetryingView {
 
 /// The large downloads of a job that are under way, taken together.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Downloading)]
 pub struct DownloadingView {
     /// How much of them is stored.
@@ -116,7 +116,7 @@ impl DownloadingView {
 
 /// The latest poll reply, or else the submit's.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = UpstreamResponse)]
 pub struct ResponseView {
     pub code: u16,
@@ -132,7 +132,7 @@ pub struct ResponseView {
 
 /// One fetched page.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Part)]
 pub struct PartView {
     pub index: u32,
@@ -159,7 +159,7 @@ impl JobView {
     pub fn new(id: JobId, spec: PublicSpec, progress: &Progress, now: Time) -> JobView {
         let is_waiting = matches!(progress.state(), State::Submitting | State::Polling);
         JobView {
-            id: id.to_string(),
+            id,
             state: progress.state(),
             outcome: progress.outcome(),
             error: progress.error().cloned(),
@@ -207,6 +207,10 @@ impl JobView {
         &NAMES
     }
 
+    pub fn label(&self, name: &str) -> Option<&str> {
+        Some(self.labels.as_ref()?.get(name)?)
+    }
+
     pub fn inlines_body(&self) -> bool {
         self.response.as_ref().is_some_and(|response| response.size <= MAX_INLINE_BYTES)
     }
@@ -238,6 +242,27 @@ impl JobView {
     }
 }
 
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct JobSummary {
+    #[schema(value_type = i64)]
+    pub total: u64,
+    /// Those that have not ended.
+    #[schema(value_type = i64)]
+    pub active: u64,
+    /// A state that no job has is left out.
+    #[schema(value_type = HashMap<String, i64>, example = json!({"polling": 12, "succeeded": 186, "failed": 2}))]
+    pub states: IndexMap<State, u64>,
+}
+
+impl JobSummary {
+    pub fn new(counts: &[(State, i64)]) -> JobSummary {
+        let present = counts.iter().filter(|(_, count)| *count > 0);
+        let states: IndexMap<_, _> = present.map(|&(state, count)| (state, count as u64)).collect();
+        let active = states.iter().filter(|(state, _)| !state.has_ended()).map(|(_, count)| count).sum();
+        JobSummary { total: states.values().sum(), active, states }
+    }
+}
+
 /// Something that has happened to a job, which callers are told of.
 #[derive(Clone)]
 pub struct Event {
@@ -251,7 +276,7 @@ pub struct Event {
 
 /// One request, and what polld made of it.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Step)]
 pub struct StepView {
     /// When it was sent. Not in a preview.
@@ -283,7 +308,7 @@ pub struct StepView {
 
 /// A request in full, but for a stored credential and the bytes of files.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = PreviewedRequest)]
 pub struct RequestView {
     pub method: String,

@@ -22,7 +22,7 @@ const MAX_PARTS: u32 = 100;
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
 struct Summary<'a> {
-    id: &'a str,
+    id: JobId,
     state: State,
     progress: Option<&'a Json>,
     output: Option<&'a Json>,
@@ -32,7 +32,7 @@ struct Summary<'a> {
 /// The first block repeats `structuredContent`, which many clients do not show to their model.
 fn summarize(job: &JobView, rest: Vec<ContentBlock>) -> CallToolResult {
     let summary = Summary {
-        id: &job.id,
+        id: job.id,
         state: job.state,
         progress: job.progress.as_ref().filter(|_| !job.state.has_ended()),
         output: job.output.as_ref(),

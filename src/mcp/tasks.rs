@@ -57,7 +57,7 @@ pub fn task(job: &JobView) -> Task {
     let updated_at = job.finished_at.unwrap_or(job.created_at);
     // A tenth of the time so far, which delays no result by much.
     let interval_ms = (job.elapsed * 100.0).clamp(500.0, 10_000.0);
-    Task::new(&job.id, status, job.created_at.0.to_string(), updated_at.0.to_string())
+    Task::new(job.id.to_string(), status, job.created_at.0.to_string(), updated_at.0.to_string())
         .with_status_message(job.last_status.clone().unwrap_or_else(|| job.state.to_string()))
         .with_poll_interval_ms(interval_ms as u64)
 }

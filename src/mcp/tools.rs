@@ -58,7 +58,7 @@ impl Agent<'_> {
                 }
                 // The work has begun, so the agent must get its id even if the database has just gone away.
                 Ok(job) => {
-                    Ok(self.result_within(job.id, PATIENCE).await.unwrap_or_else(|_| Agent::unfinished(&job.view)))
+                    Ok(self.result_within(job.view.id, PATIENCE).await.unwrap_or_else(|_| Agent::unfinished(&job.view)))
                 }
                 Err(error) => Err(error),
             },

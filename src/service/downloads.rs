@@ -84,7 +84,7 @@ impl Service {
         let stored = match find().await? {
             Some(stored) => stored,
             None => {
-                let state = self.progress(caller, id).await?.state();
+                let state = self.details(caller, id).await?.state;
                 if !state.has_ended() {
                     return Err(Error::Conflict(format!(
                         "the job is still {state}, so its parts are not numbered yet"

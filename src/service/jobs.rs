@@ -8,7 +8,6 @@ use super::{Error, NO_SUCH_JOB, Service};
 use crate::base::id::{JobId, ShortId};
 use crate::domain::events::delivery::DeliveryRecord;
 use crate::domain::job::history::Step;
-use crate::domain::job::progress::Progress;
 use crate::domain::keywords::State;
 use crate::domain::view::JobView;
 use crate::formats::json::Json;
@@ -63,11 +62,6 @@ impl Service {
     pub async fn spec(&self, caller: &Principal, id: JobId) -> Result<Json, Error> {
         let request = self.store.jobs().request(caller.tenant_for(Permission::Read)?, id).await?.ok_or(NO_SUCH_JOB)?;
         Ok(tokio::task::block_in_place(|| request.masked()))
-    }
-
-    pub async fn progress(&self, caller: &Principal, id: JobId) -> Result<Progress, Error> {
-        let tenant = caller.tenant_for(Permission::Read)?;
-        Ok(self.store.jobs().find(tenant, id).await?.ok_or(NO_SUCH_JOB)?.progress)
     }
 
     pub async fn list(&self, caller: &Principal, listing: &WantedPage) -> Result<JobPage, Error> {

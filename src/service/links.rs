@@ -35,7 +35,7 @@ impl Service {
                 None => self.result(&bearer, target.job).await?,
             };
             // Asked last, since a resume may come at any moment, and a run's number only grows.
-            let is_same_run = self.progress(&bearer, target.job).await?.run == target.run;
+            let is_same_run = self.details(&bearer, target.job).await?.run == target.run;
             if is_same_run { Ok(download) } else { Err(NO_SUCH_LINK) }
         };
         opening.await.map_err(|error| match error {

@@ -24,7 +24,6 @@ const UNKNOWN_CREDENTIAL: &str = "is not known; store it first, with PUT /v1/cre
 const MAX_DEFAULTS_BYTES: usize = 16 << 20;
 
 pub struct Admitted {
-    pub id: JobId,
     pub view: JobView,
     /// False if the job was registered before, under the same idempotency key.
     pub is_new: bool,
@@ -186,7 +185,7 @@ impl Service {
             Registered::Created => {
                 let job = &valid.new.job;
                 let view = JobView::new(job.id, job.spec.public.clone(), &job.progress, self.clock.now());
-                Ok(Admitted { id: job.id, view: JobView { warnings: valid.warnings, ..view }, is_new: true })
+                Ok(Admitted { view: JobView { warnings: valid.warnings, ..view }, is_new: true })
             }
             Registered::Repeat(id) => self.repeat(tenant, id).await?,
             Registered::Conflict => Err(Error::IdempotencyConflict),
@@ -197,7 +196,7 @@ impl Service {
     }
 
     async fn repeat(&self, tenant: &str, id: JobId) -> Result<Result<Admitted, Error>, StoreError> {
-        Ok(self.view(tenant, id).await?.map(|view| Admitted { id, view, is_new: false }).ok_or(NO_SUCH_JOB))
+        Ok(self.view(tenant, id).await?.map(|view| Admitted { view, is_new: false }).ok_or(NO_SUCH_JOB))
     }
 
     fn read(

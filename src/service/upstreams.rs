@@ -1,6 +1,6 @@
 //! The upstreams that a tenant's jobs share: their limits and their present state.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{Error, Service};
@@ -14,7 +14,7 @@ use crate::tenants::{Permission, Principal};
 
 /// An upstream's limits and its present state.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = Upstream)]
 pub struct UpstreamView {
     pub name: String,
@@ -37,6 +37,7 @@ pub struct UpstreamView {
     /// The polls that shared ones have made needless, on this node since it started. Only in a `GET` of this one upstream.
     pub requests_saved: Option<u64>,
     /// How long its adaptive jobs take, for at most 100 kinds. Only in the reply to a `GET` of this one upstream.
+    #[serde(skip_deserializing)]
     pub kinds: Option<Vec<KindView>>,
 }
 

@@ -3,12 +3,10 @@
 use maud::{Markup, html};
 
 use super::change;
-use crate::base::id::JobId;
-use crate::domain::job::progress::Progress;
 use crate::domain::job::{Rerun, Resume};
 use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::JobRequest;
-use crate::service::{Action, Error, Remedies, Service};
+use crate::service::{Action, Error, JobDetails, Remedies, Service};
 use crate::tenants::{Permission, Principal};
 use crate::web::link;
 
@@ -89,34 +87,36 @@ pub struct Fitting {
 pub async fn fitting(
     service: &Service,
     caller: &Principal,
-    id: JobId,
-    progress: &Progress,
+    job: &JobDetails,
     has_webhook: bool,
     typed: Option<&str>,
 ) -> Result<Fitting, Error> {
     if !caller.may(Permission::Write) {
         return Ok(Fitting::default());
     }
-    let is_active = !progress.state().has_ended();
+    let is_active = !job.state.has_ended();
     let Remedies { can_resume, can_resubmit, can_rerun, can_cancel_upstream } =
-        if progress.error().is_some() { service.remedies(caller, id).await? } else { Remedies::default() };
+        if job.error.is_some() { service.remedies(caller, job.id).await? } else { Remedies::default() };
     // Such a job has something to poll once the change names its work.
-    let may_be_named = progress.upstream_cancel().is_none()
-        && progress.error().is_some_and(|error| matches!(error.code, ErrorCode::SubmitUnknown | ErrorCode::NoPollUrl));
+    let may_be_named = !job.cancels_upstream
+        && job
+            .error
+            .as_ref()
+            .is_some_and(|error| matches!(error.code, ErrorCode::SubmitUnknown | ErrorCode::NoPollUrl));
     let in_heading = [
-        (POLL, is_active && !progress.is_queued()),
+        (POLL, is_active && !job.is_queued),
         (REDELIVER, has_webhook),
         (CANCEL, is_active),
         (CANCEL_UPSTREAM, can_cancel_upstream),
     ];
     let new_run = [(RESUME, can_resume || may_be_named), (RESUBMIT, can_resubmit), (RERUN, can_rerun)];
-    let url = link(format!("/ui/jobs/{id}"));
+    let url = link(format!("/ui/jobs/{}", job.id));
     Ok(Fitting {
         in_heading: html! { form.buttons method="post" action=(url) { (row(&in_heading)) } },
         new_run: html! {
             @if new_run.iter().any(|(_, fits)| *fits) {
                 form #new-run .card.padded method="post" action=(url) {
-                    (change::field(progress, typed))
+                    (change::field(job, typed))
                     .buttons {
                         (row(&new_run))
                         @if can_resume && can_rerun {

@@ -4,14 +4,14 @@ use maud::{Markup, html};
 use serde_json::json;
 
 use crate::domain::input::{self, Invalid};
-use crate::domain::job::progress::Progress;
 use crate::domain::keywords::ErrorCode;
 use crate::domain::spec::JobRequest;
 use crate::domain::verdict::advice::{Likeliest, likeliest_in};
+use crate::service::JobDetails;
 
 /// `typed` is what a press that was refused had in the field.
-pub fn field(progress: &Progress, typed: Option<&str>) -> Markup {
-    let advice = advice(progress);
+pub fn field(job: &JobDetails, typed: Option<&str>) -> Markup {
+    let advice = advice(job);
     let text = typed.or(advice.as_deref()).unwrap_or_default();
     html! {
         label {
@@ -23,8 +23,8 @@ pub fn field(progress: &Progress, typed: Option<&str>) -> Markup {
                 }
             }
             // A new run gets a new field, and a refresh leaves this one alone.
-            textarea id={ "change-" (progress.run) } name="change" rows=(text.lines().count().clamp(2, 12))
-                placeholder=(example(progress)) spellcheck="false" autocapitalize="off" data-keep { (text) }
+            textarea id={ "change-" (job.run) } name="change" rows=(text.lines().count().clamp(2, 12))
+                placeholder=(example(job)) spellcheck="false" autocapitalize="off" data-keep { (text) }
         }
     }
 }
@@ -37,15 +37,15 @@ pub fn read(typed: &str) -> Result<JobRequest, Invalid> {
     input::read(&json)
 }
 
-fn advice(progress: &Progress) -> Option<String> {
-    let Likeliest { place, needs_lists } = likeliest_in(&progress.error()?.message)?;
+fn advice(job: &JobDetails) -> Option<String> {
+    let Likeliest { place, needs_lists } = likeliest_in(&job.error.as_ref()?.message)?;
     // Which value is a success is for the person to say.
     let lists = if needs_lists { r#", "succeeded": [], "failed": []"# } else { "" };
     Some(format!(r#"{{"status": {{"from": {}{lists}}}}}"#, json!(place)))
 }
 
-fn example(progress: &Progress) -> &'static str {
-    match progress.error().map(|error| error.code) {
+fn example(job: &JobDetails) -> &'static str {
+    match job.error.as_ref().map(|error| error.code) {
         Some(ErrorCode::NoStatus | ErrorCode::AmbiguousStatus) => r#"{"status": {"from": "body.…"}}"#,
         Some(ErrorCode::UnknownStatus) => r#"{"status": {"failed": ["…"]}}"#,
         Some(ErrorCode::SubmitUnknown) => r#"{"remote_id": "…"}"#,

@@ -31,11 +31,11 @@ async fn url_of(service: &Service, caller: &Principal, typed: &str) -> Result<St
     if typed.is_empty() {
         return Ok(link("/ui"));
     }
-    let page_of = |id: &str| Ok(link(format!("/ui/jobs/{id}")));
+    let page_of = |id: JobId| Ok(link(format!("/ui/jobs/{id}")));
     // An upstream's ids may be UUIDs of the same kind, so one that looks like polld's need not be.
     if let Some(id) = JobId::parse(typed) {
-        match service.progress(caller, id).await {
-            Ok(_) => return page_of(&id.to_string()),
+        match service.details(caller, id).await {
+            Ok(_) => return page_of(id),
             Err(Error::NotFound(_)) => {}
             Err(error) => return Err(error),
         }
@@ -43,8 +43,8 @@ async fn url_of(service: &Service, caller: &Principal, typed: &str) -> Result<St
     let filter = Filter { remote_id: Some(typed.into()), ..Filter::default() };
     match &service.list(caller, &WantedPage { filter, before: i64::MAX, limit: 2 }).await?.jobs[..] {
         [] => {}
-        [only] => return page_of(&only.id),
+        [only] => return page_of(only.id),
         _ => return Ok(Selection::default().with("remote_id", typed).url()),
     }
-    page_of(&service.job_by_short_id(caller, typed.trim_start_matches(['…', '.'])).await?.to_string())
+    page_of(service.job_by_short_id(caller, typed.trim_start_matches(['…', '.'])).await?)
 }

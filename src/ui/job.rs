@@ -20,11 +20,10 @@ use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::events::delivery::DeliveryRecord;
 use crate::domain::job::history::Step;
-use crate::domain::job::progress::Progress;
 use crate::domain::keywords::{Phase, Verdict};
 use crate::domain::spec::Strategy;
 use crate::domain::view::{DownloadingView, JobView};
-use crate::service::Service;
+use crate::service::{JobDetails, Service};
 use crate::web::segments::Id;
 use crate::web::{Problem, Shared, link};
 
@@ -50,12 +49,12 @@ pub async fn page(
     typed_change: Option<&str>,
 ) -> Result<Page, ErrorPage> {
     let caller = &viewer.caller;
-    let progress = service.progress(caller, id).await?;
+    let standing = service.details(caller, id).await?;
     let job = service.job(caller, id, Duration::ZERO).await?;
     let steps = service.history(caller, id).await?;
     let deliveries = service.deliveries(caller, id).await?;
     let is_webhook_failing = !service.with_failing_webhooks(caller, &[id]).await?.is_empty();
-    let buttons = buttons::fitting(service, caller, id, &progress, !deliveries.is_empty(), typed_change).await?;
+    let buttons = buttons::fitting(service, caller, &standing, !deliveries.is_empty(), typed_change).await?;
     let upstream = if job.state.has_ended() { None } else { service.upstream(caller, &job.upstream).await? };
     let group = match &job.group {
         Some(name) => group::card(service, caller, name).await?,
@@ -65,7 +64,7 @@ pub async fn page(
     let spec = service.spec(caller, id).await.ok();
     let now = service.clock.now();
     let pause = upstream.and_then(|upstream| upstreams::pause(&upstream, now));
-    let forgotten = (progress.history.count - steps.len() as i64).max(0);
+    let forgotten = (standing.step_count - steps.len() as i64).max(0);
     let content = html! {
         .heading {
             .title { h1.id { (job.id) } (badge(job.state.as_str())) (labels(&job, &Selection::default())) }
@@ -74,21 +73,21 @@ pub async fn page(
         @if let Some(error) = &job.error {
             p #error .notice.(job.state) { code { (error.code) } " " bdi { (error.message) } }
         }
-        (cancel_warning(&progress, &steps))
-        (retry_notice(&job, &progress, now))
+        (cancel_warning(&standing, &steps))
+        (retry_notice(&standing, now))
         @if let Some(latest) = deliveries.iter().rfind(|record| record.has_failed()).filter(|_| is_webhook_failing) { (webhook_warning(latest, now)) }
         @if let Some(pause) = &pause { p #pause .notice.throttled { "This job’s upstream is paused. " (pause) } }
-        @if progress.is_queued() {
+        @if standing.is_queued {
             p #queued .notice.throttled { "The job waits for a place under its upstream’s max_active_jobs." }
         }
         (buttons.new_run)
         @if let Some(value) = &job.progress { (details::json_card("progress", "Progress", value)) }
         (facts(&job, pause.as_ref(), now))
-        @if let Some(losses) = progress.ended().and_then(|ended| ended.losses.as_ref()) { (details::losses(losses)) }
+        @if let Some(losses) = &standing.losses { (details::losses(losses)) }
         @if let Some(group) = group { (group) }
         section #timeline .card {
             header { h2 { "Timeline" } span.muted { (pacing(&job.strategy)) } }
-            (timeline::picture(&steps, forgotten, &progress, job.strategy.max_wait, now))
+            (timeline::picture(&steps, forgotten, &standing, now))
             @if !steps.is_empty() { (requests(&steps, forgotten)) }
         }
         #details .columns {
@@ -103,13 +102,13 @@ pub async fn page(
     Ok(layout::live(viewer, &format!("Job {id}"), &details::page_url(&job, first_part), notice, content))
 }
 
-fn retry_notice(job: &JobView, progress: &Progress, now: Time) -> Markup {
+fn retry_notice(job: &JobDetails, now: Time) -> Markup {
     html! {
         @match &job.retrying {
             Some(retrying) if awaits_download(job) => p #waiting .notice.pending {
                 "Waiting for a download that the upstream is still preparing. It was first asked for "
                 (relative(retrying.since.0, now)) "."
-                @if let Some(due) = progress.due() { " The next request is " (relative(now.max(due), now)) "." }
+                @if let Some(due) = job.due { " The next request is " (relative(now.max(due), now)) "." }
             },
             Some(retrying) => p #retrying .notice.retry {
                 "Its requests have been failing since " (relative(retrying.since.0, now)) ". "
@@ -121,14 +120,14 @@ fn retry_notice(job: &JobView, progress: &Progress, now: Time) -> Markup {
 }
 
 /// For a `cancel` request whose latest try the upstream did not take.
-fn cancel_warning(progress: &Progress, steps: &[Step]) -> Markup {
+fn cancel_warning(standing: &JobDetails, steps: &[Step]) -> Markup {
     let latest = steps.last().filter(|step| step.phase == Phase::Cancel);
     html! {
         @if let Some(step) = latest.filter(|step| !matches!(step.verdict, Verdict::Canceled | Verdict::Succeeded)) {
             p #cancel-refused .notice.failed {
                 "The upstream has not taken the cancel, so the work may still run there. "
                 bdi { (sentence(&step.reason)) }
-                @if progress.due().is_some() { " polld will try again." }
+                @if standing.due.is_some() { " polld will try again." }
             }
         }
     }

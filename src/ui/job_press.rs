@@ -54,12 +54,12 @@ async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button, 
     if !matches!(action, Action::Cancel) {
         return Ok(Notice::Done(button.done.into()));
     }
-    let progress = service.progress(caller, id).await?;
-    let by_request = progress.error().is_some_and(|error| error.code == ErrorCode::CanceledByClient);
-    let ending = progress.state().as_str().replace('_', " ");
-    Ok(match progress.state().can_resume() {
+    let job = service.details(caller, id).await?;
+    let by_request = job.error.as_ref().is_some_and(|error| error.code == ErrorCode::CanceledByClient);
+    let ending = job.state.as_str().replace('_', " ");
+    Ok(match job.state.can_resume() {
         // Whether the work stops is not known until the upstream has answered.
-        false if by_request && progress.upstream_cancel().is_some() => {
+        false if by_request && job.cancels_upstream => {
             Notice::Otherwise("polld has stopped the job, and asks its upstream to cancel the work.".into())
         }
         false if by_request => Notice::Done(CANCEL.done.into()),

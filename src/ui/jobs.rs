@@ -30,7 +30,7 @@ struct Troubles {
     /// Why each paused upstream is paused, by its name.
     pauses: HashMap<String, Markup>,
     /// The ids of the jobs whose webhook is failing.
-    failing_webhooks: Vec<String>,
+    failing_webhooks: Vec<JobId>,
 }
 
 pub async fn show(
@@ -121,8 +121,8 @@ async fn troubles(service: &Service, caller: &Principal, jobs: &[JobView], now: 
         let pause = service.upstream(caller, name).await?.and_then(|upstream| upstreams::pause(&upstream, now));
         pauses.extend(pause.map(|why| (name.clone(), why)));
     }
-    let ids: Vec<JobId> = jobs.iter().filter_map(|job| JobId::parse(&job.id)).collect();
-    let failing_webhooks = service.with_failing_webhooks(caller, &ids).await?.iter().map(JobId::to_string).collect();
+    let ids: Vec<JobId> = jobs.iter().map(|job| job.id).collect();
+    let failing_webhooks = service.with_failing_webhooks(caller, &ids).await?;
     Ok(Troubles { pauses, failing_webhooks })
 }
 
@@ -177,7 +177,8 @@ fn row(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) -> 
         tr id=(job.id) {
             td.lead {
                 // Ids begin with their time, so it is the end that tells neighbours apart.
-                @let tail = job.id.rsplit('-').next().unwrap_or_default();
+                @let id = job.id.to_string();
+                @let tail = id.rsplit('-').next().unwrap_or_default();
                 a.id href={ (link("/ui/jobs/")) (job.id) } title=(job.id) { "…" (tail) }
                 (labels(job, selection))
             }

@@ -7,8 +7,8 @@ use maud::{Markup, html};
 use super::format::duration;
 use crate::base::time::Time;
 use crate::domain::job::history::Step;
-use crate::domain::job::progress::Progress;
 use crate::domain::keywords::{ErrorCode, Phase, Verdict};
+use crate::service::JobDetails;
 
 /// In pixels from the top.
 const BASELINE: f64 = 100.0;
@@ -61,18 +61,19 @@ fn waits<'a>(steps: &'a [Step], finished_at: Option<Time>) -> Vec<Wait<'a>> {
 }
 
 /// `forgotten` steps came before the first of `steps`.
-pub fn picture(steps: &[Step], forgotten: i64, progress: &Progress, max_wait: Option<f64>, now: Time) -> Markup {
+pub fn picture(steps: &[Step], forgotten: i64, job: &JobDetails, now: Time) -> Markup {
     // A resume may come days later, and would squeeze both runs to nothing.
-    let resumed_at = progress.since.filter(|_| progress.run > 1);
+    let resumed_at = job.since.filter(|_| job.run > 1);
     let earlier =
         resumed_at.map_or(0, |since| steps.partition_point(|step| step.at.unix_millis() < since.unix_millis()));
     let steps = &steps[earlier..];
     let (Some(first), Some(last)) = (steps.first(), steps.last()) else {
         return html! { p.empty { "No request has been recorded" @if earlier > 0 { " in this run" } "." } };
     };
-    let waits = waits(steps, progress.finished_at());
-    let deadline = progress.since.zip(max_wait).map(|(since, seconds)| since.plus(seconds));
-    let marker = match (progress.finished_at(), progress.error()) {
+    let finished_at = job.finished_at.map(|at| at.0);
+    let waits = waits(steps, finished_at);
+    let deadline = job.since.zip(job.strategy.max_wait).map(|(since, seconds)| since.plus(seconds));
+    let marker = match (finished_at, job.error.as_ref()) {
         (None, _) => Some(("now", now)),
         (_, Some(error)) if error.code == ErrorCode::MaxWait => deadline.map(|deadline| ("max_wait", deadline)),
         _ => None,
@@ -92,7 +93,7 @@ pub fn picture(steps: &[Step], forgotten: i64, progress: &Progress, max_wait: Op
                 }
                 @for wait in &waits { (hop(wait, longest, &axis, now)) }
                 line.axis x1="0" x2="100%" y1=(BASELINE) y2=(BASELINE) {}
-                (statuses(steps, progress.finished_at().unwrap_or(now).min(end), &axis))
+                (statuses(steps, finished_at.unwrap_or(now).min(end), &axis))
                 @if let Some((name, moment)) = marker {
                     @let x = percent(axis.share(moment).max(0.0));
                     line.marker x1=(x) x2=(x) y1="0" y2="140" {}
@@ -111,7 +112,7 @@ pub fn picture(steps: &[Step], forgotten: i64, progress: &Progress, max_wait: Op
                     @if steps.iter().any(|step| step.verdict == verdict) { span.legend.(verdict) { (verdict) } }
                 }
                 span.explanation {
-                    @if progress.run > 1 { "Run " (progress.run) ". " }
+                    @if job.run > 1 { "Run " (job.run) ". " }
                     "Each dot is a request, and each hop the wait chosen after it."
                 }
             }

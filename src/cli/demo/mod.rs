@@ -17,7 +17,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::timeout;
 
 use self::receiver::Received;
-use super::follow::{Follower, describe_ending, describe_step};
+use super::follow::Follower;
+use super::words::{describe_ending, describe_step};
 use super::{process, scratch};
 use crate::app::Server;
 use crate::base::text::clean;
@@ -139,17 +140,17 @@ impl Example {
         let mut job = Follower::register(service, Principal::trusted(tenant), &self.job)
             .await
             .map_err(|error| error.to_string())?;
-        let progress = loop {
-            let (progress, steps) = job.look().await.map_err(|error| error.to_string())?;
+        let details = loop {
+            let (details, steps) = job.look().await.map_err(|error| error.to_string())?;
             steps.iter().for_each(|step| say(&describe_step(job.id, step)));
-            if progress.state().has_ended() {
-                break progress;
+            if details.state.has_ended() {
+                break details;
             }
-            job.pause(&progress).await;
+            job.pause(&details).await;
         };
-        say(&format!("   {}", describe_ending(&progress)));
-        if progress.state() != self.ending {
-            return Err(format!("the job should be {}, and is {}", self.ending, progress.state()));
+        say(&format!("   {}", describe_ending(&details)));
+        if details.state != self.ending {
+            return Err(format!("the job should be {}, and is {}", self.ending, details.state));
         }
         while let Some(webhook) = inbox.recv().await {
             say(&format!("   {}", describe(&webhook)));

@@ -11,11 +11,12 @@ use serde_json::json;
 use super::Format;
 use super::client::{Client, Query};
 use super::filters::{Chosen, Filters, Targets};
-use super::replies::{Job, Received};
+use super::received::Received;
 use crate::base::id::JobId;
 use crate::cli::console::{Error, REFUSED, print, say, spinner};
 use crate::cli::files;
-use crate::cli::follow::counted;
+use crate::cli::words::{counted, describe_job};
+use crate::domain::view::JobView;
 use crate::formats::json::Json;
 
 #[derive(clap::Args)]
@@ -140,8 +141,8 @@ async fn act_on_one(client: &Client, format: Format, id: JobId, action: &Action)
         });
     }
     let (route, _) = action.words();
-    let job: Received<Job> = client.call(action.post(client, &["jobs", &id, route], Query::new())).await?;
-    format.print(&job, Job::line)
+    let job: Received<JobView> = client.call(action.post(client, &["jobs", &id, route], Query::new())).await?;
+    format.print(&job, describe_job)
 }
 
 async fn act_on_all(client: &Client, format: Format, filters: &Filters, action: &Action) -> Result<ExitCode, Error> {

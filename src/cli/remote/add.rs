@@ -13,13 +13,15 @@ use serde_json::json;
 use super::Format;
 use super::batch::{self, BATCH_JOBS};
 use super::client::Client;
-use super::replies::{Group, Job, Received};
+use super::received::Received;
 use super::uploads::LocalFile;
 use crate::cli::console::{Error, REFUSED, bar_of, say};
 use crate::cli::files::{self, Entry};
-use crate::cli::follow::counted;
 use crate::cli::tally::MessageTally;
+use crate::cli::words::counted;
+use crate::domain::events::group::GroupView;
 use crate::domain::input;
+use crate::domain::view::JobView;
 use crate::formats::json::{Json, Kind};
 
 #[derive(clap::Args)]
@@ -108,25 +110,25 @@ impl Adder<'_> {
     /// Gives a line about the group.
     async fn add_to_group(&mut self, name: &str, jobs: Vec<NewJob>) -> Result<String, Error> {
         let (client, path) = (self.client, ["groups", name]);
-        let set_size = async |method, size: u64| {
-            client.call::<Group>(client.request(method, &path, &[]).body(json!({"size": size}).to_string())).await
+        let set_size = async |method, size: u32| {
+            client.call::<GroupView>(client.request(method, &path, &[]).body(json!({"size": size}).to_string())).await
         };
         // A group that exists is not declared again, since a `PUT` would replace its webhook.
-        let (before, is_new) = match client.get::<Group>(&path, &[]).await {
+        let (before, is_new) = match client.get::<GroupView>(&path, &[]).await {
             Err(Error::Refused { status: 404, .. }) => {
-                (set_size(Method::PUT, self.flags.size.map_or(jobs.len() as u64, u64::from)).await?, true)
+                (set_size(Method::PUT, self.flags.size.unwrap_or(jobs.len() as u32)).await?, true)
             }
             found => (found?, false),
         };
         let shut_out = self.add(jobs, true).await?;
-        let mut group: Group = client.get(&path, &[]).await?;
+        let mut group: GroupView = client.get(&path, &[]).await?;
         if !shut_out.is_empty() {
-            set_size(Method::PATCH, group.registered + shut_out.len() as u64).await?;
+            set_size(Method::PATCH, group.registered + shut_out.len() as u32).await?;
             self.add(shut_out, false).await?;
             group = client.get(&path, &[]).await?;
         }
         let expects_others = !is_new || self.flags.size.is_some();
-        let wanted = if expects_others { group.size.saturating_sub(self.refusals.total()) } else { 0 };
+        let wanted = if expects_others { group.size.saturating_sub(self.refusals.total() as u32) } else { 0 };
         match wanted.max(group.registered) {
             0 if is_new => {
                 client.send(client.request(Method::DELETE, &path, &[])).await?;
@@ -135,7 +137,7 @@ impl Adder<'_> {
             size if size > 0 && size < group.size => group = set_size(Method::PATCH, size).await?,
             _ => {}
         }
-        let Group { size, registered, .. } = group;
+        let GroupView { size, registered, .. } = group;
         Ok(match registered.saturating_sub(before.registered) {
             0 if self.refusals.total() == 0 => format!(
                 "group {name} has {registered} of its {size} jobs, 0 of them new; to run them again, name a new group"
@@ -169,8 +171,8 @@ impl Adder<'_> {
         Ok(shut_out)
     }
 
-    fn print(&mut self, sent: &NewJob, job: &Received<Job>) -> Result<(), Error> {
-        for warning in job.warnings.iter().map(|warning| format!("{}: {}", warning.field, warning.message)) {
+    fn print(&mut self, sent: &NewJob, job: &Received<JobView>) -> Result<(), Error> {
+        for warning in job.warnings.iter().flatten().map(|warning| format!("{}: {}", warning.field, warning.message)) {
             if self.warnings.insert(warning.clone()) {
                 self.bar
                     .suspend(|| say(&format!("warning: {}, {}: {warning}", self.flags.path.display(), sent.location)));

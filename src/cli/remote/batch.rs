@@ -3,9 +3,10 @@
 use http::Method;
 use serde::Deserialize;
 
-use super::client::Client;
-use super::replies::{Job, Problem, Received};
+use super::client::{ApiProblem, Client};
+use super::received::Received;
 use crate::cli::console::Error;
+use crate::domain::view::JobView;
 use crate::formats::json::Json;
 
 /// The most that the server takes at a time.
@@ -20,8 +21,8 @@ struct Reply {
 
 #[derive(Deserialize)]
 struct Item {
-    job: Option<Received<Job>>,
-    error: Option<Problem>,
+    job: Option<Received<JobView>>,
+    error: Option<ApiProblem>,
 }
 
 /// For each job, given as JSON, what the server made of it. A refusal's `field` and `detail` start at the job.
@@ -29,7 +30,7 @@ pub async fn register(
     client: &Client,
     mut jobs: &[String],
     defaults: Option<&Json>,
-) -> Result<Vec<Result<Received<Job>, Problem>>, Error> {
+) -> Result<Vec<Result<Received<JobView>, ApiProblem>>, Error> {
     let mut outcomes = Vec::with_capacity(jobs.len());
     let defaults = defaults.map_or("null", Json::text);
     while !jobs.is_empty() {
@@ -44,10 +45,10 @@ pub async fn register(
     Ok(outcomes)
 }
 
-fn without_index(problem: Problem, index: usize) -> Problem {
+fn without_index(problem: ApiProblem, index: usize) -> ApiProblem {
     let prefix = format!("jobs[{index}]");
     let strip = |text: &str| text.trim_start_matches(&prefix).trim_start_matches(['.', ':', ' ']).to_owned();
-    Problem { field: strip(&problem.field), detail: strip(&problem.detail), code: problem.code }
+    ApiProblem { field: strip(&problem.field), detail: strip(&problem.detail), code: problem.code }
 }
 
 /// How many of the first jobs go in one request. The server counts the defaults once for each.

@@ -7,10 +7,10 @@ use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method};
 use reqwest::redirect::Policy;
 use reqwest::{Body, RequestBuilder, Response};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::{Host, Url};
 
-use super::replies::Problem;
 use crate::app::EmbeddedApi;
 use crate::base::text::shown_url;
 use crate::cli::console::{Error, say};
@@ -25,6 +25,16 @@ const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub type Query = Vec<(&'static str, String)>;
+
+/// What the commands read of a refusal.
+#[derive(Default, Deserialize)]
+pub struct ApiProblem {
+    #[serde(default)]
+    pub code: String,
+    #[serde(default)]
+    pub field: String,
+    pub detail: String,
+}
 
 pub struct Client {
     http: reqwest::Client,
@@ -129,7 +139,7 @@ impl Client {
 
     async fn refusal(&self, reply: Response) -> Error {
         let status = reply.status();
-        let problem = reply.bytes().await.ok().and_then(|body| serde_json::from_slice::<Problem>(&body).ok());
+        let problem = reply.bytes().await.ok().and_then(|body| serde_json::from_slice::<ApiProblem>(&body).ok());
         let detail = match problem {
             _ if status == 401 => "the server needs one of its API keys in POLLD_KEY".into(),
             Some(problem) => problem.detail,

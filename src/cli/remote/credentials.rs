@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::Format;
 use super::client::Client;
-use super::replies::{Page, Received};
+use super::received::{Received, ReceivedPage};
 use crate::cli::console::{Error, print, print_json, print_table, say};
 use crate::cli::files;
 
@@ -47,7 +47,7 @@ struct Credential {
 pub async fn run(client: &Client, format: Format, command: CredentialsCommand) -> Result<ExitCode, Error> {
     match command {
         CredentialsCommand::List => {
-            let page: Page<Credential> = client.get(&["credentials"], &[]).await?;
+            let page: ReceivedPage<Credential> = client.get(&["credentials"], &[]).await?;
             show(format, &page.items)?;
         }
         CredentialsCommand::Put { name, file } => {

@@ -11,13 +11,14 @@ use indicatif::ProgressBar;
 use super::Format;
 use super::client::{Client, Query, WAIT_SECONDS};
 use super::endings::{Endings, LabelFlag};
-use super::events::{Feed, JOB_ENDINGS};
+use super::events::{Feed, JOB_ENDINGS, jobs_in};
 use super::filters::{Chosen, Filters, Targets};
 use super::list::Pages;
-use super::replies::{Job, Received, Summary};
+use super::received::Received;
 use crate::base::id::JobId;
 use crate::cli::console::{Error, REFUSED, bar_of, say};
 use crate::cli::saving::{Destination, File, KnownBy, Saver};
+use crate::domain::view::{JobSummary, JobView};
 use crate::formats::filename;
 
 const JOBS_AT_ONCE: usize = 4;
@@ -86,7 +87,7 @@ impl Downloader<'_> {
         Ok(status)
     }
 
-    async fn job(&self, id: JobId, wait_seconds: u32) -> Result<Received<Job>, Error> {
+    async fn job(&self, id: JobId, wait_seconds: u32) -> Result<Received<JobView>, Error> {
         self.client.get(&["jobs", &id.to_string()], &[("wait", wait_seconds.to_string())]).await
     }
 
@@ -96,7 +97,7 @@ impl Downloader<'_> {
         endings.push(("type", JOB_ENDINGS.into()));
         // The feed is opened before the list is read, so that a job that ends in between is in one of them.
         let mut feed = Feed::from_now(self.client, endings).await?;
-        let Summary { total, active, .. } = self.summary(filters).await?;
+        let JobSummary { total, active, .. } = self.summary(filters).await?;
         self.bar.set_length(if self.follows { total } else { total - active });
         self.save_listed(filters, |_| true).await?;
         if !self.follows {
@@ -117,7 +118,7 @@ impl Downloader<'_> {
                 continue;
             };
             // The feed knows only some of the filters, so the list says which of these jobs are wanted.
-            let ended: Vec<JobId> = events.iter().filter_map(|event| Some(event.subject::<Job>()?.id)).collect();
+            let ended: Vec<JobId> = jobs_in(&events)?.iter().map(|job| job.id).collect();
             let mut recent = filters.clone();
             recent.finished_after = filters.finished_after.max(Some(earliest.plus(-0.001)));
             self.save_listed(&recent, |job| ended.contains(&job.id)).await?;
@@ -125,15 +126,15 @@ impl Downloader<'_> {
         }
     }
 
-    async fn summary(&self, filters: &Filters) -> Result<Summary, Error> {
+    async fn summary(&self, filters: &Filters) -> Result<JobSummary, Error> {
         self.client.get(&["jobs", "summary"], &filters.query()).await
     }
 
-    async fn save_listed(&self, filters: &Filters, is_wanted: impl Fn(&Job) -> bool) -> Result<(), Error> {
+    async fn save_listed(&self, filters: &Filters, is_wanted: impl Fn(&JobView) -> bool) -> Result<(), Error> {
         let mut pages = Pages::of(filters.query());
         while let Some(jobs) = pages.next(self.client).await? {
             let wanted = jobs.iter().filter(|job| job.state.has_ended() && is_wanted(job));
-            let save = async |listed: &Received<Job>| {
+            let save = async |listed: &Received<JobView>| {
                 let saved = match listed.part_count {
                     None => self.save_job(listed).await,
                     // A list leaves the parts out.
@@ -153,7 +154,7 @@ impl Downloader<'_> {
         Ok(())
     }
 
-    async fn save_job(&self, job: &Received<Job>) -> Result<(), Error> {
+    async fn save_job(&self, job: &Received<JobView>) -> Result<(), Error> {
         let Some(ended) = job.finished_at else { return Ok(()) };
         let has_news = self.saver.save(job.id, ended.0, &files_of(job)).await?;
         self.bar.inc(1);
@@ -166,10 +167,13 @@ impl Downloader<'_> {
 }
 
 /// The names of parts start with their index, so none is that of the result or of another part.
-fn files_of(job: &Job) -> Vec<File> {
+fn files_of(job: &JobView) -> Vec<File> {
     let file =
         |part, name: &str, size| File { part, name: format!("{}/{name}", job.id), known_by: KnownBy::Size(size) };
     let result = (job.response.as_ref())
         .map(|reply| file(None, &filename::of_result("result", reply.content_type.as_deref()), reply.size));
-    result.into_iter().chain(job.parts.iter().map(|part| file(Some(part.index), &part.filename, part.size))).collect()
+    result
+        .into_iter()
+        .chain(job.parts.iter().flatten().map(|part| file(Some(part.index), &part.filename, part.size)))
+        .collect()
 }

@@ -1,10 +1,12 @@
 //! The line for each job that has ended, in `polld jobs follow` and `download`.
 
 use super::Format;
-use super::replies::{Job, Received};
+use super::received::Received;
 use crate::base::text::excerpt;
 use crate::cli::console::{Error, say};
 use crate::cli::tally::MessageTally;
+use crate::cli::words::describe_latest;
+use crate::domain::view::JobView;
 
 #[derive(clap::Args)]
 pub struct LabelFlag {
@@ -18,8 +20,8 @@ impl LabelFlag {
         self.show_label.as_ref().map(|name| name.to_uppercase())
     }
 
-    pub fn of(&self, job: &Job) -> Option<String> {
-        self.show_label.as_ref().map(|name| job.labels.get(name).map_or("-".into(), |value| excerpt(value)))
+    pub fn of(&self, job: &JobView) -> Option<String> {
+        self.show_label.as_ref().map(|name| job.label(name).map_or("-".into(), excerpt))
     }
 }
 
@@ -35,13 +37,13 @@ impl Endings {
     }
 
     /// An error that an earlier job had is shown by its code alone.
-    pub fn print(&mut self, job: &Received<Job>) -> Result<(), Error> {
+    pub fn print(&mut self, job: &Received<JobView>) -> Result<(), Error> {
         self.format.print(job, |job| {
             let latest = match &job.error {
                 Some(error) if !self.errors.add("", &format!("{}: {}", error.code, error.message)) => {
-                    excerpt(&error.code)
+                    error.code.to_string()
                 }
-                _ => job.latest(),
+                _ => describe_latest(job),
             };
             let label = self.label.of(job).map(|value| value + "  ").unwrap_or_default();
             format!("{}  {label}{:<10}  {latest}", job.id, job.state.as_str()).trim_end().into()

@@ -2,13 +2,21 @@
 
 use std::process::ExitCode;
 
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
 use super::Format;
 use super::client::{Client, Query, WAIT_SECONDS};
 use super::filters::job_id;
-use super::replies::{Event, Group, Job, Page, Received};
+use super::received::{Received, ReceivedPage};
 use crate::base::id::JobId;
 use crate::base::text::clean;
+use crate::base::time::Stamp;
 use crate::cli::console::Error;
+use crate::cli::words::{describe_group, describe_latest};
+use crate::domain::events::group::GroupView;
+use crate::domain::view::JobView;
 
 pub const JOB_ENDINGS: &str = "job.succeeded,job.failed,job.canceled,job.timed_out";
 
@@ -36,6 +44,28 @@ pub struct FeedFlags {
     job_id: Option<JobId>,
 }
 
+#[derive(Deserialize)]
+pub struct ReceivedEvent {
+    cursor: String,
+    #[serde(rename = "type")]
+    kind: String,
+    pub timestamp: Stamp,
+    data: Box<RawValue>,
+}
+
+impl ReceivedEvent {
+    fn subject<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.data.get())
+    }
+}
+
+/// A job that cannot be read is an error, since whoever waits for its ending would never hear of it again.
+pub fn jobs_in(events: &[Received<ReceivedEvent>]) -> Result<Vec<Received<JobView>>, Error> {
+    let jobs = events.iter().filter(|event| event.kind.starts_with("job.")).map(|event| event.subject());
+    let why = |error| format!("an event's job cannot be read ({error}); use the same version of polld as the server");
+    jobs.collect::<Result<_, _>>().map_err(|error| Error::Refused { status: 200, detail: why(error) })
+}
+
 pub struct Feed {
     filters: Query,
     cursor: Option<String>,
@@ -50,11 +80,11 @@ impl Feed {
     }
 
     /// Empty if no event comes within the wait.
-    pub async fn next(&mut self, client: &Client, wait_seconds: u32) -> Result<Vec<Received<Event>>, Error> {
+    pub async fn next(&mut self, client: &Client, wait_seconds: u32) -> Result<Vec<Received<ReceivedEvent>>, Error> {
         let mut query = self.filters.clone();
         query.extend([("limit", "1000".into()), ("wait", wait_seconds.to_string())]);
         query.extend(self.cursor.clone().map(|cursor| ("after", cursor)));
-        let page: Page<Event> = client.get(&["events"], &query).await?;
+        let page: ReceivedPage<ReceivedEvent> = client.get(&["events"], &query).await?;
         self.cursor = page.next_cursor;
         Ok(page.items)
     }
@@ -83,10 +113,10 @@ pub async fn run(client: Client, format: Format, flags: FeedFlags) -> Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
-fn line(event: &Event) -> String {
-    let subject = match event.subject::<Job>() {
-        Some(job) => format!("{}  {}", job.id, job.latest()),
-        None => event.subject::<Group>().map(|group| group.line()).unwrap_or_default(),
+fn line(event: &ReceivedEvent) -> String {
+    let subject = match event.subject::<JobView>() {
+        Ok(job) => format!("{}  {}", job.id, describe_latest(&job)),
+        Err(_) => event.subject::<GroupView>().map(|group| describe_group(&group)).unwrap_or_default(),
     };
     clean(format!("{}  {}  {:<13}  {subject}", event.cursor, event.timestamp.0, event.kind).trim_end())
 }

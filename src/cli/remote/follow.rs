@@ -7,15 +7,17 @@ use indicatif::HumanCount;
 use super::Format;
 use super::client::{Client, WAIT_SECONDS};
 use super::endings::{Endings, LabelFlag};
-use super::events::{Feed, JOB_ENDINGS};
+use super::events::{Feed, JOB_ENDINGS, jobs_in};
 use super::filters::job_id;
-use super::replies::{self, Group, Job, Page, Received};
+use super::received::{Received, ReceivedPage};
 use crate::base::id::JobId;
 use crate::cli::console::{Error, INTERRUPTED, bar_of, exit_status, say, spinner};
-use crate::cli::follow::{SeenSteps, counted, describe_step, span};
+use crate::cli::follow::SeenSteps;
 use crate::cli::process;
-use crate::domain::job::history::Step;
+use crate::cli::words::{counted, describe_ending, describe_group, describe_latest, describe_step};
+use crate::domain::events::group::GroupView;
 use crate::domain::keywords::State;
+use crate::domain::view::{JobView, StepView};
 
 /// Steps are no events, so a job's history is read again after each such wait for its end.
 const SECONDS_BETWEEN_READS: &str = "0.5";
@@ -59,39 +61,38 @@ async fn follow_job(client: &Client, format: Format, id: JobId) -> Result<ExitCo
     let live_line = spinner();
     let mut seen = SeenSteps::default();
     let job = loop {
-        let job: Job = client.get(&["jobs", &segment], &[("wait", SECONDS_BETWEEN_READS.into())]).await?;
-        let mut history: Page<replies::Step> = client.get(&["jobs", &segment, "history"], &[]).await?;
-        seen.keep_new(&mut history.items, |step| (step.at.0, step.url.clone()));
+        let job: JobView = client.get(&["jobs", &segment], &[("wait", SECONDS_BETWEEN_READS.into())]).await?;
+        let mut history: ReceivedPage<StepView> = client.get(&["jobs", &segment, "history"], &[]).await?;
+        seen.keep_new(&mut history.items, |step| step);
         for step in &history.items {
-            live_line.suspend(|| format.print(step, |step| describe_step(id, &step.into())))?;
+            live_line.suspend(|| format.print(step, |step| describe_step(id, step)))?;
         }
         if job.state.has_ended() {
             break job;
         }
-        live_line.set_message(format!("{}, {} {}", job.state, counted(job.attempts, "poll"), job.latest()));
+        live_line.set_message(format!("{}, {} {}", job.state, counted(job.attempts, "poll"), describe_latest(&job)));
     };
     drop(live_line);
-    let why = job.error.map(|error| format!(": {}: {}", error.code, error.message)).unwrap_or_default();
-    say(&format!("{} after {} in {}{why}", job.state, counted(job.attempts, "poll"), span(job.elapsed)));
+    say(&describe_ending(&job));
     Ok(exit_status(job.state))
 }
 
 async fn follow_group(client: &Client, format: Format, name: &str, label: LabelFlag) -> Result<ExitCode, Error> {
     let filters = vec![("group", name.to_owned()), ("type", format!("{JOB_ENDINGS},group.ended"))];
     let mut feed = Feed::from_now(client, filters).await?;
-    let mut group: Received<Group> = client.get(&["groups", name], &[]).await?;
-    let (bar, mut endings) = (bar_of("jobs", group.ended, group.size), Endings::new(format, label));
+    let mut group: Received<GroupView> = client.get(&["groups", name], &[]).await?;
+    let (bar, mut endings) = (bar_of("jobs", group.ended.into(), group.size.into()), Endings::new(format, label));
     if bar.is_hidden() && group.finished_at.is_none() {
-        say(&group.line());
+        say(&describe_group(&group));
     }
     loop {
-        bar.set_length(group.size);
-        bar.set_position(group.ended);
+        bar.set_length(group.size.into());
+        bar.set_position(group.ended.into());
         bar.set_message(beside_the_count(&group));
         // The endings that an ended group counts are all in the feed, so none is left to wait for.
         let has_ended = group.finished_at.is_some();
         let events = feed.next(client, if has_ended { 0 } else { WAIT_SECONDS }).await?;
-        for job in events.iter().filter_map(|event| event.subject::<Received<Job>>()) {
+        for job in jobs_in(&events)? {
             bar.suspend(|| endings.print(&job))?;
         }
         if has_ended && events.is_empty() {
@@ -101,34 +102,17 @@ async fn follow_group(client: &Client, format: Format, name: &str, label: LabelF
     }
     drop(bar);
     endings.say_repeats();
-    format.print(&group, Group::line)?;
-    let all_succeeded = group.states.get(State::Succeeded.as_str()) == Some(&group.size);
+    format.print(&group, describe_group)?;
+    let all_succeeded = group.states.get(&State::Succeeded) == Some(&group.size);
     Ok(if all_succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn beside_the_count(group: &Group) -> String {
-    let failed = group.ended - group.states.get(State::Succeeded.as_str()).unwrap_or(&0);
+fn beside_the_count(group: &GroupView) -> String {
+    let failed = group.ended - group.states.get(&State::Succeeded).unwrap_or(&0);
     let counts = [(failed, "failed"), (group.size - group.registered, "not added")];
     counts
         .iter()
         .filter(|(count, _)| *count > 0)
-        .map(|(count, what)| format!(", {} {what}", HumanCount(*count)))
+        .map(|(count, what)| format!(", {} {what}", HumanCount((*count).into())))
         .collect()
-}
-
-impl From<&replies::Step> for Step {
-    fn from(step: &replies::Step) -> Step {
-        Step {
-            at: step.at.0,
-            phase: step.phase,
-            method: None,
-            url: step.url.clone(),
-            code: step.code,
-            request_id: None,
-            status: None,
-            verdict: step.verdict,
-            delay: step.delay,
-            reason: step.reason.clone(),
-        }
-    }
 }

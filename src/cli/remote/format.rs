@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use super::replies::Received;
+use super::received::Received;
 use crate::cli::console::{self, Error};
 
 #[derive(Clone, Copy, PartialEq)]

@@ -8,11 +8,12 @@ use super::Format;
 use super::client::{Client, Query};
 use super::endings::LabelFlag;
 use super::filters::Filters;
-use super::replies::{Job, Page, Received, Summary};
+use super::received::{Received, ReceivedPage};
 use crate::base::id::JobId;
 use crate::base::text::excerpt;
 use crate::cli::console::{Error, print_json, print_table, say};
-use crate::cli::follow::span;
+use crate::cli::words::{describe_latest, span};
+use crate::domain::view::{JobSummary, JobView};
 
 /// The most that the server gives at a time.
 const PAGE_SIZE: usize = 500;
@@ -41,11 +42,11 @@ impl Pages {
         Pages { filters, cursor: Some(String::new()), jobs_left: usize::MAX }
     }
 
-    pub async fn next(&mut self, client: &Client) -> Result<Option<Vec<Received<Job>>>, Error> {
+    pub async fn next(&mut self, client: &Client) -> Result<Option<Vec<Received<JobView>>>, Error> {
         let Some(cursor) = self.cursor.take().filter(|_| self.jobs_left > 0) else { return Ok(None) };
         let mut query = self.filters.clone();
         query.extend([("cursor", cursor), ("limit", self.jobs_left.min(PAGE_SIZE).to_string())]);
-        let page: Page<Job> = client.get(&["jobs"], &query).await?;
+        let page: ReceivedPage<JobView> = client.get(&["jobs"], &query).await?;
         self.cursor = page.next_cursor;
         self.jobs_left = self.jobs_left.saturating_sub(page.items.len());
         Ok(Some(page.items))
@@ -57,7 +58,7 @@ pub async fn list(client: &Client, format: Format, flags: ListFlags) -> Result<E
     let mut pages = Pages { jobs_left, ..Pages::of(flags.filters.query()) };
     let heading = ["ID", "STATE", "UPSTREAM", "REMOTE ID", "POLLS", "CREATED", "LATEST"].map(String::from);
     let mut heading = Some(with_label(heading, flags.label.heading()));
-    let row = |job: &Received<Job>| with_label(row(job), flags.label.of(job));
+    let row = |job: &Received<JobView>| with_label(row(job), flags.label.of(job));
     while let Some(jobs) = pages.next(client).await? {
         match format {
             Format::Json => jobs.iter().try_for_each(|job| print_json(job.json()))?,
@@ -78,7 +79,7 @@ fn with_label(cells: [String; 7], label: Option<String>) -> Vec<String> {
     cells
 }
 
-fn row(job: &Job) -> [String; 7] {
+fn row(job: &JobView) -> [String; 7] {
     [
         job.id.to_string(),
         job.state.to_string(),
@@ -86,24 +87,24 @@ fn row(job: &Job) -> [String; 7] {
         job.remote_id.as_deref().map_or("-".into(), excerpt),
         job.attempts.to_string(),
         job.id.created_at().to_string(),
-        job.latest(),
+        describe_latest(job),
     ]
 }
 
 pub async fn summary(client: &Client, format: Format, filters: &Filters) -> Result<ExitCode, Error> {
-    let summary: Received<Summary> = client.get(&["jobs", "summary"], &filters.query()).await?;
+    let summary: Received<JobSummary> = client.get(&["jobs", "summary"], &filters.query()).await?;
     if format == Format::Json {
         print_json(summary.json())?;
     } else {
         let states = summary.states.iter().map(|(state, count)| (state.as_str(), *count));
-        let counts = states.filter(|(_, count)| *count > 0).chain([("total", summary.total)]);
+        let counts = states.chain([("total", summary.total)]);
         print_table(counts.map(|(name, count)| [name.into(), HumanCount(count).to_string()]))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 pub async fn show(client: &Client, format: Format, id: JobId) -> Result<ExitCode, Error> {
-    let job: Received<Job> = client.get(&["jobs", &id.to_string()], &[]).await?;
+    let job: Received<JobView> = client.get(&["jobs", &id.to_string()], &[]).await?;
     match format {
         Format::Json => print_json(job.json())?,
         Format::Text => print_table(facts(&job))?,
@@ -111,8 +112,8 @@ pub async fn show(client: &Client, format: Format, id: JobId) -> Result<ExitCode
     Ok(ExitCode::SUCCESS)
 }
 
-fn facts(job: &Job) -> impl Iterator<Item = [String; 2]> {
-    let labels: Vec<_> = job.labels.iter().map(|(name, value)| format!("{name}:{value}")).collect();
+fn facts(job: &JobView) -> impl Iterator<Item = [String; 2]> {
+    let labels: Vec<_> = job.labels.iter().flatten().map(|(name, value)| format!("{name}:{value}")).collect();
     let response = job.response.as_ref().map(|response| {
         let kind = response.content_type.as_deref().unwrap_or("no type");
         format!("HTTP {}, {kind}, {}", response.code, HumanBytes(response.size))

@@ -12,9 +12,9 @@ mod filters;
 mod follow;
 mod format;
 pub mod list;
-pub mod replies;
+pub mod received;
 pub mod uploads;
-mod upstreams;
+pub mod upstreams;
 
 use std::process::ExitCode;
 

@@ -12,8 +12,9 @@ use serde::Deserialize;
 use tokio_util::io::ReaderStream;
 
 use super::client::{Client, Query};
-use super::replies::{Job, Page};
+use super::received::ReceivedPage;
 use crate::cli::console::{Error, bar_of_bytes};
+use crate::domain::view::JobView;
 use crate::formats::json::Json;
 
 const PIECE_BYTES: usize = 1 << 16;
@@ -72,7 +73,8 @@ impl LocalFile {
 
     /// The file of the newest of those jobs, if it has this one's name and bytes.
     async fn stored_for(&self, client: &Client, filter: &Query) -> Result<Option<String>, Error> {
-        let newest: Page<Job> = client.get(&["jobs"], &[&filter[..], &[("limit", "1".into())]].concat()).await?;
+        let newest: ReceivedPage<JobView> =
+            client.get(&["jobs"], &[&filter[..], &[("limit", "1".into())]].concat()).await?;
         // A pipe can be read only once, so it cannot be compared first.
         let Some(job) = newest.items.first().filter(|_| self.path.is_file()) else { return Ok(None) };
         let spec: Json = client.get(&["jobs", &job.id.to_string(), "spec"], &[]).await?;

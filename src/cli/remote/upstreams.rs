@@ -4,13 +4,13 @@ use std::process::ExitCode;
 
 use clap::{ArgGroup, Args, Subcommand};
 use http::Method;
-use serde::Deserialize;
 use serde_json::{Map, Number, Value};
 
 use super::Format;
 use super::client::Client;
-use super::replies::{Page, Received};
+use super::received::{Received, ReceivedPage};
 use crate::cli::console::{Error, print_json, print_table, say};
+use crate::service::UpstreamView;
 
 #[derive(Subcommand)]
 pub enum UpstreamsCommand {
@@ -49,19 +49,6 @@ fn limit(text: &str) -> Result<Value, &'static str> {
     }
 }
 
-#[derive(Deserialize)]
-struct Upstream {
-    name: String,
-    requests_per_second: Option<f64>,
-    learned_requests_per_second: Option<f64>,
-    max_concurrent: u32,
-    max_active_jobs: Option<u32>,
-    paused: bool,
-    paused_until: Option<String>,
-    active_jobs: u64,
-    queued_jobs: u64,
-}
-
 pub async fn run(client: &Client, format: Format, command: UpstreamsCommand) -> Result<ExitCode, Error> {
     let upstreams = match command {
         UpstreamsCommand::List => list(client).await?,
@@ -78,18 +65,18 @@ pub async fn run(client: &Client, format: Format, command: UpstreamsCommand) -> 
     Ok(ExitCode::SUCCESS)
 }
 
-async fn list(client: &Client) -> Result<Vec<Received<Upstream>>, Error> {
+pub async fn list(client: &Client) -> Result<Vec<Received<UpstreamView>>, Error> {
     let mut upstreams = Vec::new();
     let mut next = Some(String::new());
     while let Some(cursor) = next {
-        let page: Page<Upstream> = client.get(&["upstreams"], &[("cursor", cursor)]).await?;
+        let page: ReceivedPage<UpstreamView> = client.get(&["upstreams"], &[("cursor", cursor)]).await?;
         upstreams.extend(page.items);
         next = page.next_cursor;
     }
     Ok(upstreams)
 }
 
-async fn set(client: &Client, flags: SetFlags) -> Result<Received<Upstream>, Error> {
+async fn set(client: &Client, flags: SetFlags) -> Result<Received<UpstreamView>, Error> {
     let limits = [
         ("requests_per_second", flags.rate),
         ("max_concurrent", flags.max_concurrent),
@@ -101,7 +88,7 @@ async fn set(client: &Client, flags: SetFlags) -> Result<Received<Upstream>, Err
     client.call(request.body(Value::Object(change).to_string())).await
 }
 
-fn row(upstream: &Upstream) -> [String; 8] {
+fn row(upstream: &UpstreamView) -> [String; 8] {
     let rate = |rate: Option<f64>| rate.map_or("-".into(), |rate| format!("{rate}/s"));
     [
         upstream.name.clone(),
@@ -113,7 +100,7 @@ fn row(upstream: &Upstream) -> [String; 8] {
         upstream.max_concurrent.to_string(),
         match &upstream.paused_until {
             _ if upstream.paused => "yes".into(),
-            Some(end) => format!("until {end}"),
+            Some(end) => format!("until {}", end.0),
             None => "-".into(),
         },
     ]

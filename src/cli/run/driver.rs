@@ -17,10 +17,10 @@ use super::state::{is_retried, row_of};
 use crate::base::id::JobId;
 use crate::cli::console::Error;
 use crate::cli::remote::client::WAIT_SECONDS;
-use crate::cli::remote::events::Feed;
-use crate::cli::remote::replies::Job;
+use crate::cli::remote::events::{Feed, jobs_in};
 use crate::cli::saving::{File, KnownBy, Saver};
 use crate::domain::keywords::State;
+use crate::domain::view::JobView;
 use crate::formats::filename;
 
 /// The server takes more, but holds about 10 kB for each job of a request.
@@ -141,7 +141,7 @@ impl Driver<'_> {
     /// Gives how many events there were.
     async fn take_endings(&self, feed: &mut Feed, wait_seconds: u32, open: &mut Open) -> Result<usize, Error> {
         let events = feed.next(&self.starter.state.client, wait_seconds).await?;
-        for job in events.iter().filter_map(|event| event.subject::<Job>()) {
+        for job in jobs_in(&events)? {
             let Some(row) = row_of(&job, self.starter.rows) else { continue };
             let standing = &mut self.standings.borrow_mut()[row];
             // The feed may still hold the ending from before a retry.
@@ -206,13 +206,13 @@ impl Driver<'_> {
     }
 
     async fn part_names(&self, id: JobId) -> Result<Vec<PartName>, Error> {
-        let job: Job = self.starter.state.client.get(&["jobs", &id.to_string()], &[]).await?;
-        if job.parts.is_empty() {
+        let job: JobView = self.starter.state.client.get(&["jobs", &id.to_string()], &[]).await?;
+        let parts = job.parts.unwrap_or_default();
+        if parts.is_empty() {
             let filename = filename::of_result("result", job.response.and_then(|reply| reply.content_type).as_deref());
             return Ok(vec![PartName { index: 0, name: "result".into(), filename }]);
         }
-        Ok(job
-            .parts
+        Ok(parts
             .into_iter()
             .map(|part| PartName { index: part.index, name: part.name, filename: part.filename })
             .collect())

@@ -2,8 +2,8 @@
 
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::cli::remote::replies::Job;
 use crate::domain::keywords::{Outcome, State};
+use crate::domain::view::JobView;
 use crate::formats::json::Json;
 
 /// The state of a row that has no job.
@@ -46,13 +46,13 @@ impl Problem {
 }
 
 impl RowJob {
-    pub fn new(job: &Job) -> Box<RowJob> {
+    pub fn new(job: &JobView) -> Box<RowJob> {
         Box::new(RowJob {
             id: job.id,
             run: job.run,
             state: job.state,
             outcome: job.outcome,
-            error: job.error.as_ref().map(|error| Problem::new(&error.code, &error.message)),
+            error: job.error.as_ref().map(|error| Problem::new(error.code.as_str(), &error.message)),
             upstream: job.upstream.as_str().into(),
             remote_id: job.remote_id.as_deref().map(Into::into),
             output: job.output.clone(),

@@ -12,9 +12,9 @@ use crate::base::id::JobId;
 use crate::cli::console::Error;
 use crate::cli::remote::batch;
 use crate::cli::remote::client::Query;
-use crate::cli::remote::replies::Job;
 use crate::domain::keywords::{ErrorCode, Outcome, State};
 use crate::domain::spec::JobRequest;
+use crate::domain::view::JobView;
 
 pub struct Starter<'a> {
     pub flags: &'a RunFlags,
@@ -114,7 +114,7 @@ impl Starter<'_> {
             };
             let client = &self.state.client;
             let request = client.request(Method::POST, &["jobs", &plan.id.to_string(), route], &query);
-            match client.call::<Job>(request.body(to_text(&body))).await {
+            match client.call::<JobView>(request.body(to_text(&body))).await {
                 Ok(job) => return Ok(Start::Going(RowJob::new(&job))),
                 Err(Error::Refused { status: 429, .. }) => return Ok(Start::Later),
                 Err(Error::Refused { status: 409, detail }) => refusal = detail,

@@ -17,9 +17,11 @@ use crate::app::EmbeddedApi;
 use crate::cli::console::Error;
 use crate::cli::remote::client::{Client, Query};
 use crate::cli::remote::list::Pages;
-use crate::cli::remote::replies::{Job, Page, Summary};
+use crate::cli::remote::received::ReceivedPage;
+use crate::cli::remote::upstreams;
 use crate::cli::scratch;
 use crate::domain::keywords::State;
+use crate::domain::view::{JobSummary, JobView};
 use crate::service::Service;
 
 /// The label that names a job's run, and the one that holds its row's mark.
@@ -39,13 +41,6 @@ pub struct RunState {
     /// `None` on a server.
     pub service: Option<Arc<Service>>,
     _lock: Option<File>,
-}
-
-#[derive(Deserialize)]
-struct Upstream {
-    name: String,
-    requests_per_second: Option<f64>,
-    active_jobs: u64,
 }
 
 pub fn file_of(flags: &RunFlags) -> PathBuf {
@@ -101,8 +96,8 @@ impl RunState {
 
     /// The default file is named for the table alone, and one job's results must not pass for another's.
     pub async fn check_owner(&self, file: &Path) -> Result<(), Error> {
-        let newest: Page<Job> = self.client.get(&["jobs"], &[("limit", "1".into())]).await?;
-        match newest.items.first().and_then(|job| job.labels.get(RUN_LABEL)).filter(|owner| **owner != self.name) {
+        let newest: ReceivedPage<JobView> = self.client.get(&["jobs"], &[("limit", "1".into())]).await?;
+        match newest.items.first().and_then(|job| job.label(RUN_LABEL)).filter(|owner| *owner != self.name) {
             Some(owner) => Err(Error::BadInput(format!(
                 "{0} holds the rows of the job `{owner}`. For another job, give another --state; if the job file was \
                  only renamed, give --state {0}",
@@ -141,7 +136,7 @@ impl RunState {
         Ok(withdrawn.count > 0)
     }
 
-    pub async fn count(&self, filter: &[(&'static str, String)]) -> Result<Summary, Error> {
+    pub async fn count(&self, filter: &[(&'static str, String)]) -> Result<JobSummary, Error> {
         self.client.get(&["jobs", "summary"], &[&self.filter[..], filter].concat()).await
     }
 
@@ -151,8 +146,9 @@ impl RunState {
             Some(_) => upstreams.map(String::from).collect(),
             None if self.service.is_none() => Vec::new(),
             None => {
-                let limited = self.upstreams().await?.into_iter().filter(|(_, rate, _)| rate.is_some());
-                limited.map(|(name, ..)| name).collect()
+                let limited =
+                    upstreams::list(&self.client).await?.into_iter().filter(|one| one.requests_per_second.is_some());
+                limited.map(|upstream| upstream.name.clone()).collect()
             }
         };
         for name in names {
@@ -162,23 +158,14 @@ impl RunState {
         Ok(())
     }
 
-    async fn upstreams(&self) -> Result<Vec<(String, Option<f64>, u64)>, Error> {
-        let (mut all, mut cursor) = (Vec::new(), Some(String::new()));
-        while let Some(after) = cursor {
-            let page: Page<Upstream> = self.client.get(&["upstreams"], &[("cursor", after)]).await?;
-            all.extend(page.items.iter().map(|one| (one.name.clone(), one.requests_per_second, one.active_jobs)));
-            cursor = page.next_cursor;
-        }
-        Ok(all)
-    }
-
     /// Gives the webhooks and cancels that a state file's jobs owe their first try. The next run makes the others.
     pub async fn settle(&self) {
         let is_settled = async || {
             let total =
                 async |delivery: &str| Ok::<_, Error>(self.count(&[("delivery", delivery.into())]).await?.total);
             let tried = total("failing").await?.saturating_sub(total("failed").await?);
-            let with_requests: u64 = self.upstreams().await?.iter().map(|(.., active_jobs)| active_jobs).sum();
+            let with_requests: u64 =
+                upstreams::list(&self.client).await?.iter().map(|one| one.active_jobs as u64).sum();
             Ok::<_, Error>(total("pending").await? <= tried && with_requests <= self.count(&[]).await?.active)
         };
         let settling = async {
@@ -205,8 +192,8 @@ impl RunState {
     }
 }
 
-pub fn row_of(job: &Job, rows: &Rows) -> Option<usize> {
-    rows.marked(job.labels.get(ROW_LABEL)?)
+pub fn row_of(job: &JobView, rows: &Rows) -> Option<usize> {
+    rows.marked(job.label(ROW_LABEL)?)
 }
 
 /// Whether a run takes up a job that ended before it.

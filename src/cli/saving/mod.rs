@@ -21,8 +21,8 @@ use self::destination::Draft;
 use self::facts::{Incoming, Saved};
 use self::meter::Meter;
 use super::console::Error;
-use super::follow::counted;
 use super::remote::client::{Client, PATIENCE};
+use super::words::counted;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 

@@ -16,16 +16,15 @@ pub use self::flags::{JobFlags, ReachFlags, WaitFlags, explain};
 pub use self::inputs::InputFlags;
 use self::screen::Screen;
 use super::console::{INTERRUPTED, REFUSED, exit_status};
-use super::follow::{Follower, counted, describe_ending};
+use super::follow::Follower;
 use super::rotated_token::TokenSaver;
+use super::words::{counted, describe_ending};
 use super::{block_on, process, scratch};
 use crate::base::text::clean;
 use crate::domain::events::delivery::DeliveryRecord;
-use crate::domain::job::progress::Progress;
-use crate::domain::job::stage::UpstreamCancel;
 use crate::domain::keywords::{DeliveryState, Phase, State, Verdict};
 use crate::domain::spec::{Admission, JobRequest, JobSpec};
-use crate::service::{Action, Error, Service};
+use crate::service::{Action, Error, JobDetails, Service};
 use crate::tenants::{DEFAULT_TENANT, Principal};
 
 /// For how long a cancel that the upstream has not taken is tried again.
@@ -134,22 +133,22 @@ impl Wait<'_> {
     }
 
     async fn wait_for_ending(&mut self) -> Result<ExitCode, Error> {
-        let progress = loop {
-            let (progress, steps) = self.job.look().await?;
-            self.screen.look_at_downloads(&self.job, &progress).await;
-            self.screen.show(&self.job, &progress, &steps);
-            if progress.state().has_ended() {
-                break progress;
+        let details = loop {
+            let (details, steps) = self.job.look().await?;
+            self.screen.look_at_downloads(&self.job, &details).await;
+            self.screen.show(&self.job, &details, &steps);
+            if details.state.has_ended() {
+                break details;
             }
-            self.job.pause(&progress).await;
+            self.job.pause(&details).await;
         };
         self.screen.end_live_line();
-        self.screen.say(&describe_ending(&progress));
+        self.screen.say(&describe_ending(&details));
         // The parts go first: whoever reads the result may look for them at once.
-        let written = [self.write_parts(progress.parts.count).await, self.print_result().await];
+        let written = [self.write_parts(details.part_count.unwrap_or(0)).await, self.print_result().await];
         written.iter().filter_map(|outcome| outcome.as_ref().err()).for_each(|why| self.screen.say(why));
         self.settle().await?;
-        Ok(match progress.state() {
+        Ok(match details.state {
             State::Succeeded if written.iter().any(Result::is_err) => ExitCode::FAILURE,
             ending => exit_status(ending),
         })
@@ -183,16 +182,15 @@ impl Wait<'_> {
     /// Work that this command started stops with it. Work that it only watched goes on.
     async fn interrupt(&mut self) -> Result<(), Error> {
         let will_cancel = self.cancels && self.spec.cancel.is_some();
-        if !will_cancel && self.job.service.progress(&self.job.caller, self.job.id).await?.state() == State::Submitting
-        {
+        if !will_cancel && self.job.service.details(&self.job.caller, self.job.id).await?.state == State::Submitting {
             // The reply to a submit that is in flight names work that will be paid for.
             self.job.service.drain().await;
         }
-        let (progress, steps) = self.job.look().await?;
-        self.screen.show(&self.job, &progress, &steps);
-        let name = upstream_job(&progress);
-        let is_unfinished = !progress.state().has_ended() && progress.outcome().is_none();
-        let owes_cancel = progress.state().has_ended() && progress.due().is_some();
+        let (details, steps) = self.job.look().await?;
+        self.screen.show(&self.job, &details, &steps);
+        let name = upstream_job(&details);
+        let is_unfinished = !details.state.has_ended() && details.outcome.is_none();
+        let owes_cancel = details.state.has_ended() && details.due.is_some();
         if !(owes_cancel || (is_unfinished && will_cancel)) {
             self.screen.say(&match (is_unfinished, &self.spec.cancel) {
                 (false, _) => "interrupted; the output may be incomplete".into(),
@@ -230,21 +228,21 @@ impl Wait<'_> {
 
     async fn settle_cancel(&mut self) -> Result<(), Error> {
         let (mut deadline, service) = (Instant::now() + CANCEL_TIME, self.job.service);
-        let progress = loop {
-            let (progress, steps) = self.job.look().await?;
-            self.screen.show(&self.job, &progress, &steps);
-            let Some(due) = progress.due() else { break progress };
-            if matches!(progress.upstream_cancel(), Some(UpstreamCancel::AwaitingSubmit { .. })) {
+        let details = loop {
+            let (details, steps) = self.job.look().await?;
+            self.screen.show(&self.job, &details, &steps);
+            let Some(due) = details.due else { break details };
+            if details.cancel_awaits_submit {
                 // The submit's own timeout bounds this.
                 deadline = Instant::now() + CANCEL_TIME;
             } else if service.clock.until(due) >= deadline.saturating_duration_since(Instant::now()) {
-                break progress;
+                break details;
             }
-            self.job.pause(&progress).await;
+            self.job.pause(&details).await;
         };
-        if progress.upstream_cancel().is_some() {
+        if details.cancels_upstream {
             let steps = service.history(&self.job.caller, self.job.id).await?;
-            let name = upstream_job(&progress);
+            let name = upstream_job(&details);
             self.screen.say(&match steps.iter().any(|s| (s.phase, s.verdict) == (Phase::Cancel, Verdict::Canceled)) {
                 true => format!("canceled {name}"),
                 false => format!("could not cancel {name}; it may still be running"),
@@ -277,9 +275,9 @@ fn describe_delivery(DeliveryRecord { delivery, state, due }: &DeliveryRecord) -
     format!("{name} was not delivered ({}){advice}", clean(&why))
 }
 
-fn upstream_job(progress: &Progress) -> String {
-    match &progress.remote_id() {
-        Some(id) => format!("the upstream's job \"{}\"", clean(id)),
+fn upstream_job(details: &JobDetails) -> String {
+    match &details.remote_id {
+        Some(id) => format!("the upstream's job \"{id}\""),
         None => "the upstream's job".into(),
     }
 }

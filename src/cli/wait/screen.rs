@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use indicatif::ProgressBar;
 
 use crate::cli::console::{describe_transfer, spinner};
-use crate::cli::follow::{Follower, describe_standing, describe_step};
-use crate::domain::job::history::Step;
-use crate::domain::job::progress::Progress;
+use crate::cli::follow::Follower;
+use crate::cli::words::{describe_standing, describe_step};
 use crate::domain::keywords::{Phase, State, Verdict};
-use crate::domain::view::DownloadingView;
+use crate::domain::view::{DownloadingView, StepView};
+use crate::service::JobDetails;
 
 /// Each look at the downloads reads the whole job, with the list of its parts.
 const LOOK_AT_DOWNLOADS_EVERY: Duration = Duration::from_millis(500);
@@ -42,8 +42,8 @@ impl Screen {
     }
 
     /// Finds how far the job's downloads are, for the live line.
-    pub async fn look_at_downloads(&mut self, job: &Follower<'_>, progress: &Progress) {
-        if self.live.is_none() || progress.state() != State::Fetching {
+    pub async fn look_at_downloads(&mut self, job: &Follower<'_>, details: &JobDetails) {
+        if self.live.is_none() || details.state != State::Fetching {
             self.downloading = None;
         } else if Instant::now() >= self.next_look {
             let view = job.service.job(&job.caller, job.id, Duration::ZERO).await;
@@ -53,9 +53,9 @@ impl Screen {
     }
 
     /// The live line stands for a step that only repeats the one before, unless it is a failure.
-    pub fn show(&mut self, job: &Follower, progress: &Progress, steps: &[Step]) {
+    pub fn show(&mut self, job: &Follower, details: &JobDetails, steps: &[StepView]) {
         if let Some(bar) = &self.live {
-            let mut standing = describe_standing(progress, job.service.clock.now());
+            let mut standing = describe_standing(details, job.service.clock.now());
             if let Some(DownloadingView { bytes, total_bytes, bytes_per_second, .. }) = self.downloading {
                 standing += &format!(", {}", describe_transfer(bytes, total_bytes, bytes_per_second));
             }

@@ -130,7 +130,7 @@ impl Delivery {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Delivery)]
 pub struct DeliveryView {
     /// For a webhook, that of its event, which is sent as `webhook-id`.
@@ -147,7 +147,7 @@ pub struct DeliveryView {
 }
 
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = DeliveryAttempt)]
 pub struct AttemptView {
     #[schema(value_type = String, format = DateTime)]

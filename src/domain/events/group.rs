@@ -166,7 +166,7 @@ impl std::fmt::Display for GroupCursor {
 
 /// A group. Jobs that have been deleted still count.
 #[serde_with::skip_serializing_none]
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 #[schema(as = Group)]
 pub struct GroupView {
     pub name: String,

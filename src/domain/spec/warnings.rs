@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use regex::Regex;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::wire::{JobRequest, RequestFields, RuleFields, Strings, Values};
@@ -28,7 +28,7 @@ static QUOTED_SHELL_VARIABLE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"(^|[^\\])"(Bearer )?\$\{[A-Za-z_][A-Za-z0-9_]*\}""#));
 static LEADING_REMOTE_ID: LazyLock<Regex> = LazyLock::new(|| pattern(r"^ *\{\{ *remote_id *\}\}"));
 
-#[derive(Clone, Serialize, ToSchema)]
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct Warning {
     #[schema(example = "poll.url")]
     pub field: String,
