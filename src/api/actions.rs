@@ -20,7 +20,7 @@ use crate::web::query::{self, FilterQuery, Query, names};
 use crate::web::segments::Id;
 use crate::web::{Problem, Shared, Web};
 
-type Changed = Result<Json<JobView>, Problem>;
+type JobReply = Result<Json<JobView>, Problem>;
 type Counted = Result<Json<Count>, Problem>;
 
 #[derive(Serialize, ToSchema)]
@@ -31,7 +31,7 @@ pub struct Count {
     pub(super) skipped: u64,
 }
 
-async fn act(web: &Web, caller: &Principal, id: JobId, action: Action) -> Changed {
+async fn act(web: &Web, caller: &Principal, id: JobId, action: Action) -> JobReply {
     web.service.act(caller, id, &action).await?;
     Ok(Json(web.service.job(caller, id, Duration::ZERO).await?))
 }
@@ -89,7 +89,7 @@ fn rerun(query: &Query, body: &Body) -> Result<Action, Problem> {
     (status = 200, description = "The job.", body = JobView),
     (status = 409, description = "The job has ended, and there is nothing to cancel."),
 ))]
-pub async fn cancel_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> Changed {
+pub async fn cancel_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> JobReply {
     act(&web, &caller, id, Action::Cancel).await
 }
 
@@ -101,7 +101,7 @@ pub async fn cancel_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) 
     (status = 200, description = "The job.", body = JobView),
     (status = 409, description = "The job has ended."),
 ))]
-pub async fn poll_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> Changed {
+pub async fn poll_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> JobReply {
     act(&web, &caller, id, Action::PollNow).await
 }
 
@@ -121,7 +121,7 @@ pub async fn resume_job(
     Id(id): Id,
     RawQuery(query): RawQuery,
     body: Body,
-) -> Changed {
+) -> JobReply {
     let query = Query::new(query.as_deref(), &names::<ResumeQuery>())?;
     act(&web, &caller, id, resume(&query, &body)?).await
 }
@@ -142,7 +142,7 @@ pub async fn rerun_job(
     Id(id): Id,
     RawQuery(query): RawQuery,
     body: Body,
-) -> Changed {
+) -> JobReply {
     let query = Query::new(query.as_deref(), &[names::<RerunQuery>(), names::<ReplaceQuery>()].concat())?;
     act(&web, &caller, id, rerun(&query, &body)?).await
 }
@@ -154,7 +154,7 @@ pub async fn rerun_job(
     (status = 200, description = "The job.", body = JobView),
     (status = 409, description = "The job has sent no webhook."),
 ))]
-pub async fn redeliver_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> Changed {
+pub async fn redeliver_job(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> JobReply {
     act(&web, &caller, id, Action::Redeliver).await
 }
 

@@ -16,7 +16,7 @@ use utoipa::{IntoParams, PartialSchema, ToSchema};
 
 use super::caller::Caller;
 use crate::base::id::JobId;
-use crate::domain::events::feed::{EventFilter, FeedEvent, Start};
+use crate::domain::events::feed::{EventFilter, FeedEvent, FeedStart};
 use crate::domain::events::group::GroupView;
 use crate::domain::input::Invalid;
 use crate::domain::upstream::check_name;
@@ -63,7 +63,7 @@ impl FeedQuery {
             job: job.transpose()?,
         };
         Ok(EventQuery {
-            start: start.unwrap_or(Start::Oldest),
+            start: start.unwrap_or(FeedStart::Oldest),
             filter,
             limit: query::limit(self.limit.as_deref(), 100, 1000)?,
         })

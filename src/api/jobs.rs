@@ -107,7 +107,8 @@ pub async fn get_part(
 }
 
 #[derive(Serialize, ToSchema)]
-pub struct History {
+#[schema(as = History)]
+pub struct StepList {
     /// Oldest first. At least the latest 100 are kept.
     items: Vec<StepView>,
 }
@@ -116,10 +117,10 @@ pub struct History {
 ///
 /// Each request, what polld made of its reply, and why it chose the wait that followed.
 #[utoipa::path(get, path = "/v1/jobs/{id}/history", tag = "jobs",
-    responses((status = 200, description = "The steps.", body = History)))]
-pub async fn get_history(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> Result<Json<History>, Problem> {
+    responses((status = 200, description = "The steps.", body = StepList)))]
+pub async fn get_history(State(web): Shared, Caller(caller): Caller, Id(id): Id) -> Result<Json<StepList>, Problem> {
     let steps = web.service.history(&caller, id).await?;
-    Ok(Json(History { items: steps.into_iter().map(Into::into).collect() }))
+    Ok(Json(StepList { items: steps.into_iter().map(Into::into).collect() }))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, HeaderValue, Uri, header};
 use axum::response::Response;
 
 use super::body::Body;
-use super::caller::Reader;
+use super::caller::ReadingCaller;
 use crate::domain::links::{LINKS_PATH, Links, LinksRequest};
 use crate::web::segments::Id;
 use crate::web::{Problem, Shared, serve_download};
@@ -23,7 +23,7 @@ use crate::web::{Problem, Shared, serve_download};
     ))]
 pub async fn create_links(
     State(web): Shared,
-    Reader(caller): Reader,
+    ReadingCaller(caller): ReadingCaller,
     Id(id): Id,
     body: Body,
 ) -> Result<Json<Links>, Problem> {

@@ -14,7 +14,8 @@ use crate::web::segments::Name;
 use crate::web::{Problem, Shared};
 
 #[derive(Serialize, ToSchema)]
-pub struct Presets {
+#[schema(as = Presets)]
+pub struct PresetList {
     items: Vec<ListedPreset>,
 }
 
@@ -40,12 +41,12 @@ pub struct FormQuery {
 
 /// List presets
 #[utoipa::path(get, path = "/v1/presets", tag = "presets", params(FormQuery),
-    responses((status = 200, description = "The server's, and then the tenant's own.", body = Presets)))]
+    responses((status = 200, description = "The server's, and then the tenant's own.", body = PresetList)))]
 pub async fn list_presets(
     State(web): Shared,
     Caller(caller): Caller,
     RawQuery(text): RawQuery,
-) -> Result<Json<Presets>, Problem> {
+) -> Result<Json<PresetList>, Problem> {
     let FormQuery { short } = Query::new(text.as_deref(), &query::names::<FormQuery>())?.read()?;
     let is_short = query::switch(short, "short")?;
     let listed = |Preset { name, description, tool, vars, job }| ListedPreset {
@@ -55,7 +56,7 @@ pub async fn list_presets(
         vars,
         job: (!is_short).then_some(job),
     };
-    Ok(Json(Presets { items: web.service.list_presets(&caller).await?.into_iter().map(listed).collect() }))
+    Ok(Json(PresetList { items: web.service.list_presets(&caller).await?.into_iter().map(listed).collect() }))
 }
 
 /// Get a preset

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::body::Body;
-use super::caller::{Caller, Reader};
+use super::caller::{Caller, ReadingCaller};
 use crate::base::trace::{TRACEPARENT, TraceParent};
 use crate::domain::input::{objects, require};
 use crate::domain::preview::{Preview, PreviewRequest};
@@ -142,6 +142,10 @@ pub async fn create_jobs(
 /// Stores and sends nothing, and stops after 1,000 steps or 5 s of work.
 #[utoipa::path(post, path = "/v1/jobs/preview", tag = "jobs", request_body = PreviewRequest,
     responses((status = 200, description = "How the job would go.", body = Preview)))]
-pub async fn preview_job(State(web): Shared, Reader(caller): Reader, body: Body) -> Result<Json<Preview>, Problem> {
+pub async fn preview_job(
+    State(web): Shared,
+    ReadingCaller(caller): ReadingCaller,
+    body: Body,
+) -> Result<Json<Preview>, Problem> {
     Ok(Json(web.service.preview(&caller, body.read()?).await?))
 }

@@ -16,7 +16,8 @@ use crate::web::{Problem, Shared};
 
 #[serde_with::skip_serializing_none]
 #[derive(Serialize, ToSchema)]
-pub struct Upstreams {
+#[schema(as = Upstreams)]
+pub struct UpstreamList {
     items: Vec<UpstreamView>,
     /// Pass it as `cursor` for the next page. Absent on the last.
     next_cursor: Option<String>,
@@ -68,15 +69,15 @@ pub async fn get_upstream(
 ///
 /// Those that have limits or jobs, by name.
 #[utoipa::path(get, path = "/v1/upstreams", tag = "upstreams", params(UpstreamPageQuery),
-    responses((status = 200, description = "One page.", body = Upstreams)))]
+    responses((status = 200, description = "One page.", body = UpstreamList)))]
 pub async fn list_upstreams(
     State(web): Shared,
     Caller(caller): Caller,
     RawQuery(query): RawQuery,
-) -> Result<Json<Upstreams>, Problem> {
+) -> Result<Json<UpstreamList>, Problem> {
     let page = web.service.upstreams(&caller, &query::upstream_listing(query.as_deref())?).await?;
     let next_cursor = page.continues_after.as_deref().map(query::cursor_after_upstream);
-    Ok(Json(Upstreams { items: page.upstreams, next_cursor }))
+    Ok(Json(UpstreamList { items: page.upstreams, next_cursor }))
 }
 
 /// Remove an upstream's limits

@@ -40,7 +40,7 @@ pub struct Listener {
 
 /// Which share of the connections one is counted in.
 #[derive(Clone, Copy, PartialEq)]
-enum Share {
+enum ConnectionClass {
     Regular,
     /// The node has all the connections that it takes. This one gets a health probe answered, or else a 503.
     Overflow,
@@ -61,16 +61,16 @@ impl Listener {
             };
             let (share, permit) = tokio::select! {
                 biased;
-                Ok(permit) = regular.clone().acquire_owned() => (Share::Regular, permit),
+                Ok(permit) = regular.clone().acquire_owned() => (ConnectionClass::Regular, permit),
                 Ok(permit) = overflow.clone().acquire_owned(), if regular.available_permits() == 0 => {
-                    (Share::Overflow, permit)
+                    (ConnectionClass::Overflow, permit)
                 }
             };
             self.tasks.spawn(self.clone().serve(stream, share, permit));
         }
     }
 
-    async fn serve(self, stream: TcpStream, share: Share, _permit: OwnedSemaphorePermit) {
+    async fn serve(self, stream: TcpStream, share: ConnectionClass, _permit: OwnedSemaphorePermit) {
         stream.set_nodelay(true).ok();
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(UNREAD_TIME)).ok();
@@ -80,16 +80,16 @@ impl Listener {
             let dispatcher = self.dispatcher.clone();
             async move {
                 let is_probe = matches!(request.uri().path().rsplit('/').next(), Some("healthz" | "readyz"));
-                if share == Share::Overflow && !is_probe {
+                if share == ConnectionClass::Overflow && !is_probe {
                     return Ok(Problem::unavailable("this node has too many connections").into_response());
                 }
                 Ok::<_, Infallible>(dispatcher.answer(request.map(Body::new)).await)
             }
         });
-        let idle_timeout = if share == Share::Regular { self.idle_timeout } else { OVERFLOW_IDLE_TIMEOUT };
+        let idle_timeout = if share == ConnectionClass::Regular { self.idle_timeout } else { OVERFLOW_IDLE_TIMEOUT };
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(idle_timeout).max_buf_size(MAX_HEADER_BYTES);
-        builder.keep_alive(share == Share::Regular);
+        builder.keep_alive(share == ConnectionClass::Regular);
         let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
         if self.closing.run_until_cancelled(connection.as_mut()).await.is_some() {
             return;

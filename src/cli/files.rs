@@ -14,7 +14,7 @@ const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// One of a file's documents.
-pub struct Entry {
+pub struct Document {
     /// Such as "line 3".
     pub location: String,
     pub json: Json,
@@ -46,13 +46,13 @@ pub fn read_one(path: &Path) -> Result<Json, String> {
 }
 
 /// JSON values one after another, as in JSON Lines, or YAML documents with `---` between them.
-pub fn read_all(path: &Path) -> Result<Vec<Entry>, String> {
+pub fn read_all(path: &Path) -> Result<Vec<Document>, String> {
     let text = decode(&read_bytes(path, MAX_FILE_BYTES)?)?;
     if !yaml::is_named(path) {
         return json_values(&text);
     }
     let numbered = yaml::documents(&text)?.into_iter().zip(1..);
-    Ok(numbered.map(|(json, number)| Entry { location: format!("document {number}"), json }).collect())
+    Ok(numbered.map(|(json, number)| Document { location: format!("document {number}"), json }).collect())
 }
 
 fn read_bytes(path: &Path, most: u64) -> Result<Vec<u8>, String> {
@@ -67,7 +67,7 @@ fn read_bytes(path: &Path, most: u64) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-fn json_values(text: &str) -> Result<Vec<Entry>, String> {
+fn json_values(text: &str) -> Result<Vec<Document>, String> {
     let mut values = serde_json::Deserializer::from_str(text).into_iter::<Json>();
     let mut entries = Vec::new();
     let mut line = 1;
@@ -77,7 +77,7 @@ fn json_values(text: &str) -> Result<Vec<Entry>, String> {
         let start = values.byte_offset() - json.bytes().len();
         line += text[counted_to..start].matches('\n').count();
         counted_to = start;
-        entries.push(Entry { location: format!("line {line}"), json });
+        entries.push(Document { location: format!("line {line}"), json });
     }
     Ok(entries)
 }
@@ -86,7 +86,7 @@ fn json_values(text: &str) -> Result<Vec<Entry>, String> {
 mod tests {
     use super::*;
 
-    fn shown(entries: Result<Vec<Entry>, String>) -> Vec<String> {
+    fn shown(entries: Result<Vec<Document>, String>) -> Vec<String> {
         entries.unwrap().iter().map(|entry| format!("{}: {}", entry.location, entry.json.text())).collect()
     }
 

@@ -26,7 +26,7 @@ use std::process::ExitCode;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
-use self::process::{Signal, Signals};
+use self::process::{ProcessSignal, Signals};
 use crate::app::{self, Server};
 use crate::config::{DEFAULT_LISTEN, ServeFlags, socket_address};
 use crate::service::SecretKey;
@@ -36,11 +36,11 @@ use crate::service::SecretKey;
 #[command(version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Run the service
     Serve(Box<ServeFlags>),
     /// See polld at work: the service on a temporary database, with an example upstream and a webhook receiver
@@ -88,23 +88,23 @@ pub fn run() -> ExitCode {
     let print = |text: &str| std::io::stdout().write_all(text.as_bytes()).map_err(|error| error.to_string());
     let succeeded = |()| ExitCode::SUCCESS;
     let result = match parse().command {
-        Command::Serve(flags) => block_on(serve(*flags)),
-        Command::Demo(flags) => block_on(demo::run(*flags)),
-        Command::Local(flags) => block_on(local::run(*flags)),
-        Command::Wait(flags) => wait::run(*flags),
-        Command::Run(flags) => run_reporting(run::run(*flags)),
-        Command::Rekey(flags) => block_on(rekey::run(*flags)),
-        Command::Preview(flags) => run_reporting(preview::run(*flags)),
-        Command::Jobs(flags) => run_reporting(remote::jobs(*flags)),
-        Command::Events(flags) => run_reporting(remote::events(*flags)),
-        Command::Upstreams(flags) => run_reporting(remote::upstreams(*flags)),
-        Command::Credentials(flags) => run_reporting(remote::credentials(*flags)),
-        Command::Mcp(flags) => run_reporting(mcp::run(*flags)),
-        Command::Schema => print(&app::job_schema()).map(succeeded),
-        Command::Completions { shell } => print(&completions(shell)).map(succeeded),
-        Command::Openapi => print(&app::openapi_document()).map(succeeded),
-        Command::Keygen => print(&format!("{}\n", SecretKey::generate().expose())).map(succeeded),
-        Command::Healthcheck { listen, live } => {
+        CliCommand::Serve(flags) => block_on(serve(*flags)),
+        CliCommand::Demo(flags) => block_on(demo::run(*flags)),
+        CliCommand::Local(flags) => block_on(local::run(*flags)),
+        CliCommand::Wait(flags) => wait::run(*flags),
+        CliCommand::Run(flags) => run_reporting(run::run(*flags)),
+        CliCommand::Rekey(flags) => block_on(rekey::run(*flags)),
+        CliCommand::Preview(flags) => run_reporting(preview::run(*flags)),
+        CliCommand::Jobs(flags) => run_reporting(remote::jobs(*flags)),
+        CliCommand::Events(flags) => run_reporting(remote::events(*flags)),
+        CliCommand::Upstreams(flags) => run_reporting(remote::upstreams(*flags)),
+        CliCommand::Credentials(flags) => run_reporting(remote::credentials(*flags)),
+        CliCommand::Mcp(flags) => run_reporting(mcp::run(*flags)),
+        CliCommand::Schema => print(&app::job_schema()).map(succeeded),
+        CliCommand::Completions { shell } => print(&completions(shell)).map(succeeded),
+        CliCommand::Openapi => print(&app::openapi_document()).map(succeeded),
+        CliCommand::Keygen => print(&format!("{}\n", SecretKey::generate().expose())).map(succeeded),
+        CliCommand::Healthcheck { listen, live } => {
             block_on(healthcheck::run(listen, if live { "/healthz" } else { "/readyz" }))
         }
     };
@@ -144,10 +144,10 @@ async fn serve(flags: ServeFlags) -> Result<ExitCode, String> {
     process::start_logging(flags.log_format, flags.log_level);
     let mut signals = Signals::listen()?;
     let server = Server::start(&flags).await?;
-    while signals.next().await == Signal::HangUp {
+    while signals.next().await == ProcessSignal::HangUp {
         server.service.tenants.reload();
     }
-    let second_stop = async { while signals.next().await == Signal::HangUp {} };
+    let second_stop = async { while signals.next().await == ProcessSignal::HangUp {} };
     tokio::select! {
         () = server.announce_stop() => {}
         () = second_stop => {}

@@ -28,7 +28,7 @@ pub fn start_logging(format: LogFormat, level: Level) {
 }
 
 #[derive(PartialEq)]
-pub enum Signal {
+pub enum ProcessSignal {
     /// SIGTERM or Ctrl-C.
     Stop,
     /// SIGHUP.
@@ -57,11 +57,11 @@ impl Signals {
         })
     }
 
-    pub async fn next(&mut self) -> Signal {
+    pub async fn next(&mut self) -> ProcessSignal {
         tokio::select! {
-            _ = self.terminate.recv() => Signal::Stop,
-            _ = self.interrupt.recv() => Signal::Stop,
-            _ = self.hang_up.recv() => Signal::HangUp,
+            _ = self.terminate.recv() => ProcessSignal::Stop,
+            _ = self.interrupt.recv() => ProcessSignal::Stop,
+            _ = self.hang_up.recv() => ProcessSignal::HangUp,
         }
     }
 }
@@ -75,9 +75,9 @@ impl Signals {
         Ok(Signals)
     }
 
-    pub async fn next(&mut self) -> Signal {
+    pub async fn next(&mut self) -> ProcessSignal {
         tokio::signal::ctrl_c().await.ok();
-        Signal::Stop
+        ProcessSignal::Stop
     }
 }
 

@@ -181,12 +181,12 @@ fn listed(texts: &[String]) -> impl Iterator<Item = &str> {
 }
 
 impl ServeFlags {
-    pub fn service_settings(&self) -> Result<service::Settings, String> {
+    pub fn service_settings(&self) -> Result<service::ServiceSettings, String> {
         let tenants = Arc::new(Tenants::load(self.tenant_settings()?)?);
         let read_roots =
             |path: &PathBuf| std::fs::read(path).map_err(|error| format!("--ca-file {}: {error}", path.display()));
         let has_breakdown = self.tenants_file.is_some() || self.metrics_by_upstream;
-        Ok(service::Settings {
+        Ok(service::ServiceSettings {
             database_url: self.database_url()?,
             database_timeout: Duration::from_secs_f64(self.database_timeout),
             storage_url: given(&self.storage_url).map(Into::into),
@@ -201,7 +201,7 @@ impl ServeFlags {
                 no_proxy: listed(&self.no_proxy).map(Into::into).collect(),
                 roots: self.ca_file.as_ref().map(read_roots).transpose()?,
             },
-            engine: engine::Settings {
+            engine: engine::EngineSettings {
                 lease: self.lease,
                 retention: self.retention,
                 webhook_timeout: self.webhook_timeout,
@@ -224,7 +224,7 @@ impl ServeFlags {
         Ok(Some(url))
     }
 
-    fn tenant_settings(&self) -> Result<tenants::Settings, String> {
+    fn tenant_settings(&self) -> Result<tenants::TenantSettings, String> {
         let keys = self.keys()?;
         let has_keys = !keys.is_empty() || self.tenants_file.is_some();
         let mode = match (has_keys, self.no_auth) {
@@ -246,7 +246,7 @@ impl ServeFlags {
         };
         let allowed = listed(&self.allow_network).map(network).collect::<Result<_, _>>()?;
         let addresses = AddressRule { local: mode == AccessMode::Local || self.reaches_private_networks, allowed };
-        Ok(tenants::Settings { mode, keys, addresses, file: self.tenants_file.clone() })
+        Ok(tenants::TenantSettings { mode, keys, addresses, file: self.tenants_file.clone() })
     }
 
     fn keys(&self) -> Result<Keys, String> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
-use crate::domain::events::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
+use crate::domain::events::feed::{Cursor, EventFilter, FeedEvent, FeedPage, FeedStart, PageSize};
 use crate::store::{Result, Store};
 
 /// How often to look for the events of other nodes.
@@ -32,7 +32,7 @@ impl Tail {
     }
 
     /// `None` if the events just after the cursor are not here.
-    pub fn page(&self, after: Cursor, filter: &EventFilter, size: PageSize) -> Option<EventPage> {
+    pub fn page(&self, after: Cursor, filter: &EventFilter, size: PageSize) -> Option<FeedPage> {
         if after < self.start {
             return None;
         }
@@ -40,10 +40,10 @@ impl Tail {
         let matching = unread.filter(|event| filter.matches(event)).cloned();
         let (events, is_full) = size.take(matching, |event| event.data.get().len());
         let next = events.last().filter(|_| is_full).map_or(self.end.max(after), |last| last.cursor);
-        Some(EventPage { events, next, is_last: next >= self.end })
+        Some(FeedPage { events, next, is_last: next >= self.end })
     }
 
-    fn extend(&mut self, page: EventPage) {
+    fn extend(&mut self, page: FeedPage) {
         self.end = page.next;
         self.bytes += page.events.iter().map(|event| event.data.get().len()).sum::<usize>();
         self.events.extend(page.events);
@@ -112,7 +112,7 @@ impl Feeds {
             }
             // Half of what is kept, so that readers have the time of one more page to catch up.
             let size = PageSize { events: KEPT.events / 2, bytes: KEPT.bytes / 2 };
-            match store.events().all_events(&tenant, Start::After(end), size).await? {
+            match store.events().all_events(&tenant, FeedStart::After(end), size).await? {
                 Ok(page) => tail.send_modify(|tail| tail.extend(page)),
                 // Its readers then go to the database, which tells them that their cursors have expired.
                 Err(_) => tail.send_modify(|tail| *tail = Tail::empty_at(newest)),

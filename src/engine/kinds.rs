@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use crate::base::time::Time;
 use crate::clock::Clock;
-use crate::domain::durations::{Forecast, Kind, Observation, Sample};
+use crate::domain::durations::{Forecast, JobKind, Observation, Sample};
 use crate::store::{Result, Store};
 
 /// A forecast is checked against the database when it is used and is older than this.
@@ -19,7 +19,7 @@ const SAVES_IN_A_PASS: usize = 100;
 pub struct Kinds {
     store: Arc<Store>,
     clock: Clock,
-    in_use: Mutex<HashMap<Kind, KindInUse>>,
+    in_use: Mutex<HashMap<JobKind, KindInUse>>,
 }
 
 struct KindInUse {
@@ -44,7 +44,7 @@ impl Kinds {
     }
 
     /// If the database cannot be read, the last forecast stands.
-    pub async fn forecast(&self, kind: &Kind) -> Option<Arc<Forecast>> {
+    pub async fn forecast(&self, kind: &JobKind) -> Option<Arc<Forecast>> {
         let loaded = self.with(kind, |in_use| in_use.loaded.clone());
         let mut loaded = loaded.lock().await;
         if loaded.checked_at.is_none_or(|at| at.elapsed() > FRESH_FOR) {
@@ -59,7 +59,7 @@ impl Kinds {
         loaded.forecast.clone()
     }
 
-    pub fn observe(&self, kind: &Kind, observation: Observation) {
+    pub fn observe(&self, kind: &JobKind, observation: Observation) {
         self.with(kind, |in_use| {
             in_use.unsaved.add(observation);
             if observation.by.is_some() {
@@ -70,7 +70,7 @@ impl Kinds {
 
     /// Stores what has been seen of the kinds that have had an ending, those that have waited longest first.
     pub async fn save(&self) -> Result<()> {
-        let mut waiting: Vec<(Instant, Kind)> = (crate::lock(&self.in_use).iter())
+        let mut waiting: Vec<(Instant, JobKind)> = (crate::lock(&self.in_use).iter())
             .filter_map(|(kind, in_use)| Some((in_use.unsaved_since?, kind.clone())))
             .collect();
         waiting.sort_by_key(|(since, _)| *since);
@@ -90,7 +90,7 @@ impl Kinds {
         Ok(())
     }
 
-    fn with<T>(&self, kind: &Kind, work: impl FnOnce(&mut KindInUse) -> T) -> T {
+    fn with<T>(&self, kind: &JobKind, work: impl FnOnce(&mut KindInUse) -> T) -> T {
         let mut kinds = crate::lock(&self.in_use);
         let used_at = Instant::now();
         if kinds.len() >= KINDS_IN_MEMORY && !kinds.contains_key(kind) {

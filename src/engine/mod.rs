@@ -27,7 +27,7 @@ use self::background::{
     ForgetIdleUpstreams, NewCaps, PruneJobs, QueueWatch, RefreshUpstreams, RenewLease, SaveKinds, StartQueuedJobs,
     TakeOverFromDeadNodes, WakeWaiters,
 };
-pub use self::budget::memory::{MemoryBudget, MemoryPermit, Purpose};
+pub use self::budget::memory::{MemoryBudget, MemoryPermit, MemoryUse};
 use self::credentials::secrets::Secrets;
 use self::feeds::Feeds;
 pub use self::feeds::Tail;
@@ -36,7 +36,7 @@ use self::lease::Lease;
 use self::notices::NoticeRouter;
 use self::run::runner::Runner;
 use self::run::sender::Sender;
-use self::scheduler::{Driver, Shared};
+use self::scheduler::{Driver, DriverParts};
 use self::waiters::Waiters;
 use self::webhooks::deliverer::Deliverer;
 use crate::base::time::Time;
@@ -49,7 +49,7 @@ use crate::store::{Batcher, Notices, OpenError, Result, Store};
 /// How long a node that stops has, after the drain, to give its claims back.
 const HAND_OVER: Duration = Duration::from_millis(1500);
 
-pub struct Settings {
+pub struct EngineSettings {
     pub lease: Duration,
     pub retention: Duration,
     pub webhook_timeout: Duration,
@@ -82,7 +82,7 @@ impl Engine {
         outbound: Arc<Outbound>,
         clock: Clock,
         metrics: Arc<Metrics>,
-        settings: &Settings,
+        settings: &EngineSettings,
     ) -> Result<Engine, OpenError> {
         // It lasts as long as the process, because it may have opened connections that the database pool shares.
         let threads = crate::threads::runtime("polld-jobs")
@@ -92,7 +92,7 @@ impl Engine {
         let secrets = Arc::new(Secrets::new(store.clone(), outbound.clone(), clock.clone()));
         let memory = MemoryBudget::new(settings.has_several_tenants);
         let stopping = CancellationToken::new();
-        let shared = Shared {
+        let shared = DriverParts {
             store: store.clone(),
             clock: clock.clone(),
             lease: lease.clone(),

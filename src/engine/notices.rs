@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::background::QueueWatch;
 use super::feeds::Feeds;
 use super::run::runner::Runner;
-use super::scheduler::{Event, SchedulerHandle};
+use super::scheduler::{SchedulerEvent, SchedulerHandle};
 use super::waiters::Waiters;
 use super::webhooks::deliverer::Deliverer;
 use crate::domain::upstream::Priority;
@@ -31,18 +31,18 @@ impl NoticeRouter {
 
     fn route(&self, notice: Notice) {
         match notice {
-            Notice::JobDue(lane, priority, due) => self.jobs.send(Event::Due(lane, priority, due)),
-            Notice::WebhookDue(lane, due) => self.webhooks.send(Event::Due(lane, Priority::WEBHOOK, due)),
-            Notice::Revoked(Queue::Jobs, key, claim) => self.jobs.send(Event::Revoked(key, claim)),
-            Notice::Revoked(Queue::Webhooks, key, claim) => self.webhooks.send(Event::Revoked(key, claim)),
-            Notice::Asked(key, claim) => self.jobs.send(Event::Asked(key, claim)),
+            Notice::JobDue(lane, priority, due) => self.jobs.send(SchedulerEvent::Due(lane, priority, due)),
+            Notice::WebhookDue(lane, due) => self.webhooks.send(SchedulerEvent::Due(lane, Priority::WEBHOOK, due)),
+            Notice::Revoked(Queue::Jobs, key, claim) => self.jobs.send(SchedulerEvent::Revoked(key, claim)),
+            Notice::Revoked(Queue::Webhooks, key, claim) => self.webhooks.send(SchedulerEvent::Revoked(key, claim)),
+            Notice::Asked(key, claim) => self.jobs.send(SchedulerEvent::Asked(key, claim)),
             Notice::Claimed(webhook) => {
                 let ClaimedDelivery { lane, due, sender, stored } = *webhook;
                 self.webhooks.send_claimed_row(lane, stored.key, due, stored, sender.claim, sender.epoch);
             }
             Notice::Registered(count) => _ = self.metrics.registered.inc_by(count as u64),
             Notice::EventsStored => self.feeds.wake(),
-            Notice::Upstreams(upstreams) => self.jobs.send(Event::UpstreamsChanged(upstreams)),
+            Notice::Upstreams(upstreams) => self.jobs.send(SchedulerEvent::UpstreamsChanged(upstreams)),
             Notice::Queued(lane) => self.queues.note_queued(lane),
             Notice::Ended(job) => {
                 self.report(&job);

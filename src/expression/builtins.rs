@@ -9,7 +9,7 @@ use super::number::{Arithmetic, Number};
 use super::operators::Comparison;
 use super::{list_filters as list, text_filters as text};
 
-type Run = fn(Data, &Args<'_>) -> Evaluated<Data>;
+type Implementation = fn(Data, &Args<'_>) -> Evaluated<Data>;
 
 #[derive(Debug)]
 pub struct Builtin {
@@ -18,18 +18,18 @@ pub struct Builtin {
     pub parameters: &'static [&'static str],
     /// How many of the parameters must be given. The others default to undefined.
     pub required: usize,
-    pub run: Run,
+    pub run: Implementation,
 }
 
-const fn builtin(names: &'static [&str], parameters: &'static [&str], required: usize, run: Run) -> Builtin {
+const fn builtin(names: &'static [&str], parameters: &'static [&str], required: usize, run: Implementation) -> Builtin {
     Builtin { names, parameters, required, run }
 }
 
-const fn plain(names: &'static [&str], run: Run) -> Builtin {
+const fn plain(names: &'static [&str], run: Implementation) -> Builtin {
     builtin(names, &[], 0, run)
 }
 
-const fn binary(names: &'static [&str], run: Run) -> Builtin {
+const fn binary(names: &'static [&str], run: Implementation) -> Builtin {
     builtin(names, &["other"], 1, run)
 }
 

@@ -12,7 +12,7 @@ use super::number::{Arithmetic, Number};
 use super::operators::Comparison;
 use super::pattern::Pattern;
 use super::scope::Name;
-use super::tree::{Call, Node, Reads, Selection};
+use super::tree::{BuiltinCall, ItemFilter, Node, Reads};
 use super::{meter, syntax};
 use crate::base::text::suggest;
 
@@ -26,9 +26,9 @@ pub const HIGHER_FILTERS: [&str; 5] = ["map", "select", "reject", "selectattr", 
 const UNDEFINED: Node = Node::Constant(Data::Undefined);
 
 /// Boxed, because results pass through every frame of the recursion.
-type Compiled<T> = Result<T, Box<SyntaxError>>;
+type CompileResult<T> = Result<T, Box<SyntaxError>>;
 
-pub struct Compiler<'a> {
+pub struct TreeBuilder<'a> {
     source: &'a str,
     pub reads: Reads,
     /// Where the expression in hand starts in `source`.
@@ -37,9 +37,9 @@ pub struct Compiler<'a> {
     patterns: usize,
 }
 
-impl<'a> Compiler<'a> {
-    pub fn new(source: &'a str) -> Compiler<'a> {
-        Compiler { source, reads: Reads::default(), start: 0, depth: 0, patterns: 0 }
+impl<'a> TreeBuilder<'a> {
+    pub fn new(source: &'a str) -> TreeBuilder<'a> {
+        TreeBuilder { source, reads: Reads::default(), start: 0, depth: 0, patterns: 0 }
     }
 
     /// Compiles the expression at `span` of the source.
@@ -48,17 +48,23 @@ impl<'a> Compiler<'a> {
         self.node(&syntax::parse(self.source, span)?).map_err(|error| *error)
     }
 
-    fn error<T>(&self, at: u32, problem: impl Into<String>, mend: impl Into<String>) -> Compiled<T> {
+    fn error<T>(&self, at: u32, problem: impl Into<String>, mend: impl Into<String>) -> CompileResult<T> {
         Err(Box::new(SyntaxError::new(self.source, self.start + at as usize, problem, mend)))
     }
 
-    fn unknown<T>(&self, at: u32, what: &str, name: &str, known: impl Iterator<Item = &'static str>) -> Compiled<T> {
+    fn unknown<T>(
+        &self,
+        at: u32,
+        what: &str,
+        name: &str,
+        known: impl Iterator<Item = &'static str>,
+    ) -> CompileResult<T> {
         let mend = suggest(name, known.filter(|known| is_identifier(known)));
         let shown = if is_identifier(name) { format!(" `{name:.40}`") } else { String::new() };
         self.error(at, format!("unknown {what}{shown}"), mend)
     }
 
-    fn node(&mut self, expr: &Expr<'_>) -> Compiled<Node> {
+    fn node(&mut self, expr: &Expr<'_>) -> CompileResult<Node> {
         if self.depth == DEEPEST {
             return self.error(
                 0,
@@ -89,15 +95,15 @@ impl<'a> Compiler<'a> {
         node
     }
 
-    fn nodes<'e>(&mut self, exprs: impl Iterator<Item = &'e Expr<'e>>) -> Compiled<Vec<Node>> {
+    fn nodes<'e>(&mut self, exprs: impl Iterator<Item = &'e Expr<'e>>) -> CompileResult<Vec<Node>> {
         exprs.map(|expr| self.node(expr)).collect()
     }
 
-    fn optional(&mut self, expr: Option<&Expr<'_>>) -> Compiled<Node> {
+    fn optional(&mut self, expr: Option<&Expr<'_>>) -> CompileResult<Node> {
         expr.map_or(Ok(UNDEFINED), |expr| self.node(expr))
     }
 
-    fn name(&mut self, id: &str, at: u32) -> Compiled<Node> {
+    fn name(&mut self, id: &str, at: u32) -> CompileResult<Node> {
         match Name::ALL.into_iter().find(|name| name.as_str() == id) {
             Some(Name::GiveUp) => self.error(at, "`give_up` is a function", "write `give_up('why')`"),
             Some(name) => {
@@ -111,19 +117,19 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn map(&mut self, map: &ast::Map<'_>) -> Compiled<Node> {
+    fn map(&mut self, map: &ast::Map<'_>) -> CompileResult<Node> {
         let members = map.keys.iter().zip(&map.values).map(|(key, value)| Ok([self.node(key)?, self.node(value)?]));
-        members.collect::<Compiled<_>>().map(Node::Map)
+        members.collect::<CompileResult<_>>().map(Node::Map)
     }
 
-    fn index(&mut self, get: &ast::GetItem<'_>) -> Compiled<Node> {
+    fn index(&mut self, get: &ast::GetItem<'_>) -> CompileResult<Node> {
         match literal_text(&get.subscript_expr) {
             Some(key) => self.member(&get.expr, key),
             None => Ok(Node::Index(Box::new([self.node(&get.expr)?, self.node(&get.subscript_expr)?]))),
         }
     }
 
-    fn member(&mut self, value: &Expr<'_>, key: &str) -> Compiled<Node> {
+    fn member(&mut self, value: &Expr<'_>, key: &str) -> CompileResult<Node> {
         let value = self.node(value)?;
         if let Node::Name(name) = value {
             self.reads.add_member(name, key);
@@ -134,13 +140,13 @@ impl<'a> Compiler<'a> {
         Ok(Node::Attribute(Box::new(value), key.into()))
     }
 
-    fn slice(&mut self, slice: &ast::Slice<'_>) -> Compiled<Node> {
+    fn slice(&mut self, slice: &ast::Slice<'_>) -> CompileResult<Node> {
         let value = self.node(&slice.expr)?;
         let [start, stop, step] = [&slice.start, &slice.stop, &slice.step].map(|bound| self.optional(bound.as_ref()));
         Ok(Node::Slice(Box::new([value, start?, stop?, step?])))
     }
 
-    fn unary(&mut self, unary: &ast::UnaryOp<'_>) -> Compiled<Node> {
+    fn unary(&mut self, unary: &ast::UnaryOp<'_>) -> CompileResult<Node> {
         let value = Box::new(self.node(&unary.expr)?);
         Ok(match unary.op {
             UnaryOpKind::Not => Node::Not(value),
@@ -148,11 +154,11 @@ impl<'a> Compiler<'a> {
         })
     }
 
-    fn binary(&mut self, binary: &ast::BinOp<'_>) -> Compiled<Node> {
+    fn binary(&mut self, binary: &ast::BinOp<'_>) -> CompileResult<Node> {
         Ok(combine(binary.op, self.node(&binary.left)?, self.node(&binary.right)?))
     }
 
-    fn chain(&mut self, chain: &ast::Compare<'_>) -> Compiled<Node> {
+    fn chain(&mut self, chain: &ast::Compare<'_>) -> CompileResult<Node> {
         let first = self.node(&chain.expr)?;
         let mut rest = Vec::new();
         for link in &chain.ops {
@@ -171,23 +177,23 @@ impl<'a> Compiler<'a> {
         Ok(Node::Compare(Box::new(first), rest))
     }
 
-    fn choice(&mut self, choice: &ast::IfExpr<'_>) -> Compiled<Node> {
+    fn choice(&mut self, choice: &ast::IfExpr<'_>) -> CompileResult<Node> {
         let (then, test) = (self.node(&choice.true_expr)?, self.node(&choice.test_expr)?);
         Ok(Node::If(Box::new([test, then, self.optional(choice.false_expr.as_ref())?])))
     }
 
-    fn test(&mut self, test: &ast::Test<'_>, at: u32) -> Compiled<Node> {
+    fn test(&mut self, test: &ast::Test<'_>, at: u32) -> CompileResult<Node> {
         Ok(Node::Apply(Box::new(self.node(&test.expr)?), self.test_call(test.name, &test.args, at)?))
     }
 
-    fn test_call(&mut self, name: &str, args: &[CallArg<'_>], at: u32) -> Compiled<Call> {
+    fn test_call(&mut self, name: &str, args: &[CallArg<'_>], at: u32) -> CompileResult<BuiltinCall> {
         match builtins::find(TESTS, name) {
             Some(test) => self.call(test, args, at),
             None => self.unknown(at, "test", name, builtins::names(TESTS)),
         }
     }
 
-    fn filter_call(&mut self, name: &str, args: &[CallArg<'_>], at: u32) -> Compiled<Call> {
+    fn filter_call(&mut self, name: &str, args: &[CallArg<'_>], at: u32) -> CompileResult<BuiltinCall> {
         match builtins::find(FILTERS, name) {
             Some(filter) => self.call(filter, args, at),
             None if HIGHER_FILTERS.contains(&name) => {
@@ -197,12 +203,12 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn filter(&mut self, filter: &ast::Filter<'_>, at: u32) -> Compiled<Node> {
+    fn filter(&mut self, filter: &ast::Filter<'_>, at: u32) -> CompileResult<Node> {
         let value = self.optional(filter.expr.as_ref())?;
         self.filter_on(value, filter.name, &filter.args, at)
     }
 
-    fn filter_on(&mut self, value: Node, name: &str, args: &[CallArg<'_>], at: u32) -> Compiled<Node> {
+    fn filter_on(&mut self, value: Node, name: &str, args: &[CallArg<'_>], at: u32) -> CompileResult<Node> {
         let (attribute, args) = match (name, args) {
             ("map", [CallArg::Pos(first), rest @ ..]) => {
                 return Ok(Node::Each(Box::new(value), self.filter_call(self.quoted_name(first, at)?, rest, at)?));
@@ -219,10 +225,10 @@ impl<'a> Compiler<'a> {
             [CallArg::Pos(first), rest @ ..] => self.test_call(self.quoted_name(first, at)?, rest, at)?,
             _ => self.filter_call("bool", args, at)?,
         };
-        Ok(Node::Select(Box::new(Selection { list: value, attribute, test, keep: name.starts_with("select") })))
+        Ok(Node::Select(Box::new(ItemFilter { list: value, attribute, test, keep: name.starts_with("select") })))
     }
 
-    fn quoted_name<'e>(&self, expr: &'e Expr<'_>, at: u32) -> Compiled<&'e str> {
+    fn quoted_name<'e>(&self, expr: &'e Expr<'_>, at: u32) -> CompileResult<&'e str> {
         match literal_text(expr) {
             Some(name) => Ok(name),
             None => self.error(at, "the name of a filter or test is needed", "write it out, in quotes"),
@@ -230,7 +236,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Matches arguments to parameters, by position or by name.
-    fn call(&mut self, builtin: &'static Builtin, args: &[CallArg<'_>], at: u32) -> Compiled<Call> {
+    fn call(&mut self, builtin: &'static Builtin, args: &[CallArg<'_>], at: u32) -> CompileResult<BuiltinCall> {
         let mut given = vec![None; builtin.parameters.len()];
         let mut fits = true;
         for (position, arg) in args.iter().enumerate() {
@@ -253,11 +259,11 @@ impl<'a> Compiler<'a> {
         {
             self.check_pattern(pattern, at)?;
         }
-        let arguments = given.into_iter().map(|expr| self.optional(expr)).collect::<Compiled<_>>()?;
-        Ok(Call { builtin, arguments })
+        let arguments = given.into_iter().map(|expr| self.optional(expr)).collect::<CompileResult<_>>()?;
+        Ok(BuiltinCall { builtin, arguments })
     }
 
-    fn check_pattern(&mut self, pattern: &str, at: u32) -> Compiled<()> {
+    fn check_pattern(&mut self, pattern: &str, at: u32) -> CompileResult<()> {
         self.patterns += 1;
         if self.patterns > MOST_PATTERNS {
             return self.error(at, "too many regular expressions", format!("use at most {MOST_PATTERNS}"));
@@ -270,7 +276,7 @@ impl<'a> Compiler<'a> {
         Ok(())
     }
 
-    fn function(&mut self, call: &ast::Call<'_>, at: u32) -> Compiled<Node> {
+    fn function(&mut self, call: &ast::Call<'_>, at: u32) -> CompileResult<Node> {
         let name = match &call.expr {
             Expr::Var(var) => var.id,
             Expr::GetAttr(method) => return self.method(method, &call.args, at),
@@ -295,7 +301,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn method(&mut self, method: &ast::GetAttr<'_>, args: &[CallArg<'_>], at: u32) -> Compiled<Node> {
+    fn method(&mut self, method: &ast::GetAttr<'_>, args: &[CallArg<'_>], at: u32) -> CompileResult<Node> {
         match builtins::find(METHODS, method.name) {
             Some(builtin) => Ok(Node::Apply(Box::new(self.node(&method.expr)?), self.call(builtin, args, at)?)),
             None => self.unknown(at, "method", method.name, builtins::names(METHODS)),

@@ -36,24 +36,24 @@ pub enum EvalError {
 }
 
 /// Why an evaluation stopped, before the expression's source is added to make an [`EvalError`].
-pub enum Stop {
+pub enum EvalStop {
     GaveUp(String),
     /// The cause. It names kinds of value, never values.
     Failed(Cow<'static, str>),
 }
 
-pub type Evaluated<T> = Result<T, Stop>;
+pub type Evaluated<T> = Result<T, EvalStop>;
 
 pub fn fail<T>(cause: impl Into<Cow<'static, str>>) -> Evaluated<T> {
-    Err(Stop::Failed(cause.into()))
+    Err(EvalStop::Failed(cause.into()))
 }
 
-impl Stop {
+impl EvalStop {
     pub fn in_expression(self, source: &str) -> EvalError {
         const SHOWN: usize = 200;
         match self {
-            Stop::GaveUp(message) => EvalError::GaveUp(message),
-            Stop::Failed(cause) => {
+            EvalStop::GaveUp(message) => EvalError::GaveUp(message),
+            EvalStop::Failed(cause) => {
                 let source = source.trim();
                 let shown = source.char_indices().nth(SHOWN).map_or(source, |(at, _)| &source[..at]);
                 let more = if shown.len() < source.len() { "…" } else { "" };

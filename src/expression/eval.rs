@@ -8,11 +8,11 @@ use indexmap::IndexMap;
 use super::args::Args;
 use super::budget::{Budget, ITEM};
 use super::data::{Data, utf8};
-use super::error::{Evaluated, Stop, fail};
+use super::error::{EvalStop, Evaluated, fail};
 use super::operators::{Comparison, calculate, concatenate};
 use super::pattern::PaidPatterns;
 use super::scope::{Name, Names, Scope};
-use super::tree::{Call, Node, Selection};
+use super::tree::{BuiltinCall, ItemFilter, Node};
 use super::value::Value;
 use crate::formats::json::{Json, MAX_DEPTH};
 
@@ -128,25 +128,25 @@ impl<'a> Evaluator<'a> {
         Ok(Data::Bool(true))
     }
 
-    fn run(&self, call: &Call, value: Data, arguments: &[Data]) -> Evaluated<Data> {
+    fn run(&self, call: &BuiltinCall, value: Data, arguments: &[Data]) -> Evaluated<Data> {
         let args = Args { values: arguments, budget: &self.budget, patterns: &self.patterns };
         (call.builtin.run)(value, &args).map_err(|stop| match stop {
-            Stop::Failed(cause) => Stop::Failed(format!("in `{}`, {cause}", call.builtin.names[0]).into()),
+            EvalStop::Failed(cause) => EvalStop::Failed(format!("in `{}`, {cause}", call.builtin.names[0]).into()),
             gave_up => gave_up,
         })
     }
 
-    fn apply(&self, value: &Node, call: &Call) -> Evaluated<Data> {
+    fn apply(&self, value: &Node, call: &BuiltinCall) -> Evaluated<Data> {
         self.run(call, self.eval(value)?, &self.all(&call.arguments)?)
     }
 
-    fn each(&self, list: &Node, call: &Call) -> Evaluated<Data> {
+    fn each(&self, list: &Node, call: &BuiltinCall) -> Evaluated<Data> {
         let (list, arguments) = (self.eval(list)?, self.all(&call.arguments)?);
         let results = list.items(&self.budget)?.map(|item| self.run(call, item?, &arguments));
         results.collect::<Evaluated<Vec<_>>>().map(Data::from)
     }
 
-    fn select(&self, selection: &Selection) -> Evaluated<Data> {
+    fn select(&self, selection: &ItemFilter) -> Evaluated<Data> {
         let (list, path) = (self.eval(&selection.list)?, self.eval(&selection.attribute)?);
         let arguments = self.all(&selection.test.arguments)?;
         let mut kept = Vec::new();
@@ -163,7 +163,7 @@ impl<'a> Evaluator<'a> {
     fn give_up(&self, message: &Node) -> Evaluated<Data> {
         let message = self.eval(message)?.printed(&self.budget)?;
         let message = utf8(&message);
-        Err(Stop::GaveUp(message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()))
+        Err(EvalStop::GaveUp(message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()))
     }
 }
 

@@ -35,7 +35,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 pub use self::access::REPLY_FIELDS;
-use self::compile::Compiler;
+use self::compile::TreeBuilder;
 pub use self::error::{EvalError, SyntaxError};
 use self::eval::Evaluator;
 pub use self::lets::{Form, Lets};
@@ -65,7 +65,7 @@ impl Expression {
     }
 
     pub fn compile(source: &str) -> Result<Expression, SyntaxError> {
-        let mut compiler = Compiler::new(source);
+        let mut compiler = TreeBuilder::new(source);
         let root = compiler.compile(0..source.len())?;
         Ok(Expression { source: source.into(), root, reads: compiler.reads })
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::budget::Budget;
-use super::compile::Compiler;
+use super::compile::TreeBuilder;
 use super::data::{Data, utf8};
 use super::error::{EvalError, Evaluated, SyntaxError, fail};
 use super::eval::Evaluator;
@@ -63,7 +63,7 @@ impl Template {
         };
         let mut open = if source.contains('{') { next_open(0) } else { source.len() };
         let prefix_end = text_between(0, open).end;
-        let (mut compiler, mut placeholders) = (Compiler::new(source), Vec::new());
+        let (mut compiler, mut placeholders) = (TreeBuilder::new(source), Vec::new());
         while open < source.len() {
             if placeholders.len() == MOST_EXPRESSIONS {
                 let mend = format!("use at most {MOST_EXPRESSIONS} in one template");

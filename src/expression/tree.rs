@@ -27,10 +27,10 @@ pub enum Node {
     Arithmetic(Arithmetic, Box<[Node; 2]>),
     Concatenate(Box<[Node; 2]>),
     Compare(Box<Node>, Vec<(Comparison, Node)>),
-    Apply(Box<Node>, Call),
+    Apply(Box<Node>, BuiltinCall),
     /// Applies a filter to each item.
-    Each(Box<Node>, Call),
-    Select(Box<Selection>),
+    Each(Box<Node>, BuiltinCall),
+    Select(Box<ItemFilter>),
     Range(Vec<Node>),
     GiveUp(Box<Node>),
 }
@@ -63,16 +63,16 @@ impl Node {
 
 /// A filter or test, with one argument for each of its parameters.
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct BuiltinCall {
     pub builtin: &'static Builtin,
     pub arguments: Vec<Node>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Selection {
+pub struct ItemFilter {
     pub list: Node,
     pub attribute: Node,
-    pub test: Call,
+    pub test: BuiltinCall,
     /// Whether the items that pass the test are kept, or those that fail it.
     pub keep: bool,
 }

@@ -23,13 +23,13 @@ pub fn to_json(text: &str) -> Option<Json> {
 #[derive(Default)]
 struct Tree {
     /// Elements and attributes, each after its descendants.
-    nodes: Vec<Node>,
+    nodes: Vec<TreeEntry>,
     /// The name and then the text of each node, in the same order.
     strings: String,
 }
 
 /// Its numbers are small because a reply may hold millions of elements.
-struct Node {
+struct TreeEntry {
     name_end: u32,
     text_end: u32,
     first_descendant: u32,
@@ -97,7 +97,7 @@ impl Tree {
         let name_end = self.strings.len().try_into().ok()?;
         self.strings.push_str(text);
         let text_end = self.strings.len().try_into().ok()?;
-        self.nodes.push(Node { name_end, text_end, first_descendant: first_descendant.try_into().ok()? });
+        self.nodes.push(TreeEntry { name_end, text_end, first_descendant: first_descendant.try_into().ok()? });
         Some(())
     }
 

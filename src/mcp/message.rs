@@ -17,7 +17,7 @@ pub struct Call {
 }
 
 #[derive(Serialize)]
-struct Reply<'a> {
+struct RpcReply<'a> {
     jsonrpc: &'static str,
     id: Option<&'a Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,7 +89,7 @@ impl Call {
             Ok(result) => (StatusCode::OK, Some(self.shaped(result)), None),
             Err(error) => (self.status_of(error.code), None, Some(error)),
         };
-        (status, axum::Json(Reply { jsonrpc: "2.0", id: Some(&self.id), result, error })).into_response()
+        (status, axum::Json(RpcReply { jsonrpc: "2.0", id: Some(&self.id), result, error })).into_response()
     }
 
     fn shaped(&self, mut result: ServerResult) -> ServerResult {
@@ -117,7 +117,7 @@ impl Call {
 
 /// The reply to a body that is no request.
 pub fn refuse(error: ErrorData) -> Response {
-    let reply = Reply { jsonrpc: "2.0", id: None, result: None, error: Some(error) };
+    let reply = RpcReply { jsonrpc: "2.0", id: None, result: None, error: Some(error) };
     (StatusCode::BAD_REQUEST, axum::Json(reply)).into_response()
 }
 

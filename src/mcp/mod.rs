@@ -23,7 +23,7 @@ use self::message::Call;
 use crate::service::{Error, Service};
 use crate::tenants::Principal;
 use crate::web::body::Body;
-use crate::web::caller::Reader;
+use crate::web::caller::ReadingCaller;
 use crate::web::{Problem, Shared, Web};
 
 const INSTRUCTIONS: &str = "These tools start slow work that may cost money, and each call starts it anew. If a call \
@@ -41,7 +41,7 @@ pub fn router() -> Router<Arc<Web>> {
     Router::new().route("/mcp", post(answer))
 }
 
-async fn answer(State(web): Shared, Reader(caller): Reader, headers: HeaderMap, body: Body) -> Response {
+async fn answer(State(web): Shared, ReadingCaller(caller): ReadingCaller, headers: HeaderMap, body: Body) -> Response {
     let call = match Call::read(body.json()) {
         Ok(Some(call)) => call,
         Ok(None) => return StatusCode::ACCEPTED.into_response(),

@@ -12,7 +12,7 @@ use crate::domain::links::LinksRequest;
 use crate::domain::spec::WAIT_TOOL;
 use crate::domain::view::JobView;
 use crate::formats::json::Json;
-use crate::service::{Download, Error};
+use crate::service::{Error, StoredBody};
 
 /// What one result may take of a model's context.
 const MAX_TEXT_BYTES: u64 = 32 * 1024;
@@ -21,7 +21,7 @@ const MAX_PARTS: u32 = 100;
 /// What an agent sees of a job.
 #[serde_with::skip_serializing_none]
 #[derive(Serialize)]
-struct Summary<'a> {
+struct AgentSummary<'a> {
     id: JobId,
     state: State,
     progress: Option<&'a Json>,
@@ -31,7 +31,7 @@ struct Summary<'a> {
 
 /// The first block repeats `structuredContent`, which many clients do not show to their model.
 fn summarize(job: &JobView, rest: Vec<ContentBlock>) -> CallToolResult {
-    let summary = Summary {
+    let summary = AgentSummary {
         id: job.id,
         state: job.state,
         progress: job.progress.as_ref().filter(|_| !job.state.has_ended()),
@@ -89,7 +89,7 @@ impl Agent<'_> {
         Ok(summarize(job, blocks))
     }
 
-    fn resource(&self, link: &str, download: &Download) -> Resource {
+    fn resource(&self, link: &str, download: &StoredBody) -> Resource {
         let origin = if link.starts_with('/') { self.origin.as_str() } else { "" };
         let mut resource = Resource::new(format!("{origin}{link}"), &download.filename).with_size(download.size);
         resource.mime_type = download.content_type.clone();
@@ -98,7 +98,7 @@ impl Agent<'_> {
 }
 
 /// `None` unless it is text in UTF-8 that fits. What cannot be read just now is left for its link.
-async fn text_of(download: Download, most_bytes: u64) -> Option<String> {
+async fn text_of(download: StoredBody, most_bytes: u64) -> Option<String> {
     let is_media =
         |kind: &str| ["image/", "audio/", "video/", "application/pdf"].iter().any(|media| kind.starts_with(media));
     if download.size > most_bytes || download.coding.is_some() || download.content_type.as_deref().is_some_and(is_media)

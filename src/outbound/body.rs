@@ -23,7 +23,7 @@ const DECODED_PIECE_BYTES: usize = 32 * 1024;
 /// Each decoder costs memory, and no real server stacks more.
 const MAX_CODINGS: usize = 2;
 
-type Reader = Pin<Box<dyn AsyncBufRead + Send>>;
+type BodyReader = Pin<Box<dyn AsyncBufRead + Send>>;
 
 /// What a request's `timeout` bounds.
 #[derive(Clone, Copy)]
@@ -58,17 +58,17 @@ enum Coding {
     Zstd,
 }
 
-enum Source {
+enum BodySource {
     Plain(reqwest::Body),
     /// `undone` holds the codings whose decoders are still to be put on `reader`, the outermost last.
     Coded {
-        reader: Reader,
+        reader: BodyReader,
         undone: Vec<Coding>,
     },
 }
 
 pub struct ReplyBody {
-    source: Source,
+    source: BodySource,
     time_limit: TimeLimit,
     timeout: Duration,
     /// The most that the decoders remember of what they have put out.
@@ -88,17 +88,17 @@ impl ReplyBody {
         let codings = take_known_codings(headers);
         let window_bytes = codings.iter().map(|coding| coding.window_bytes()).sum();
         let source = if codings.is_empty() {
-            Source::Plain(body)
+            BodySource::Plain(body)
         } else {
             let reader = StreamReader::new(TryStreamExt::map_err(body.into_data_stream(), io::Error::other));
-            Source::Coded { reader: Box::pin(reader), undone: codings }
+            BodySource::Coded { reader: Box::pin(reader), undone: codings }
         };
         ReplyBody { source, time_limit, timeout, window_bytes, _connection: connection }
     }
 
     /// Reads what is inside a gzip file that is already in memory.
     pub fn unpacking(gzip: Bytes, timeout: Duration) -> ReplyBody {
-        let source = Source::Coded { reader: Box::pin(io::Cursor::new(gzip)), undone: vec![Coding::Gzip] };
+        let source = BodySource::Coded { reader: Box::pin(io::Cursor::new(gzip)), undone: vec![Coding::Gzip] };
         let time_limit = TimeLimit::Deadline(Instant::now() + timeout);
         ReplyBody { source, time_limit, timeout, window_bytes: 0, _connection: None }
     }
@@ -106,14 +106,14 @@ impl ReplyBody {
     /// What is left to read, if the reply says.
     pub fn length(&self) -> Option<u64> {
         match &self.source {
-            Source::Plain(body) => body.size_hint().exact(),
-            Source::Coded { .. } => None,
+            BodySource::Plain(body) => body.size_hint().exact(),
+            BodySource::Coded { .. } => None,
         }
     }
 
     /// Whether what is read differs from what was sent, by a content coding.
     pub fn is_decoded(&self) -> bool {
-        matches!(self.source, Source::Coded { .. })
+        matches!(self.source, BodySource::Coded { .. })
     }
 
     /// The memory that the decoders hold once they have put out this much.
@@ -148,12 +148,12 @@ impl ReplyBody {
     }
 }
 
-impl Source {
+impl BodySource {
     async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
         let cut_off = |error: &reqwest::Error| Fault::Broken(format!("the reply was cut off: {}", root_cause(error)));
         match self {
-            Source::Plain(body) => body.into_data_stream().try_next().await.map_err(|error| cut_off(&error)),
-            Source::Coded { reader, undone } => next_decoded(reader, undone).await.map_err(|error| {
+            BodySource::Plain(body) => body.into_data_stream().try_next().await.map_err(|error| cut_off(&error)),
+            BodySource::Coded { reader, undone } => next_decoded(reader, undone).await.map_err(|error| {
                 match error.get_ref().and_then(|cause| cause.downcast_ref()) {
                     Some(cause) => cut_off(cause),
                     None => Fault::Broken(format!("the reply's compression is broken: {error}")),
@@ -163,7 +163,7 @@ impl Source {
     }
 }
 
-async fn next_decoded(reader: &mut Reader, undone: &mut Vec<Coding>) -> io::Result<Option<Bytes>> {
+async fn next_decoded(reader: &mut BodyReader, undone: &mut Vec<Coding>) -> io::Result<Option<Bytes>> {
     while let Some(coding) = undone.pop() {
         // A 204, a 304 or the reply to a HEAD may name a coding and have no body.
         let Some(&first_byte) = reader.fill_buf().await?.first() else { return Ok(None) };
@@ -179,7 +179,7 @@ async fn next_decoded(reader: &mut Reader, undone: &mut Vec<Coding>) -> io::Resu
 }
 
 /// Reads gzip members one after another. Some servers pad the last, which the decoder would take for a broken member.
-async fn next_gunzipped(mut member: GzipDecoder<Reader>) -> io::Result<Option<(Bytes, GzipDecoder<Reader>)>> {
+async fn next_gunzipped(mut member: GzipDecoder<BodyReader>) -> io::Result<Option<(Bytes, GzipDecoder<BodyReader>)>> {
     let mut piece = Vec::with_capacity(DECODED_PIECE_BYTES);
     while member.read_buf(&mut piece).await? == 0 {
         let mut rest = member.into_inner();
@@ -218,7 +218,7 @@ impl Coding {
         }
     }
 
-    fn decoder(self, coded: Reader, first_byte: u8) -> Reader {
+    fn decoder(self, coded: BodyReader, first_byte: u8) -> BodyReader {
         match self {
             Coding::Gzip => {
                 Box::pin(StreamReader::new(Box::pin(stream::try_unfold(GzipDecoder::new(coded), next_gunzipped))))

@@ -21,7 +21,7 @@ use crate::domain::http::answer::Fault;
 
 const AGENT: &str = concat!("polld/", env!("CARGO_PKG_VERSION"));
 
-pub type Response = http::Response<hyper::body::Incoming>;
+pub type HttpResponse = http::Response<hyper::body::Incoming>;
 type Handover = Arc<Mutex<Option<Box<dyn Socket>>>>;
 
 /// Nothing has been sent on it yet.
@@ -44,7 +44,7 @@ impl NewConnection {
         }
     }
 
-    pub async fn send(self, request: http::Request<Body>) -> Result<(Response, UsedConnection), Fault> {
+    pub async fn send(self, request: http::Request<Body>) -> Result<(HttpResponse, UsedConnection), Fault> {
         let mut settings = Builder::new();
         // One odd header, of the kind that browsers put up with, must not make a whole reply unreadable.
         settings
@@ -68,7 +68,7 @@ pub struct UsedConnection {
 }
 
 pub enum Reuse {
-    Answered(Response),
+    Answered(HttpResponse),
     /// The connection turned out to be closed before any of the request had left.
     Unsent(http::Request<Body>),
 }

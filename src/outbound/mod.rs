@@ -22,12 +22,12 @@ use url::Url;
 
 pub use self::body::ReplyBody;
 use self::body::TimeLimit;
-use self::connection::{NewConnection, Response, Reuse, UsedConnection, as_sent};
+use self::connection::{HttpResponse, NewConnection, Reuse, UsedConnection, as_sent};
 use self::connector::Connector;
 pub use self::connector::Egress;
 pub use self::ending::BodyEnding;
 use self::faults::blocked;
-use self::routes::{IdleConnections, Route, Sharing};
+use self::routes::{ConnectionReuse, IdleConnections, Route};
 pub use self::upload::FileSource;
 use self::upload::{MAX_UNWATCHED_BYTES, Upload};
 use crate::clock::Clock;
@@ -84,7 +84,7 @@ impl Outbound {
         clock: &Clock,
     ) -> Result<Incoming, Fault> {
         let timeout = Duration::from_secs_f64(request.timeout);
-        let sharing = if request.goes_at_most_once { Sharing::None } else { Sharing::OfJobs };
+        let sharing = if request.goes_at_most_once { ConnectionReuse::None } else { ConnectionReuse::OfJobs };
         let mut time_limit = match request.phase {
             Phase::Fetch => TimeLimit::Silence,
             _ => TimeLimit::Deadline(Instant::now() + timeout),
@@ -116,7 +116,8 @@ impl Outbound {
     pub async fn deliver(&self, tenant: &str, request: HopRequest, timeout: Duration) -> Result<ReplyHead, Fault> {
         let body = if let Some(Payload::Bytes(bytes)) = request.body { Some(bytes) } else { None };
         let wire = Wire::new(request.method, request.url, request.headers, body);
-        self.send(tenant, wire, Sharing::OfWebhooks, TimeLimit::Deadline(Instant::now() + timeout), timeout).await
+        self.send(tenant, wire, ConnectionReuse::OfWebhooks, TimeLimit::Deadline(Instant::now() + timeout), timeout)
+            .await
     }
 
     /// A redirect is not followed.
@@ -125,7 +126,7 @@ impl Outbound {
         let body = (!body.is_empty()).then(|| body.clone().into());
         let wire = Wire::new(method.clone(), url.clone(), headers.clone(), body);
         let time_limit = TimeLimit::Deadline(Instant::now() + timeout);
-        let mut head = self.send(tenant, wire, Sharing::None, time_limit, timeout).await?;
+        let mut head = self.send(tenant, wire, ConnectionReuse::None, time_limit, timeout).await?;
         let mut body = Vec::new();
         while body.len() < MAX_TOKEN_REPLY_BYTES
             && let Some(piece) =
@@ -140,7 +141,7 @@ impl Outbound {
         &self,
         tenant: &str,
         Wire { request, upload }: Wire<'_>,
-        sharing: Sharing,
+        sharing: ConnectionReuse,
         mut time_limit: TimeLimit,
         timeout: Duration,
     ) -> Result<ReplyHead, Fault> {
@@ -174,7 +175,7 @@ impl Outbound {
         mut request: Request,
         deadline: Instant,
         timeout: Duration,
-    ) -> Result<(Response, UsedConnection), Fault> {
+    ) -> Result<(HttpResponse, UsedConnection), Fault> {
         let proxy_headers = self.connector.proxy_headers(request.url());
         let mut unsent = as_sent(&mut request, proxy_headers)?;
         while let Some(mut connection) = self.idle.take(route) {
@@ -199,7 +200,7 @@ impl Outbound {
         payload: Payload,
         files: &dyn FileSource,
         timeout: Duration,
-    ) -> Result<Response, Fault> {
+    ) -> Result<HttpResponse, Fault> {
         let connection = self.connect(route, request.url(), Instant::now() + timeout, timeout).await?;
         let (upload, proxy_headers) = (Upload::of(&payload), self.connector.proxy_headers(request.url()));
         let mut request = upload.attach(&connection.client, request, payload, files)?;

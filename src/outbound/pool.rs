@@ -16,7 +16,7 @@ pub trait Reusable {
     fn is_closed(&self) -> bool;
 }
 
-pub struct Pool<Route, Connection> {
+pub struct IdlePool<Route, Connection> {
     max_idle: usize,
     idle_count: usize,
     /// Each route's connections are in the order that they came back.
@@ -34,9 +34,9 @@ impl<Connection: Reusable> Idle<Connection> {
     }
 }
 
-impl<Route: Eq + Hash, Connection: Reusable> Pool<Route, Connection> {
+impl<Route: Eq + Hash, Connection: Reusable> IdlePool<Route, Connection> {
     pub fn new(max_idle: usize) -> Self {
-        Pool { max_idle, idle_count: 0, by_route: HashMap::new() }
+        IdlePool { max_idle, idle_count: 0, by_route: HashMap::new() }
     }
 
     /// The route's most recently used connection, so that those which are not needed run out of time.
@@ -111,7 +111,7 @@ mod tests {
     #[test]
     fn a_connection_is_reused_until_it_is_old_or_has_long_been_idle() {
         for (put_back, taken, is_reused) in [(0, 44, true), (0, 45, false), (58, 59, true), (59, 60, false)] {
-            let mut pool = Pool::new(10);
+            let mut pool = IdlePool::new(10);
             pool.put_back('a', Ready(0), at(put_back));
             pool.put_back('b', Ready(0), at(put_back));
             assert_eq!(pool.take(&'a', at(taken)).is_some(), is_reused, "{put_back} {taken}");
@@ -122,7 +122,7 @@ mod tests {
 
     #[test]
     fn the_latest_ready_connection_is_taken() {
-        let mut pool = Pool::new(10);
+        let mut pool = IdlePool::new(10);
         [Ready(0), Ready(1), Busy(2), Closed(3)].into_iter().for_each(|one| pool.put_back('a', one, at(3)));
         assert_eq!([(); 3].map(|()| pool.take(&'a', at(4))), [Some(Ready(1)), Some(Ready(0)), None]);
         assert_eq!(pool.idle_count, 1);
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn past_the_limit_the_longest_idle_connection_is_closed() {
-        let mut pool = Pool::new(2);
+        let mut pool = IdlePool::new(2);
         (0..).zip("abc".chars()).for_each(|(second, route)| pool.put_back(route, Ready(second), at(second)));
         assert_eq!(['a', 'b', 'c'].map(|route| pool.take(&route, at(4))), [None, Some(Ready(1)), Some(Ready(2))]);
     }

@@ -16,7 +16,7 @@ use crate::domain::http::address::AddressRule;
 /// Well above the requests that are in flight by default, so only lookups that outlive their requests can reach it.
 const MAX_UNDER_WAY: usize = 4096;
 
-type Found = Result<Vec<SocketAddr>, String>;
+type Resolved = Result<Vec<SocketAddr>, String>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0} has no address that polld may reach")]
@@ -25,7 +25,7 @@ pub struct Blocked(pub String);
 /// The system's lookup blocks and cannot be cancelled. All who want a name therefore share one lookup, and it gets a
 /// thread of its own, where a dead name server cannot make it hold up another name.
 pub struct Lookups {
-    under_way: Mutex<HashMap<String, Shared<oneshot::Receiver<Found>>>>,
+    under_way: Mutex<HashMap<String, Shared<oneshot::Receiver<Resolved>>>>,
     look_up: fn(&str) -> io::Result<Vec<SocketAddr>>,
 }
 
@@ -34,7 +34,7 @@ impl Lookups {
         Arc::new(Lookups { under_way: Mutex::default(), look_up: |name| Ok((name, 0).to_socket_addrs()?.collect()) })
     }
 
-    fn join_or_start(self: &Arc<Self>, name: &str) -> io::Result<Shared<oneshot::Receiver<Found>>> {
+    fn join_or_start(self: &Arc<Self>, name: &str) -> io::Result<Shared<oneshot::Receiver<Resolved>>> {
         let mut under_way = crate::lock(&self.under_way);
         if let Some(lookup) = under_way.get(name) {
             return Ok(lookup.clone());

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use url::Origin;
 
 use super::connection::UsedConnection;
-use super::pool::Pool;
+use super::pool::IdlePool;
 use crate::domain::http::address::AddressRule;
 
 /// Fewer are kept where they would take more than a quarter of the process's descriptors.
@@ -15,7 +15,7 @@ const CLOSE_SPENT_EVERY: Duration = Duration::from_secs(5);
 
 /// Which connection a request may use.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Sharing {
+pub enum ConnectionReuse {
     /// For a request that must not be repeated. On a used connection that the server has just closed, it would look
     /// as if it had been cut off on its way.
     None,
@@ -29,17 +29,17 @@ pub enum Sharing {
 pub struct Route {
     pub origin: Origin,
     pub rule: Arc<AddressRule>,
-    pub sharing: Sharing,
+    pub sharing: ConnectionReuse,
 }
 
 #[derive(Clone)]
-pub struct IdleConnections(Arc<Mutex<Pool<Route, UsedConnection>>>);
+pub struct IdleConnections(Arc<Mutex<IdlePool<Route, UsedConnection>>>);
 
 impl IdleConnections {
     pub fn start() -> IdleConnections {
         // Asking for no increase gives the limit as it is, on every system.
         let descriptors = rlimit::increase_nofile_limit(0).ok().filter(|limit| *limit > 0).unwrap_or(u64::MAX);
-        let pool = Arc::new(Mutex::new(Pool::new(MAX_IDLE_CONNECTIONS.min(descriptors / 4) as usize)));
+        let pool = Arc::new(Mutex::new(IdlePool::new(MAX_IDLE_CONNECTIONS.min(descriptors / 4) as usize)));
         let watched = Arc::downgrade(&pool);
         tokio::spawn(async move {
             while watched.upgrade().map(|pool| crate::lock(&pool).close_spent(Instant::now())).is_some() {
@@ -55,7 +55,7 @@ impl IdleConnections {
 
     /// `None` if the connection is to be closed after its reply.
     pub fn lend(&self, route: Route, connection: UsedConnection) -> Option<InUse> {
-        (route.sharing != Sharing::None).then(|| InUse { idle: self.clone(), lent: Some((route, connection)) })
+        (route.sharing != ConnectionReuse::None).then(|| InUse { idle: self.clone(), lent: Some((route, connection)) })
     }
 }
 

@@ -14,7 +14,7 @@ use reqwest::multipart::{Form, Part};
 use reqwest::{Client, Request, RequestBuilder};
 use tokio::time::{Instant, sleep_until};
 
-use super::connection::{NewConnection, Response};
+use super::connection::{HttpResponse, NewConnection};
 use super::faults::fault_of;
 use crate::domain::http::answer::Fault;
 use crate::domain::http::file::{FileInfo, FormField, FormValue, Payload};
@@ -85,7 +85,7 @@ impl Upload {
         connection: NewConnection,
         request: http::Request<reqwest::Body>,
         timeout: Duration,
-    ) -> Option<Result<Response, Fault>> {
+    ) -> Option<Result<HttpResponse, Fault>> {
         tokio::select! {
             biased;
             sent = connection.send(request) => Some(sent.map(|(response, _)| response)),
@@ -106,7 +106,7 @@ impl Upload {
 
     /// Removes the doubt from a failure that came before the whole body had gone out: no server takes a request that is
     /// shorter than its stated length.
-    pub fn settle(&self, outcome: Result<Response, Fault>) -> Result<Response, Fault> {
+    pub fn settle(&self, outcome: Result<HttpResponse, Fault>) -> Result<HttpResponse, Fault> {
         let why = match &outcome {
             Err(Fault::Broken(why)) => why.clone(),
             Ok(response) if self.is_no_refusal(response) => format!("the upstream answered HTTP {}", response.status()),
@@ -122,7 +122,7 @@ impl Upload {
     }
 
     /// Whether the reply tells only that the server gave up, as a broken connection would.
-    fn is_no_refusal(&self, response: &Response) -> bool {
+    fn is_no_refusal(&self, response: &HttpResponse) -> bool {
         match response.status().as_u16() {
             // S3's answer to a body that has stalled.
             400 => crate::lock(&self.0).longest_wait_for_storage() > NOTICEABLE_STALL,

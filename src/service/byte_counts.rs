@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 #[derive(Default)]
-pub struct StoredBytes(pub Mutex<HashMap<String, Count>>);
+pub struct StoredBytes(pub Mutex<HashMap<String, ByteCount>>);
 
 #[derive(Clone, Default)]
-pub struct Count {
+pub struct ByteCount {
     pub bytes: Arc<AtomicU64>,
     /// Locked while a count is under way.
     pub fresh_until: Arc<tokio::sync::Mutex<Option<Instant>>>,

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Error, Service};
-use crate::domain::events::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
+use crate::domain::events::feed::{Cursor, EventFilter, FeedEvent, FeedPage, FeedStart, PageSize};
 use crate::engine::Tail;
 use crate::tenants::{Permission, Principal};
 
@@ -17,42 +17,42 @@ const PAGE_BYTES: usize = 4 << 20;
 const STREAM_PAGE: PageSize = PageSize { events: 100, bytes: 32 << 10 };
 
 pub struct EventQuery {
-    pub start: Start,
+    pub start: FeedStart,
     pub filter: EventFilter,
     pub limit: usize,
 }
 
 /// One caller's way through the feed.
-struct Reader {
+struct FeedReader {
     tenant: String,
     filter: EventFilter,
     size: PageSize,
-    position: Start,
+    position: FeedStart,
     /// Set once the reader has come to the end of the feed.
     tail: Option<watch::Receiver<Tail>>,
 }
 
-impl Reader {
-    fn new(caller: &Principal, query: EventQuery, size: PageSize) -> Result<Reader, Error> {
+impl FeedReader {
+    fn new(caller: &Principal, query: EventQuery, size: PageSize) -> Result<FeedReader, Error> {
         let tenant = caller.tenant_for(Permission::Read)?.to_owned();
-        Ok(Reader { tenant, filter: query.filter, size, position: query.start, tail: None })
+        Ok(FeedReader { tenant, filter: query.filter, size, position: query.start, tail: None })
     }
 
-    async fn read(&mut self, service: &Service) -> Result<EventPage, Error> {
+    async fn read(&mut self, service: &Service) -> Result<FeedPage, Error> {
         let from_memory = match (&mut self.tail, self.position) {
-            (Some(tail), Start::After(cursor)) => tail.borrow_and_update().page(cursor, &self.filter, self.size),
+            (Some(tail), FeedStart::After(cursor)) => tail.borrow_and_update().page(cursor, &self.filter, self.size),
             _ => None,
         };
         let page = match from_memory {
             Some(page) => page,
             None => service.store.events().events(&self.tenant, self.position, &self.filter, self.size).await??,
         };
-        self.position = Start::After(page.next);
+        self.position = FeedStart::After(page.next);
         Ok(page)
     }
 
     /// The next page that has events. It has none if the deadline passes or the node stops before there is one.
-    async fn next_page(&mut self, service: &Service, deadline: Option<Instant>) -> Result<EventPage, Error> {
+    async fn next_page(&mut self, service: &Service, deadline: Option<Instant>) -> Result<FeedPage, Error> {
         loop {
             let page = self.read(service).await?;
             if !page.events.is_empty() || page.is_last && !self.wait_for_more(service, page.next, deadline).await {
@@ -81,9 +81,9 @@ impl Reader {
 
 impl Service {
     /// Waits for up to `patience` until there is an event.
-    pub async fn events(&self, caller: &Principal, query: EventQuery, patience: Duration) -> Result<EventPage, Error> {
+    pub async fn events(&self, caller: &Principal, query: EventQuery, patience: Duration) -> Result<FeedPage, Error> {
         let size = PageSize { events: query.limit, bytes: PAGE_BYTES };
-        Reader::new(caller, query, size)?.next_page(self, Some(Instant::now() + patience)).await
+        FeedReader::new(caller, query, size)?.next_page(self, Some(Instant::now() + patience)).await
     }
 
     /// Gives the place where the stream begins, and the stream.
@@ -94,7 +94,7 @@ impl Service {
         caller: &Principal,
         query: EventQuery,
     ) -> Result<(Cursor, impl Stream<Item = Arc<FeedEvent>> + use<>), Error> {
-        let mut reader = Reader::new(caller, query, STREAM_PAGE)?;
+        let mut reader = FeedReader::new(caller, query, STREAM_PAGE)?;
         let first = reader.read(&self).await?;
         let start = first.events.first().map_or(first.next, |event| Cursor(event.cursor.0 - 1));
         let stopping = self.engine.stopping.clone().cancelled_owned();

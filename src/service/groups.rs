@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::{Error, EventQuery, Service};
-use crate::domain::events::feed::{EventFilter, Start};
+use crate::domain::events::feed::{EventFilter, FeedStart};
 use crate::domain::events::group::{GroupCursor, GroupRequest, GroupSize, GroupView};
 use crate::domain::keywords::EventType;
 use crate::tenants::{Permission, Principal};
@@ -53,7 +53,7 @@ impl Service {
             let may_wait = Instant::now() < deadline && !self.engine.stopping.is_cancelled();
             // The cursor is taken first, so that an ending just after the read is not missed.
             let cursor = if may_wait {
-                Some(self.events(caller, endings(Start::Now), Duration::ZERO).await?.next)
+                Some(self.events(caller, endings(FeedStart::Now), Duration::ZERO).await?.next)
             } else {
                 None
             };
@@ -64,7 +64,7 @@ impl Service {
             };
             has_waited = true;
             match self
-                .events(caller, endings(Start::After(cursor)), deadline.saturating_duration_since(Instant::now()))
+                .events(caller, endings(FeedStart::After(cursor)), deadline.saturating_duration_since(Instant::now()))
                 .await
             {
                 Ok(_) | Err(Error::CursorExpired) => {}

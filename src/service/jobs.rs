@@ -22,7 +22,7 @@ pub struct WantedPage {
     pub limit: usize,
 }
 
-pub struct JobPage {
+pub struct ListedJobs {
     /// Newest first.
     pub jobs: Vec<JobView>,
     /// The `before` of the next page, if there is one.
@@ -64,7 +64,7 @@ impl Service {
         Ok(tokio::task::block_in_place(|| request.masked()))
     }
 
-    pub async fn list(&self, caller: &Principal, listing: &WantedPage) -> Result<JobPage, Error> {
+    pub async fn list(&self, caller: &Principal, listing: &WantedPage) -> Result<ListedJobs, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
         let mut found = self
             .store
@@ -76,7 +76,7 @@ impl Service {
         let next = found.last().filter(|_| has_more).map(|last| last.id.key);
         let now = self.clock.now();
         let jobs = found.into_iter().map(|job| JobView::new(job.id, job.spec, &job.progress, now)).collect();
-        Ok(JobPage { jobs, next })
+        Ok(ListedJobs { jobs, next })
     }
 
     pub async fn newer_than(&self, caller: &Principal, listing: &WantedPage) -> Result<NewerJobs, Error> {

@@ -1,6 +1,6 @@
 //! Making links to an ended job's downloads, and opening them for whoever has one.
 
-use super::{Download, Error, NO_SUCH_JOB, Service};
+use super::{Error, NO_SUCH_JOB, Service, StoredBody};
 use crate::base::id::JobId;
 use crate::domain::links::{Links, LinksRequest};
 use crate::domain::view::JobView;
@@ -25,7 +25,7 @@ impl Service {
     }
 
     /// `token` is the last segment of the link.
-    pub async fn open_link(&self, token: &str) -> Result<Download, Error> {
+    pub async fn open_link(&self, token: &str) -> Result<StoredBody, Error> {
         let target =
             self.store.secrets().link_target(token).filter(|target| self.serves(&target.tenant)).ok_or(NO_SUCH_LINK)?;
         let bearer = Principal::trusted(&target.tenant);

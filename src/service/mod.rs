@@ -34,11 +34,11 @@ pub use self::actions::{Action, BulkCount, Remedies};
 use self::answer_pace::AnswerPace;
 use self::byte_counts::StoredBytes;
 pub use self::details::JobDetails;
-pub use self::downloads::Download;
+pub use self::downloads::StoredBody;
 pub use self::events::EventQuery;
 pub use self::files::NewFile;
 pub use self::health::Readiness;
-pub use self::jobs::{JobPage, NewerJobs, WantedPage};
+pub use self::jobs::{ListedJobs, NewerJobs, WantedPage};
 pub use self::register::{Admitted, Defaults};
 pub use self::upstreams::{KindView, UpstreamListing, UpstreamView};
 use crate::clock::Clock;
@@ -48,7 +48,7 @@ use crate::domain::job::Refusal;
 use crate::domain::spec::Presets;
 use crate::domain::upstream::Lane;
 pub use crate::engine::MemoryPermit;
-use crate::engine::{self, Engine, Purpose};
+use crate::engine::{self, Engine, MemoryUse};
 use crate::metrics::{Detail, Metrics, tenant_label};
 use crate::outbound::{Egress, Outbound};
 use crate::storage::Storage;
@@ -61,7 +61,7 @@ use crate::traces::Traces;
 const PREVIEWS_AT_ONCE: usize = 4;
 const CLOSE_TIME: Duration = Duration::from_millis(700);
 
-pub struct Settings {
+pub struct ServiceSettings {
     pub database_url: String,
     pub database_timeout: Duration,
     pub storage_url: Option<String>,
@@ -75,7 +75,7 @@ pub struct Settings {
     pub metrics: Detail,
     pub max_file_bytes: u64,
     pub egress: Egress,
-    pub engine: engine::Settings,
+    pub engine: engine::EngineSettings,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -158,17 +158,17 @@ pub struct Service {
 
 impl Service {
     /// Opens the database and starts running its jobs.
-    pub async fn start(settings: Settings) -> Result<Arc<Service>, OpenError> {
+    pub async fn start(settings: ServiceSettings) -> Result<Arc<Service>, OpenError> {
         Service::start_after(settings, async |_| Ok(())).await
     }
 
     /// The same, but the jobs that have not begun are withdrawn before any can be sent.
-    pub async fn start_with_begun_jobs(settings: Settings) -> Result<Arc<Service>, OpenError> {
+    pub async fn start_with_begun_jobs(settings: ServiceSettings) -> Result<Arc<Service>, OpenError> {
         Service::start_after(settings, withdraw::withdraw_all).await
     }
 
     async fn start_after(
-        settings: Settings,
+        settings: ServiceSettings,
         prepare: impl AsyncFnOnce(&Store) -> Result<(), StoreError>,
     ) -> Result<Arc<Service>, OpenError> {
         let public_url = settings.public_url.as_ref();
@@ -183,7 +183,7 @@ impl Service {
         let outbound = Arc::new(Outbound::new(settings.egress, settings.tenants.clone()).map_err(OpenError)?);
         let clock = Clock::default();
         let metrics = Arc::new(Metrics::new(settings.metrics, traces));
-        let database = crate::store::Settings {
+        let database = crate::store::StoreSettings {
             min_free_bytes: settings.min_free_bytes,
             url: settings.database_url,
             keys: settings.secret_keys,
@@ -230,7 +230,7 @@ impl Service {
 
     /// An empty permit, to grow as the body of the caller's request comes in.
     pub fn memory_for_body(&self, caller: &Principal) -> MemoryPermit {
-        self.engine.memory.permit(&Lane::new(caller.tenant_name(), ""), Purpose::ApiBody)
+        self.engine.memory.permit(&Lane::new(caller.tenant_name(), ""), MemoryUse::ApiBody)
     }
 
     fn count_quota_refusal(&self, tenant: &str) {

@@ -58,7 +58,7 @@ impl Defaults {
 
 /// What the jobs of one call name in the database. Each is looked up once.
 #[derive(Default)]
-struct Lookups {
+struct LookedUp {
     files: Vec<FileInfo>,
     /// `None` for a name that the tenant has not saved.
     presets: HashMap<String, Option<Presets>>,
@@ -90,7 +90,7 @@ impl Service {
     ) -> Result<Vec<Result<Admitted, Error>>, Error> {
         let tenant = caller.tenant_for(Permission::Write)?;
         let exceeded_quota = self.exceeded_storage_quota(tenant).await;
-        let mut lookups = Lookups::default();
+        let mut lookups = LookedUp::default();
         if let Some(defaults) = defaults {
             self.find_files(tenant, &defaults.file_ids, &mut lookups.files).await?;
         }
@@ -136,7 +136,7 @@ impl Service {
         json: &Json,
         key: Option<String>,
         defaults: Option<&Defaults>,
-        lookups: &mut Lookups,
+        lookups: &mut LookedUp,
     ) -> Result<(Option<Idempotency>, Result<ValidJob, Invalid>), Error> {
         self.find_files(tenant, &file_ids_in(json), &mut lookups.files).await?;
         let preset = preset_in(json).or_else(|| defaults?.job.preset.clone());
@@ -272,7 +272,7 @@ impl Service {
         &self,
         tenant: &str,
         spec: &JobSpec,
-        lookups: &mut Lookups,
+        lookups: &mut LookedUp,
     ) -> Result<Result<(), Invalid>, StoreError> {
         if let Some(name) = &spec.credential {
             if !lookups.credentials.contains_key(name) {

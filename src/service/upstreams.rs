@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use super::{Error, Service};
 use crate::base::time::Time;
-use crate::domain::durations::{Kind, Sample, Summary};
+use crate::domain::durations::{JobKind, Sample, Summary};
 use crate::domain::spec::PublicSpec;
 use crate::domain::upstream::{DEFAULT_MAX_CONCURRENT, Lane, LimitsChange, Upstream};
 use crate::domain::view::Stamp;
@@ -120,7 +120,7 @@ impl Service {
 
     /// Learns as if earlier jobs of this job's kind had taken that many seconds.
     pub async fn learn_durations(&self, caller: &Principal, job: &PublicSpec, durations: &[f64]) -> Result<(), Error> {
-        let kind = Kind::of(job, &Lane::new(caller.tenant_for(Permission::Write)?, &job.upstream));
+        let kind = JobKind::of(job, &Lane::new(caller.tenant_for(Permission::Write)?, &job.upstream));
         Ok(self.store.upstreams().add_to_sample(&kind, &Sample::of_durations(durations), self.clock.now()).await?)
     }
 

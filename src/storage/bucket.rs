@@ -14,7 +14,7 @@ use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, RetryConfig};
 use url::Url;
 
-use super::client::Connector;
+use super::client::StorageConnector;
 
 pub const SCHEMES: [&str; 3] = ["s3", "gs", "az"];
 
@@ -37,7 +37,7 @@ pub fn open(url: &str, roots: Option<&[u8]>) -> Result<Arc<dyn ObjectStore>, Str
     let unusable = |error: &dyn std::error::Error| format!("cannot be used: {error}");
     let prefix = object_store::path::Path::from_url_path(url.path()).map_err(|error| unusable(&error))?;
     let roots = reqwest::Certificate::from_pem_bundle(roots.unwrap_or_default()).map_err(|error| unusable(&error))?;
-    let (bucket, connector) = (url.host_str().unwrap_or_default(), Connector { roots });
+    let (bucket, connector) = (url.host_str().unwrap_or_default(), StorageConnector { roots });
     // Callers wait out a longer outage themselves, and hold no memory meanwhile.
     let retry = RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(10), ..RetryConfig::default() };
     let built: object_store::Result<Box<dyn ObjectStore>> = match url.scheme() {

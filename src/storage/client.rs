@@ -14,15 +14,15 @@ const CONNECT_TIME: Duration = Duration::from_secs(5);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 
 #[derive(Debug)]
-pub struct Connector {
+pub struct StorageConnector {
     /// Trusted besides the system's.
     pub roots: Vec<Certificate>,
 }
 
 #[derive(Debug)]
-struct Connection(Client);
+struct StorageConnection(Client);
 
-impl HttpConnector for Connector {
+impl HttpConnector for StorageConnector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
         let failed = |error: reqwest::Error| object_store::Error::Generic { store: "HTTP", source: error.into() };
         let mut builder = Client::builder()
@@ -35,12 +35,12 @@ impl HttpConnector for Connector {
         if let Some(url) = options.get_config_value(&ClientConfigKey::ProxyUrl) {
             builder = builder.proxy(Proxy::all(url).map_err(|error| failed(error.without_url()))?);
         }
-        Ok(HttpClient::new(Connection(builder.build().map_err(failed)?)))
+        Ok(HttpClient::new(StorageConnection(builder.build().map_err(failed)?)))
     }
 }
 
 #[async_trait::async_trait]
-impl HttpService for Connection {
+impl HttpService for StorageConnection {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let request = request.map(Body::wrap).try_into().map_err(described)?;
         let response: http::Response<Body> = self.0.execute(request).await.map_err(described)?.into();

@@ -20,11 +20,11 @@ use super::objects::unless_missing;
 
 const PIECE_BYTES: usize = 256 * 1024;
 
-pub struct Folder(PathBuf);
+pub struct FolderStore(PathBuf);
 
-impl Folder {
-    pub(super) fn open(path: &Path) -> io::Result<Folder> {
-        make_folder(path).map(|()| Folder(path.into()))
+impl FolderStore {
+    pub(super) fn open(path: &Path) -> io::Result<FolderStore> {
+        make_folder(path).map(|()| FolderStore(path.into()))
     }
 
     pub(super) fn path(&self) -> &Path {

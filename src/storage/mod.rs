@@ -19,13 +19,13 @@ use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use url::Url;
 
 pub use self::bucket::open;
-use self::folder::Folder;
+use self::folder::FolderStore;
 pub use self::objects::Listed;
 use self::objects::unless_missing;
 
 /// Objects are written once, and have names such as `a/b/c`. One that is missing gives `ErrorKind::NotFound`.
 pub enum Storage {
-    Folder(Folder),
+    Folder(FolderStore),
     Bucket(Arc<dyn ObjectStore>),
 }
 
@@ -44,7 +44,7 @@ impl Storage {
     }
 
     pub fn in_folder(path: &Path) -> Result<Storage, String> {
-        Folder::open(path).map(Storage::Folder).map_err(|error| format!("cannot use {}: {error}", path.display()))
+        FolderStore::open(path).map(Storage::Folder).map_err(|error| format!("cannot use {}: {error}", path.display()))
     }
 
     pub fn local_folder(&self) -> Option<&Path> {

@@ -37,17 +37,17 @@ pub trait Batched: Sized + Send + Sync + 'static {
     fn run(store: &Self::Handle, batch: &mut [Self]) -> impl Future<Output = Result<Vec<Self::Output>>> + Send;
 }
 
-type Reply<T> = oneshot::Sender<(T, Result<<T as Batched>::Output>)>;
+type OutputSender<T> = oneshot::Sender<(T, Result<<T as Batched>::Output>)>;
 
 /// Each caller waits for its own item, so the queue is no longer than the callers are many.
 pub struct Batcher<T: Batched> {
-    queue: mpsc::UnboundedSender<(T, Reply<T>)>,
+    queue: mpsc::UnboundedSender<(T, OutputSender<T>)>,
     pending: Arc<AtomicUsize>,
 }
 
 impl<T: Batched> Batcher<T> {
     pub fn start(store: T::Handle) -> Batcher<T> {
-        let (sender, mut queue) = mpsc::unbounded_channel::<(T, Reply<T>)>();
+        let (sender, mut queue) = mpsc::unbounded_channel::<(T, OutputSender<T>)>();
         let batcher = Batcher { queue: sender, pending: Arc::default() };
         let pending = batcher.pending.clone();
         tokio::spawn(async move {

@@ -54,7 +54,7 @@ pub(super) async fn connect(
     Ok(Database { db: Db::new(pools, timeouts, clock, metrics), key_file, file_lock })
 }
 
-pub struct Settings {
+pub struct StoreSettings {
     pub url: String,
     pub keys: SecretKeys,
     pub timeouts: Timeouts,
@@ -67,8 +67,12 @@ pub struct Settings {
 
 impl Store {
     /// On Postgres, the store keeps `clock` in step with the database's.
-    pub async fn open(settings: Settings, clock: Clock, metrics: Arc<Metrics>) -> Result<(Store, Notices), OpenError> {
-        let Settings { url, keys, timeouts, public_url, tenants, min_free_bytes } = settings;
+    pub async fn open(
+        settings: StoreSettings,
+        clock: Clock,
+        metrics: Arc<Metrics>,
+    ) -> Result<(Store, Notices), OpenError> {
+        let StoreSettings { url, keys, timeouts, public_url, tenants, min_free_bytes } = settings;
         let Database { db, key_file, file_lock } =
             connect(&url, &keys, Purpose::RunJobs, timeouts, clock, metrics).await?;
         let mut tx = Migration { db: &db, keys: &keys, key_file: key_file.as_deref(), is_alone: file_lock.is_some() }

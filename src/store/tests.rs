@@ -12,7 +12,7 @@ use super::*;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::clock::Clock;
-use crate::domain::events::feed::{EventFilter, PageSize, Start};
+use crate::domain::events::feed::{EventFilter, FeedStart, PageSize};
 use crate::domain::http::address::AddressRule;
 use crate::domain::job::Job;
 use crate::domain::keywords::{DeliveryState, State};
@@ -69,8 +69,9 @@ on_both_databases!(
 
 async fn open(url: &str) -> Arc<Store> {
     let addresses = AddressRule { local: false, allowed: Vec::new() };
-    let tenants = tenants::Settings { mode: AccessMode::Gateway, keys: Default::default(), addresses, file: None };
-    let settings = Settings {
+    let tenants =
+        tenants::TenantSettings { mode: AccessMode::Gateway, keys: Default::default(), addresses, file: None };
+    let settings = StoreSettings {
         url: url.into(),
         keys: SecretKeys { current: Some(SecretKey::generate()), old: Vec::new() },
         timeouts: Timeouts::default(),
@@ -140,7 +141,7 @@ async fn state(store: &Store, id: JobId) -> Option<State> {
 
 async fn event_ids(store: &Store) -> Vec<String> {
     let size = PageSize { events: 100, bytes: usize::MAX };
-    let page = store.events().events(TENANT, Start::Oldest, &EventFilter::default(), size).await.unwrap().unwrap();
+    let page = store.events().events(TENANT, FeedStart::Oldest, &EventFilter::default(), size).await.unwrap().unwrap();
     page.events.iter().map(|event| event.id.clone()).collect()
 }
 

@@ -39,21 +39,21 @@ struct KeyFields {
     role: Option<String>,
 }
 
-pub struct Fault {
+pub struct FileFault {
     line: usize,
     /// Empty if the file is not TOML at all.
     field: String,
     message: String,
 }
 
-impl Fault {
-    fn new(source: &str, span: Range<usize>, field: impl Into<String>, message: impl Into<String>) -> Fault {
+impl FileFault {
+    fn new(source: &str, span: Range<usize>, field: impl Into<String>, message: impl Into<String>) -> FileFault {
         let line = 1 + source.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        Fault { line, field: field.into(), message: message.into() }
+        FileFault { line, field: field.into(), message: message.into() }
     }
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for FileFault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let separator = if self.field.is_empty() { "" } else { ": " };
         write!(f, "line {}: {}{separator}{}", self.line, self.field, self.message)
@@ -61,14 +61,14 @@ impl fmt::Display for Fault {
 }
 
 /// Adds the file's keys to `keys`, and gives what else it sets for each tenant.
-pub fn read(source: &str, keys: &mut Keys, common: &AddressRule) -> Result<HashMap<String, Allowance>, Fault> {
+pub fn read(source: &str, keys: &mut Keys, common: &AddressRule) -> Result<HashMap<String, Allowance>, FileFault> {
     let mut allowances = HashMap::new();
     for (name, fields) in parse(source)?.tenants {
-        let tenant = check_name(&name).map_err(|why| Fault::new(source, fields.span(), "tenants.NAME", why))?;
+        let tenant = check_name(&name).map_err(|why| FileFault::new(source, fields.span(), "tenants.NAME", why))?;
         let fields = fields.into_inner();
         for (index, entry) in fields.keys.iter().enumerate() {
             let fault = |field: &str, why: &str| {
-                Fault::new(source, entry.span(), format!("tenants.{name}.keys[{index}]{field}"), why)
+                FileFault::new(source, entry.span(), format!("tenants.{name}.keys[{index}]{field}"), why)
             };
             let key = entry.get_ref().check(&tenant, index).map_err(|(field, why)| fault(field, why))?;
             keys.add(key).map_err(|why| fault("", &why))?;
@@ -76,7 +76,7 @@ pub fn read(source: &str, keys: &mut Keys, common: &AddressRule) -> Result<HashM
         let mut addresses = common.clone();
         for (index, text) in fields.allow_network.iter().enumerate() {
             let field = format!("tenants.{name}.allow_network[{index}]");
-            let fault = || Fault::new(source, text.span(), field, "must be a network, such as 10.0.0.0/8");
+            let fault = || FileFault::new(source, text.span(), field, "must be a network, such as 10.0.0.0/8");
             addresses.allowed.push(parse_network(text.get_ref()).ok_or_else(fault)?);
         }
         let (max_active_jobs, max_stored_bytes) = (fields.max_active_jobs, fields.max_stored_bytes.map(|size| size.0));
@@ -113,14 +113,14 @@ impl KeyFields {
 }
 
 /// Only an error's `message` is used, because its `Display` quotes the whole line.
-fn parse(source: &str) -> Result<FileFields, Fault> {
+fn parse(source: &str) -> Result<FileFields, FileFault> {
     let document = toml::Deserializer::parse(source).map_err(|error| {
-        Fault::new(source, error.span().unwrap_or_default(), "", format!("this is not TOML: {}", error.message()))
+        FileFault::new(source, error.span().unwrap_or_default(), "", format!("this is not TOML: {}", error.message()))
     })?;
     serde_path_to_error::deserialize(document).map_err(|error| {
         let path = error.path().to_string().replace(".$__serde_spanned_private_value", "");
         let (field, message) = reword(&path, error.inner().message());
-        Fault::new(source, error.inner().span().unwrap_or_default(), field, message)
+        FileFault::new(source, error.inner().span().unwrap_or_default(), field, message)
     })
 }
 

@@ -32,7 +32,7 @@ pub enum AccessMode {
     Keys,
 }
 
-pub struct Settings {
+pub struct TenantSettings {
     pub mode: AccessMode,
     /// Those of `--api-key`.
     pub keys: Keys,
@@ -66,7 +66,7 @@ pub struct Tenants {
 }
 
 impl Tenants {
-    pub fn load(Settings { mode, keys, addresses, file }: Settings) -> Result<Tenants, String> {
+    pub fn load(TenantSettings { mode, keys, addresses, file }: TenantSettings) -> Result<Tenants, String> {
         let directory = Directory { keys: keys.clone(), allowances: HashMap::new() };
         let text = read_file(file.as_deref())?;
         let tenants = Tenants {

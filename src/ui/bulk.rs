@@ -10,9 +10,9 @@ use maud::{Markup, html};
 use super::form::parameter;
 use super::format::{count, sentence};
 use super::layout::ErrorPage;
-use super::notice::Notice;
+use super::notice::PageNotice;
 use super::presses::RecentPresses;
-use super::selection::Selection;
+use super::selection::PageFilters;
 use super::session::tenants_form;
 use super::viewer::Viewer;
 use crate::base::time::Time;
@@ -27,7 +27,7 @@ const STORING_TIME: f64 = 0.25;
 /// A notice travels in a cookie, which has little room.
 const MAX_REASON_BYTES: usize = 250;
 
-struct Button {
+struct BulkButton {
     name: &'static str,
     label: &'static str,
     /// Whether the action can do anything for a job in this state, under this filter.
@@ -39,8 +39,8 @@ struct Button {
     action: fn() -> Action,
 }
 
-const BUTTONS: [Button; 4] = [
-    Button {
+const BUTTONS: [BulkButton; 4] = [
+    BulkButton {
         name: "resume",
         label: "Resume all",
         may_fit: |state, _| state.can_resume(),
@@ -49,7 +49,7 @@ const BUTTONS: [Button; 4] = [
         caution: |_| "Those that cannot be resumed are skipped.",
         action: || Action::Resume(Box::default()),
     },
-    Button {
+    BulkButton {
         name: "rerun",
         label: "Rerun all",
         may_fit: |state, _| state.has_ended() && state != keywords::State::Succeeded,
@@ -58,7 +58,7 @@ const BUTTONS: [Button; 4] = [
         caution: |_| "Their upstreams may charge again. Those with no submit, or whose work succeeded or may be running, are skipped.",
         action: || Action::Rerun(Box::default()),
     },
-    Button {
+    BulkButton {
         name: "redeliver",
         label: "Redeliver all",
         may_fit: |state, _| state.has_ended(),
@@ -70,7 +70,7 @@ const BUTTONS: [Button; 4] = [
         },
         action: || Action::Redeliver,
     },
-    Button {
+    BulkButton {
         name: "cancel",
         label: "Cancel all",
         may_fit: |state, filter| !state.has_ended() || state.can_resume() && filter.states.contains(&state),
@@ -86,7 +86,7 @@ const BUTTONS: [Button; 4] = [
     },
 ];
 
-impl Button {
+impl BulkButton {
     /// The states that the filter selects and the action may fit.
     fn states(&self, filter: &Filter) -> Vec<keywords::State> {
         let states = keywords::State::ALL.iter().copied();
@@ -98,17 +98,17 @@ impl Button {
         format!("{}_count", self.name)
     }
 
-    fn notice(&self, BulkCount { changed, skipped, reasons }: &BulkCount) -> Notice {
+    fn notice(&self, BulkCount { changed, skipped, reasons }: &BulkCount) -> PageNotice {
         let done = format!("{} {}", self.done, jobs(*changed as i64));
         if *skipped == 0 {
-            return if *changed > 0 { Notice::Done(done + ".") } else { Notice::Otherwise(done + ".") };
+            return if *changed > 0 { PageNotice::Done(done + ".") } else { PageNotice::Otherwise(done + ".") };
         }
         let mut said = format!("{done}, and skipped {}.", count(*skipped as i64));
         for (reason, number) in reasons {
             let reason = sentence(&reason[..reason.floor_char_boundary(MAX_REASON_BYTES)]);
             said += &format!(" For {}: {reason}", jobs(*number as i64));
         }
-        Notice::Otherwise(said)
+        PageNotice::Otherwise(said)
     }
 }
 
@@ -129,13 +129,13 @@ fn jobs(number: i64) -> String {
 /// `counts` are of the jobs that the filter would select if it named no states, and were begun at `counted_at`.
 pub fn buttons(
     caller: &Principal,
-    selection: &Selection,
+    selection: &PageFilters,
     filter: &Filter,
     counts: &[(keywords::State, i64)],
     counted_at: Time,
 ) -> Markup {
     let total = counts.iter().filter(|(state, _)| selects(filter, *state)).map(|(_, number)| number).sum();
-    let with_reach = |button: &'static Button| {
+    let with_reach = |button: &'static BulkButton| {
         let states = button.states(filter);
         (button, counts.iter().filter(|(state, _)| states.contains(state)).map(|(_, number)| number).sum::<i64>())
     };
@@ -169,7 +169,7 @@ pub async fn press(
     let pressed = parameter(&form, "press");
     let button = BUTTONS.into_iter().find(|button| Some(button.name) == pressed.as_deref());
     let button = button.ok_or(Error::NotFound("button"))?;
-    let selection = Selection::parse(&query.unwrap_or_default());
+    let selection = PageFilters::parse(&query.unwrap_or_default());
     let filter = query::selection(&Query::new(Some(&selection.without_paging().query()), &names::<FilterQuery>())?)?;
     let number = |field: &str| parameter(&form, field)?.parse::<i64>().ok().filter(|number| *number >= 0);
     let filter = Filter { states: button.states(&filter), ..filter };
@@ -183,7 +183,7 @@ pub async fn press(
         let present = web.service.summary(&viewer.caller, &as_of(&filter, counted_at.plus(-STORING_TIME))).await?;
         if present.iter().map(|(_, number)| number).sum::<i64>() > agreed {
             let why = format!("More than {} match by now, so nothing was done. Look, and press again.", jobs(agreed));
-            return Ok(Notice::Otherwise(why));
+            return Ok(PageNotice::Otherwise(why));
         }
         let counted = web.service.act_on_all(&viewer.caller, &as_of(&filter, counted_at), &(button.action)()).await?;
         Ok(button.notice(&counted))

@@ -3,14 +3,14 @@
 use maud::{Markup, html};
 
 use super::format::count;
-use super::selection::Selection;
+use super::selection::PageFilters;
 use crate::domain::keywords::{DeliveryFilter, ErrorCode, State};
 use crate::web::link;
 use crate::web::query::ACTIVE;
 
 /// `counts` are of the jobs that the selection's other filters leave.
-pub fn state_tiles(counts: &[(State, i64)], selection: &Selection) -> Markup {
-    let tile = |word: &str, number: i64, target: Selection, is_current: bool| {
+pub fn state_tiles(counts: &[(State, i64)], selection: &PageFilters) -> Markup {
+    let tile = |word: &str, number: i64, target: PageFilters, is_current: bool| {
         html! {
             a.tile.(word).zero[number == 0] href=(target.url()) aria-current=[is_current.then_some("true")] {
                 span { (word.replace('_', " ")) } " " b { (count(number)) }
@@ -30,7 +30,7 @@ pub fn state_tiles(counts: &[(State, i64)], selection: &Selection) -> Markup {
     }
 }
 
-pub fn form(selection: &Selection) -> Markup {
+pub fn form(selection: &PageFilters) -> Markup {
     let choice = |title: &str, name: &str, words: &[&str]| {
         html! {
             label {

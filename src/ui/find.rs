@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Redirect, Response};
 use super::form::parameter;
 use super::jobs;
 use super::layout::{self, ErrorPage};
-use super::selection::Selection;
+use super::selection::PageFilters;
 use super::viewer::Viewer;
 use crate::base::id::JobId;
 use crate::service::{Error, Filter, Service, WantedPage};
@@ -20,7 +20,7 @@ pub async fn find(State(web): Shared, viewer: Viewer, RawQuery(query): RawQuery)
         Ok(url) => Ok(Redirect::to(&url).into_response()),
         Err(missing @ Error::NotFound(_)) => {
             let complaint = Some(layout::complaint(&missing.into()));
-            let (_, page) = jobs::page(&web.service, &viewer, &Selection::default(), complaint, Some(&typed)).await?;
+            let (_, page) = jobs::page(&web.service, &viewer, &PageFilters::default(), complaint, Some(&typed)).await?;
             Ok((StatusCode::NOT_FOUND, page).into_response())
         }
         Err(error) => Err(error.into()),
@@ -44,7 +44,7 @@ async fn url_of(service: &Service, caller: &Principal, typed: &str) -> Result<St
     match &service.list(caller, &WantedPage { filter, before: i64::MAX, limit: 2 }).await?.jobs[..] {
         [] => {}
         [only] => return page_of(only.id),
-        _ => return Ok(Selection::default().with("remote_id", typed).url()),
+        _ => return Ok(PageFilters::default().with("remote_id", typed).url()),
     }
     page_of(service.job_by_short_id(caller, typed.trim_start_matches(['…', '.'])).await?)
 }

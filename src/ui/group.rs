@@ -5,7 +5,7 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use super::format::{count, relative, sentence};
-use super::selection::Selection;
+use super::selection::PageFilters;
 use crate::base::text::clean;
 use crate::base::time::Time;
 use crate::domain::events::delivery::{AttemptView, DeliveryView};
@@ -25,7 +25,7 @@ pub async fn card(service: &Service, caller: &Principal, name: &str) -> Result<O
 /// `button` stands beside what is said of the group's webhook.
 pub fn card_of(group: &GroupView, button: Markup, now: Time) -> Markup {
     let name = group.name.as_str();
-    let members = Selection::default().with("group", name);
+    let members = PageFilters::default().with("group", name);
     let percent = |jobs: u32| format!("{:.2}%", 100.0 * f64::from(jobs) / f64::from(group.size));
     let mut segments = Vec::new();
     let mut before = 0;

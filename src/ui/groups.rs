@@ -10,7 +10,7 @@ use maud::html;
 use super::form::parameter;
 use super::group;
 use super::layout::{self, ErrorPage};
-use super::notice::Notice;
+use super::notice::PageNotice;
 use super::presses::RecentPresses;
 use super::session::tenants_form;
 use super::viewer::Viewer;
@@ -65,7 +65,7 @@ pub async fn show(
             }
         }
     };
-    let (notice, forget_notice) = Notice::take(&headers, &link("/ui/groups"));
+    let (notice, forget_notice) = PageNotice::take(&headers, &link("/ui/groups"));
     Ok((forget_notice, layout::live(&viewer, "Groups", &url, notice, content)).into_response())
 }
 
@@ -82,7 +82,7 @@ pub async fn press(
     let name = check_name(&parameter(&form, "group").unwrap_or_default(), "group")?;
     let redeliver = async {
         web.service.redeliver_group(&viewer.caller, &name).await?;
-        Ok(Notice::Done("The group’s webhook was queued again.".into()))
+        Ok(PageNotice::Done("The group’s webhook was queued again.".into()))
     };
     let notice = presses.once(&viewer.caller, "redeliver-group", &name, redeliver).await?;
     Ok(notice.show_at(&own_url(query.as_deref(), before, limit)))

@@ -11,8 +11,8 @@ use super::form::parameter;
 use super::format::{badge, clock, count, duration, relative, sentence, size};
 use super::jobs::{awaits_download, labels};
 use super::layout::{self, ErrorPage, Page};
-use super::notice::Notice;
-use super::selection::Selection;
+use super::notice::PageNotice;
+use super::selection::PageFilters;
 use super::upstreams::{self, page_url};
 use super::viewer::Viewer;
 use super::{buttons, details, group, timeline};
@@ -36,7 +36,7 @@ pub async fn show(
 ) -> Result<Response, ErrorPage> {
     let Id(id) = id?;
     let first_part = parameter(query.unwrap_or_default().as_bytes(), "parts_from").and_then(|text| text.parse().ok());
-    let (notice, forget_notice) = Notice::take(&headers, &link(format!("/ui/jobs/{id}")));
+    let (notice, forget_notice) = PageNotice::take(&headers, &link(format!("/ui/jobs/{id}")));
     Ok((forget_notice, page(&web.service, &viewer, id, notice, first_part.unwrap_or(0), None).await?).into_response())
 }
 
@@ -67,7 +67,7 @@ pub async fn page(
     let forgotten = (standing.step_count - steps.len() as i64).max(0);
     let content = html! {
         .heading {
-            .title { h1.id { (job.id) } (badge(job.state.as_str())) (labels(&job, &Selection::default())) }
+            .title { h1.id { (job.id) } (badge(job.state.as_str())) (labels(&job, &PageFilters::default())) }
             (buttons.in_heading)
         }
         @if let Some(error) = &job.error {
@@ -154,7 +154,7 @@ fn webhook_warning(DeliveryRecord { delivery, due, .. }: &DeliveryRecord, now: T
 
 fn facts(job: &JobView, pause: Option<&Markup>, now: Time) -> Markup {
     let fact = |name: &str, value: Markup| html! { div { dt { (name) } dd { (value) } } };
-    let neighbours = Selection::default().with("upstream", &job.upstream).url();
+    let neighbours = PageFilters::default().with("upstream", &job.upstream).url();
     html! {
         dl #facts .card {
             (fact("Upstream", html! { a href=(neighbours) { (job.upstream) } }))

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use super::buttons::{Button, CANCEL, CANCEL_UPSTREAM, named};
 use super::form::parameter;
 use super::layout::{self, ErrorPage};
-use super::notice::Notice;
+use super::notice::PageNotice;
 use super::presses::RecentPresses;
 use super::session::own_form;
 use super::viewer::Viewer;
@@ -48,11 +48,17 @@ pub async fn press(
 }
 
 /// The job may have ended since its page was drawn, so what a cancel did is read from the job afterwards.
-async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button, typed: &str) -> Result<Notice, Error> {
+async fn act(
+    service: &Service,
+    caller: &Principal,
+    id: JobId,
+    button: &Button,
+    typed: &str,
+) -> Result<PageNotice, Error> {
     let action = (button.action)(change::read(typed)?);
     service.act(caller, id, &action).await?;
     if !matches!(action, Action::Cancel) {
-        return Ok(Notice::Done(button.done.into()));
+        return Ok(PageNotice::Done(button.done.into()));
     }
     let job = service.details(caller, id).await?;
     let by_request = job.error.as_ref().is_some_and(|error| error.code == ErrorCode::CanceledByClient);
@@ -60,11 +66,11 @@ async fn act(service: &Service, caller: &Principal, id: JobId, button: &Button, 
     Ok(match job.state.can_resume() {
         // Whether the work stops is not known until the upstream has answered.
         false if by_request && job.cancels_upstream => {
-            Notice::Otherwise("polld has stopped the job, and asks its upstream to cancel the work.".into())
+            PageNotice::Otherwise("polld has stopped the job, and asks its upstream to cancel the work.".into())
         }
-        false if by_request => Notice::Done(CANCEL.done.into()),
-        false => Notice::Otherwise("The upstream had canceled the job already.".into()),
-        true if button.name == CANCEL_UPSTREAM.name => Notice::Otherwise(CANCEL_UPSTREAM.done.into()),
-        true => Notice::Otherwise(format!("The job had {ending} already, and stays so. {}", CANCEL_UPSTREAM.done)),
+        false if by_request => PageNotice::Done(CANCEL.done.into()),
+        false => PageNotice::Otherwise("The upstream had canceled the job already.".into()),
+        true if button.name == CANCEL_UPSTREAM.name => PageNotice::Otherwise(CANCEL_UPSTREAM.done.into()),
+        true => PageNotice::Otherwise(format!("The job had {ending} already, and stays so. {}", CANCEL_UPSTREAM.done)),
     })
 }

@@ -10,8 +10,8 @@ use maud::{Markup, html};
 
 use super::format::{badge, count, duration, relative};
 use super::layout::{self, ErrorPage, Page};
-use super::notice::Notice;
-use super::selection::Selection;
+use super::notice::PageNotice;
+use super::selection::PageFilters;
 use super::viewer::Viewer;
 use super::{bulk, filters, group, upstreams};
 use crate::base::id::JobId;
@@ -19,7 +19,7 @@ use crate::base::text::{clean, excerpt};
 use crate::base::time::Time;
 use crate::domain::keywords;
 use crate::domain::view::JobView;
-use crate::service::{Error, Filter, JobPage, NewerJobs, Service, WantedPage};
+use crate::service::{Error, Filter, ListedJobs, NewerJobs, Service, WantedPage};
 use crate::tenants::Principal;
 use crate::web::{Shared, link, query};
 
@@ -39,8 +39,8 @@ pub async fn show(
     RawQuery(query): RawQuery,
     headers: HeaderMap,
 ) -> Result<Response, ErrorPage> {
-    let selection = as_meant(&web.service, &viewer.caller, Selection::parse(&query.unwrap_or_default())).await?;
-    let (notice, forget_notice) = Notice::take(&headers, &link("/ui"));
+    let selection = as_meant(&web.service, &viewer.caller, PageFilters::parse(&query.unwrap_or_default())).await?;
+    let (notice, forget_notice) = PageNotice::take(&headers, &link("/ui"));
     let (status, page) = page(&web.service, &viewer, &selection, notice, None).await?;
     Ok((status, forget_notice, page).into_response())
 }
@@ -49,7 +49,7 @@ pub async fn show(
 pub async fn page(
     service: &Service,
     viewer: &Viewer,
-    selection: &Selection,
+    selection: &PageFilters,
     notice: Option<Markup>,
     sought: Option<&str>,
 ) -> Result<(StatusCode, Page), Error> {
@@ -74,7 +74,7 @@ pub async fn page(
 }
 
 /// Spaces around a label's name or value are taken for a slip, unless some job has the label just as it was typed.
-async fn as_meant(service: &Service, caller: &Principal, typed: Selection) -> Result<Selection, Error> {
+async fn as_meant(service: &Service, caller: &Principal, typed: PageFilters) -> Result<PageFilters, Error> {
     let trimmed = typed.with_labels_trimmed();
     let (true, Ok(listing)) = (trimmed != typed, query::listing(Some(&typed.query()))) else { return Ok(trimmed) };
     let filter = Filter { labels: listing.filter.labels, ..Filter::default() };
@@ -85,7 +85,7 @@ async fn as_meant(service: &Service, caller: &Principal, typed: Selection) -> Re
 async fn selected(
     service: &Service,
     caller: &Principal,
-    selection: &Selection,
+    selection: &PageFilters,
     listing: &WantedPage,
 ) -> Result<Markup, Error> {
     let counted_at = service.clock.now();
@@ -126,7 +126,7 @@ async fn troubles(service: &Service, caller: &Principal, jobs: &[JobView], now: 
     Ok(Troubles { pauses, failing_webhooks })
 }
 
-fn table(page: &JobPage, troubles: &Troubles, selection: &Selection, now: Time) -> Markup {
+fn table(page: &ListedJobs, troubles: &Troubles, selection: &PageFilters, now: Time) -> Markup {
     html! {
         @if !page.jobs.is_empty() {
             table #jobs .rows {
@@ -144,7 +144,7 @@ fn table(page: &JobPage, troubles: &Troubles, selection: &Selection, now: Time) 
     }
 }
 
-fn pager(page: &JobPage, newer: &NewerJobs, total: i64, selection: &Selection) -> Markup {
+fn pager(page: &ListedJobs, newer: &NewerJobs, total: i64, selection: &PageFilters) -> Markup {
     let from = |key: Option<i64>| match key {
         Some(key) => selection.with("cursor", &query::cursor_after(key)).url(),
         None => selection.without("cursor").url(),
@@ -172,7 +172,7 @@ pub fn awaits_download(job: &JobView) -> bool {
         && job.retrying.as_ref().is_some_and(|retrying| retrying.reason.starts_with("HTTP 202"))
 }
 
-fn row(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) -> Markup {
+fn row(job: &JobView, troubles: &Troubles, selection: &PageFilters, now: Time) -> Markup {
     html! {
         tr id=(job.id) {
             td.lead {
@@ -195,7 +195,7 @@ fn row(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) -> 
     }
 }
 
-fn latest(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) -> Markup {
+fn latest(job: &JobView, troubles: &Troubles, selection: &PageFilters, now: Time) -> Markup {
     let pause = troubles.pauses.get(&job.upstream).filter(|_| !job.state.has_ended());
     html! {
         @if let Some(error) = &job.error {
@@ -223,7 +223,7 @@ fn latest(job: &JobView, troubles: &Troubles, selection: &Selection, now: Time) 
 }
 
 /// Each narrows the selection to the jobs that have it.
-pub fn labels(job: &JobView, selection: &Selection) -> Markup {
+pub fn labels(job: &JobView, selection: &PageFilters) -> Markup {
     html! {
         @if let Some(group) = &job.group {
             " " a.label.group href=(selection.with("group", group).url()) { span { "group " } (clean(group)) }

@@ -16,19 +16,19 @@ const LIFETIME: Duration = Duration::seconds(30);
 type SetCookie = [(HeaderName, String); 1];
 
 #[derive(Clone)]
-pub enum Notice {
+pub enum PageNotice {
     Done(String),
     /// The press was taken, but did something other than its button says.
     Otherwise(String),
 }
 
-impl Notice {
+impl PageNotice {
     /// Redirects to `url`, whose page then shows this.
     pub fn show_at(&self, url: &str) -> Response {
         let (path, _) = url.split_once('?').unwrap_or((url, ""));
         let said = match self {
-            Notice::Done(text) => ("done", text.as_str()),
-            Notice::Otherwise(text) => ("otherwise", text.as_str()),
+            PageNotice::Done(text) => ("done", text.as_str()),
+            PageNotice::Otherwise(text) => ("otherwise", text.as_str()),
         };
         let value = form_urlencoded::Serializer::new(String::new()).extend_pairs([("page", path), said]).finish();
         (set(Cookie::build((COOKIE, value)).max_age(LIFETIME)), Redirect::to(url)).into_response()

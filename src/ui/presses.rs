@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 
-use super::notice::Notice;
+use super::notice::PageNotice;
 use crate::service::Error;
 use crate::tenants::Principal;
 
@@ -21,7 +21,7 @@ struct Press {
 
 struct FirstPress {
     at: Instant,
-    outcome: OnceCell<Notice>,
+    outcome: OnceCell<PageNotice>,
 }
 
 #[derive(Clone, Default)]
@@ -34,8 +34,8 @@ impl RecentPresses {
         caller: &Principal,
         button: &'static str,
         url: &str,
-        action: impl Future<Output = Result<Notice, Error>>,
-    ) -> Result<Notice, Error> {
+        action: impl Future<Output = Result<PageNotice, Error>>,
+    ) -> Result<PageNotice, Error> {
         let first = {
             let mut recent = self.0.lock().expect("nothing panics under this lock");
             recent.retain(|_, first| first.at.elapsed() < DOUBLE_CLICK_TIME || Arc::strong_count(first) > 1);

@@ -23,13 +23,13 @@ fn typed_time(text: &str) -> Option<DateTime> {
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Selection(Vec<(String, String)>);
+pub struct PageFilters(Vec<(String, String)>);
 
-impl Selection {
+impl PageFilters {
     /// A form sends its empty fields too, which the API would refuse.
-    pub fn parse(query: &str) -> Selection {
+    pub fn parse(query: &str) -> PageFilters {
         let given = form_urlencoded::parse(query.as_bytes()).filter(|(_, value)| !value.trim().is_empty());
-        let mut selection = Selection(given.map(|(name, value)| (name.into(), value.into())).collect());
+        let mut selection = PageFilters(given.map(|(name, value)| (name.into(), value.into())).collect());
         for (_, value) in selection.0.iter_mut().filter(|(name, _)| is_time(name)) {
             // The dashboard shows times in UTC, so that is what a date or a time with no offset means.
             if let (None, Some(time)) = (Time::parse_rfc3339(value.trim()), typed_time(value.trim())) {
@@ -50,7 +50,7 @@ impl Selection {
     }
 
     /// Without the spaces around the names and values of its labels.
-    pub fn with_labels_trimmed(&self) -> Selection {
+    pub fn with_labels_trimmed(&self) -> PageFilters {
         let mut selection = self.clone();
         for (_, label) in selection.0.iter_mut().filter(|(name, _)| name == "label") {
             if let Some((name, value)) = label.split_once(':') {
@@ -78,22 +78,22 @@ impl Selection {
     }
 
     /// From the first page again.
-    pub fn without(&self, name: &str) -> Selection {
-        Selection(self.0.iter().filter(|(given, _)| given != name && given != "cursor").cloned().collect())
+    pub fn without(&self, name: &str) -> PageFilters {
+        PageFilters(self.0.iter().filter(|(given, _)| given != name && given != "cursor").cloned().collect())
     }
 
-    pub fn without_paging(&self) -> Selection {
-        Selection(self.0.iter().filter(|(given, _)| !PAGING.contains(&given.as_str())).cloned().collect())
+    pub fn without_paging(&self) -> PageFilters {
+        PageFilters(self.0.iter().filter(|(given, _)| !PAGING.contains(&given.as_str())).cloned().collect())
     }
 
-    pub fn with(&self, name: &str, value: &str) -> Selection {
+    pub fn with(&self, name: &str, value: &str) -> PageFilters {
         let mut selection = self.without(name);
         selection.0.push((name.into(), value.into()));
         selection
     }
 
     /// Beside the labels that it has.
-    pub fn with_label(&self, name: &str, value: &str) -> Selection {
+    pub fn with_label(&self, name: &str, value: &str) -> PageFilters {
         let label = ("label".to_owned(), format!("{}:{value}", name.replace(':', r"\:")));
         let mut selection = self.without("cursor");
         if !selection.0.contains(&label) {
@@ -132,7 +132,7 @@ mod tests {
             ("2027-1-5+9:30+UTC", "2027-01-05T09:30:00Z"),
             ("yesterday", "yesterday"),
         ] {
-            assert_eq!(Selection::parse(&format!("finished_after={typed}")).get("finished_after"), Some(meant));
+            assert_eq!(PageFilters::parse(&format!("finished_after={typed}")).get("finished_after"), Some(meant));
         }
     }
 }

@@ -41,21 +41,21 @@ fn percent(share: f64) -> String {
     format!("{:.3}%", share * 100.0)
 }
 
-struct Wait<'a> {
+struct DrawnWait<'a> {
     after: &'a Step,
     chosen: f64,
     /// Sooner than chosen after a poll on request or a cancel.
     until: Time,
 }
 
-fn waits<'a>(steps: &'a [Step], finished_at: Option<Time>) -> Vec<Wait<'a>> {
+fn waits<'a>(steps: &'a [Step], finished_at: Option<Time>) -> Vec<DrawnWait<'a>> {
     let wait = |(index, step): (usize, &'a Step)| {
         let chosen = step.delay.filter(|&delay| delay > 0.0)?;
         // Parts are fetched side by side, so only its own retry ends a part's wait.
         let next = steps[index + 1..].iter().find(|next| step.phase != Phase::Fetch || next.url == step.url);
         let cut = next.map(|next| next.at).or(finished_at.filter(|_| step.phase != Phase::Cancel));
         let planned = step.at.plus(chosen);
-        Some(Wait { after: step, chosen, until: cut.map_or(planned, |cut| cut.clamp(step.at, planned)) })
+        Some(DrawnWait { after: step, chosen, until: cut.map_or(planned, |cut| cut.clamp(step.at, planned)) })
     };
     steps.iter().enumerate().filter_map(wait).collect()
 }
@@ -120,7 +120,7 @@ pub fn picture(steps: &[Step], forgotten: i64, job: &JobDetails, now: Time) -> M
     }
 }
 
-fn hop(wait: &Wait, longest: f64, axis: &Axis, now: Time) -> Markup {
+fn hop(wait: &DrawnWait, longest: f64, axis: &Axis, now: Time) -> Markup {
     let (from, seconds) = (axis.share(wait.after.at), wait.until.since(wait.after.at));
     let (width, height) = (seconds / axis.seconds, (HIGHEST_HOP * (seconds / longest).powf(0.6)).max(6.0).round());
     let is_cut = wait.chosen - seconds > 0.05;

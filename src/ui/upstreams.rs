@@ -6,7 +6,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::format::{count, relative};
 use super::layout::{self, ErrorPage, Page};
-use super::selection::Selection;
+use super::selection::PageFilters;
 use super::viewer::Viewer;
 use crate::base::time::Time;
 use crate::service::UpstreamView;
@@ -65,7 +65,7 @@ fn row(upstream: &UpstreamView, now: Time) -> Markup {
     let rate = |rate: Option<f64>| html! { @if let Some(rate) = rate { (rate) "/s" } @else { span.muted { "none" } } };
     html! {
         tr {
-            td.lead.text { a href=(Selection::default().with("upstream", &upstream.name).url()) { (upstream.name) } }
+            td.lead.text { a href=(PageFilters::default().with("upstream", &upstream.name).url()) { (upstream.name) } }
             td.text.whole {
                 @match pause(upstream, now) {
                     Some(why) => { span.badge.throttled { "paused" } " " span.muted { (why) } },

@@ -10,7 +10,7 @@ use crate::web::Problem;
 pub struct Caller(pub Principal);
 
 /// A caller that may read, for a POST that changes nothing.
-pub struct Reader(pub Principal);
+pub struct ReadingCaller(pub Principal);
 
 /// A caller with any valid key.
 pub struct AnyRole(pub Principal);
@@ -33,11 +33,11 @@ impl<S: Sync> FromRequestParts<S> for Caller {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Reader {
+impl<S: Sync> FromRequestParts<S> for ReadingCaller {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Reader, Problem> {
-        permitted(parts, Permission::Read).map(Reader)
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<ReadingCaller, Problem> {
+        permitted(parts, Permission::Read).map(ReadingCaller)
     }
 }
 

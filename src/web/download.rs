@@ -10,7 +10,7 @@ use http_range::{HttpRange, HttpRangeParseError};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::Problem;
-use crate::service::Download;
+use crate::service::StoredBody;
 
 enum Wanted {
     Whole,
@@ -19,7 +19,7 @@ enum Wanted {
 }
 
 /// Answers a request that has these headers.
-pub fn serve_download(download: Download, request: &HeaderMap) -> Response {
+pub fn serve_download(download: StoredBody, request: &HeaderMap) -> Response {
     let size = download.size;
     let etag: ETag = format!("\"{}\"", download.version).parse().expect("a version has only characters of a tag");
     let mut headers = HeaderMap::new();

@@ -16,7 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::timeout;
 
-use self::receiver::Received;
+use self::receiver::Verification;
 use super::follow::Follower;
 use super::words::{describe_ending, describe_step};
 use super::{process, scratch};
@@ -135,7 +135,7 @@ impl Example {
         &self,
         service: &Service,
         tenant: &str,
-        inbox: &mut UnboundedReceiver<Received>,
+        inbox: &mut UnboundedReceiver<Verification>,
     ) -> Result<(), String> {
         let mut job = Follower::register(service, Principal::trusted(tenant), &self.job)
             .await
@@ -168,10 +168,10 @@ struct Callers {
     /// The examples run as the first.
     tenants: Vec<String>,
     is_local: bool,
-    key: Key,
+    key: DemoKey,
 }
 
-enum Key {
+enum DemoKey {
     Unneeded,
     /// The operator's own, which is never printed.
     Given,
@@ -184,15 +184,15 @@ impl Callers {
         let pairs = flags.api_key.iter().filter(|pair| !pair.trim().is_empty());
         let tenants: Vec<String> = pairs.map(|pair| pair.split('=').next().unwrap_or_default().trim().into()).collect();
         if !tenants.is_empty() {
-            return Callers { tenants, is_local: false, key: Key::Given };
+            return Callers { tenants, is_local: false, key: DemoKey::Given };
         }
         let (tenants, is_loopback) = (vec![DEFAULT_TENANT.into()], flags.listen.ip().to_canonical().is_loopback());
         if flags.no_auth || is_loopback {
-            return Callers { tenants, is_local: !flags.no_auth, key: Key::Unneeded };
+            return Callers { tenants, is_local: !flags.no_auth, key: DemoKey::Unneeded };
         }
         let key = SecretKey::generate().expose();
         flags.api_key.push(format!("{DEFAULT_TENANT}={key}"));
-        Callers { tenants, is_local: false, key: Key::Made(key) }
+        Callers { tenants, is_local: false, key: DemoKey::Made(key) }
     }
 }
 
@@ -216,9 +216,9 @@ fn invite(mut address: SocketAddr, base: &str, callers: &Callers) {
         address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
     }
     let (about_key, header) = match &callers.key {
-        Key::Unneeded => (String::new(), String::new()),
-        Key::Given => (", with one of your keys in $KEY".into(), r#" -H "Authorization: Bearer $KEY""#.into()),
-        Key::Made(key) => (", with a key made for this run".into(), format!(" -H 'Authorization: Bearer {key}'")),
+        DemoKey::Unneeded => (String::new(), String::new()),
+        DemoKey::Given => (", with one of your keys in $KEY".into(), r#" -H "Authorization: Bearer $KEY""#.into()),
+        DemoKey::Made(key) => (", with a key made for this run".into(), format!(" -H 'Authorization: Bearer {key}'")),
     };
     let job = json!({"poll": {"url": format!("{base}/jobs/mine")}, "webhook": {"url": format!("{base}/webhook")}});
     say(&format!(
@@ -230,7 +230,7 @@ fn invite(mut address: SocketAddr, base: &str, callers: &Callers) {
     ));
 }
 
-fn describe(webhook: &Received) -> String {
+fn describe(webhook: &Verification) -> String {
     match webhook {
         Ok(event) => format!("webhook verified: {} for job {}", clean(&event.kind), clean(&event.job_id)),
         Err(why) => format!("webhook refused: {why}"),

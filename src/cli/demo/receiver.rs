@@ -17,25 +17,25 @@ use crate::tenants::Principal;
 
 const TOLERANCE_SECONDS: u64 = 300;
 
-pub struct Event {
+pub struct VerifiedWebhook {
     pub kind: String,
     pub job_id: String,
 }
 
 /// A verified event, or why a request was refused.
-pub type Received = Result<Event, &'static str>;
+pub type Verification = Result<VerifiedWebhook, &'static str>;
 
-struct Receiver {
+struct DemoReceiver {
     service: Arc<Service>,
     tenants: Vec<String>,
-    received: UnboundedSender<Received>,
+    received: UnboundedSender<Verification>,
 }
 
-pub fn router(service: Arc<Service>, tenants: Vec<String>, received: UnboundedSender<Received>) -> Router {
-    Router::new().route("/webhook", post(receive)).with_state(Arc::new(Receiver { service, tenants, received }))
+pub fn router(service: Arc<Service>, tenants: Vec<String>, received: UnboundedSender<Verification>) -> Router {
+    Router::new().route("/webhook", post(receive)).with_state(Arc::new(DemoReceiver { service, tenants, received }))
 }
 
-async fn receive(State(receiver): State<Arc<Receiver>>, headers: HeaderMap, body: Bytes) -> StatusCode {
+async fn receive(State(receiver): State<Arc<DemoReceiver>>, headers: HeaderMap, body: Bytes) -> StatusCode {
     let mut secrets = Vec::new();
     for tenant in &receiver.tenants {
         secrets.extend(receiver.service.signing_secrets(&Principal::trusted(tenant)).await.unwrap_or_default());
@@ -46,7 +46,7 @@ async fn receive(State(receiver): State<Arc<Receiver>>, headers: HeaderMap, body
     status
 }
 
-fn verify(secrets: &[SigningSecret], headers: &HeaderMap, body: Bytes, now: i64) -> Received {
+fn verify(secrets: &[SigningSecret], headers: &HeaderMap, body: Bytes, now: i64) -> Verification {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).ok_or("it lacks a webhook header");
     let (id, signatures) = (header("webhook-id")?, header("webhook-signature")?);
     let sent = header("webhook-timestamp")?.parse::<i64>().ok().filter(|sent| sent.abs_diff(now) <= TOLERANCE_SECONDS);
@@ -59,7 +59,7 @@ fn verify(secrets: &[SigningSecret], headers: &HeaderMap, body: Bytes, now: i64)
     }
     let read = |event: Json| {
         let (kind, job_id) = (event.get("type")?, event.get("data")?.get("id")?);
-        Some(Event { kind: kind.as_str()?.into(), job_id: job_id.as_str()?.into() })
+        Some(VerifiedWebhook { kind: kind.as_str()?.into(), job_id: job_id.as_str()?.into() })
     };
     Json::parse(body).and_then(read).ok_or("its body is not an event")
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::Format;
-use super::client::{Client, Query};
+use super::client::{Client, QueryPairs};
 use super::filters::{Chosen, Filters, Targets};
 use super::received::Received;
 use crate::base::id::JobId;
@@ -32,8 +32,8 @@ pub struct ResumeFlags {
 }
 
 impl ResumeFlags {
-    pub fn action(&self) -> Result<Action, Error> {
-        Ok(Action::Resume(NewRun::new(&[("resubmit", self.resubmit)], self.job.as_ref())?))
+    pub fn action(&self) -> Result<WantedAction, Error> {
+        Ok(WantedAction::Resume(NewRun::new(&[("resubmit", self.resubmit)], self.job.as_ref())?))
     }
 }
 
@@ -53,14 +53,14 @@ pub struct RerunFlags {
 }
 
 impl RerunFlags {
-    pub fn action(&self) -> Result<Action, Error> {
-        Ok(Action::Rerun(NewRun::new(&[("force", self.force), ("replace", self.replace)], self.job.as_ref())?))
+    pub fn action(&self) -> Result<WantedAction, Error> {
+        Ok(WantedAction::Rerun(NewRun::new(&[("force", self.force), ("replace", self.replace)], self.job.as_ref())?))
     }
 }
 
 /// What a resume or a rerun sends.
 pub struct NewRun {
-    switches: Query,
+    switches: QueryPairs,
     change: Option<Json>,
 }
 
@@ -74,7 +74,7 @@ impl NewRun {
     }
 }
 
-pub enum Action {
+pub enum WantedAction {
     Cancel,
     Resume(NewRun),
     Rerun(NewRun),
@@ -82,21 +82,21 @@ pub enum Action {
     Delete,
 }
 
-impl Action {
+impl WantedAction {
     /// The last segment of its route, and the word for having done it.
     fn words(&self) -> (&'static str, &'static str) {
         match self {
-            Action::Cancel => ("cancel", "canceled"),
-            Action::Resume(_) => ("resume", "resumed"),
-            Action::Rerun(_) => ("rerun", "reran"),
-            Action::Redeliver => ("redeliver", "queued the webhooks of"),
-            Action::Delete => ("delete", "deleted"),
+            WantedAction::Cancel => ("cancel", "canceled"),
+            WantedAction::Resume(_) => ("resume", "resumed"),
+            WantedAction::Rerun(_) => ("rerun", "reran"),
+            WantedAction::Redeliver => ("redeliver", "queued the webhooks of"),
+            WantedAction::Delete => ("delete", "deleted"),
         }
     }
 
-    fn post(&self, client: &Client, path: &[&str], mut query: Query) -> RequestBuilder {
+    fn post(&self, client: &Client, path: &[&str], mut query: QueryPairs) -> RequestBuilder {
         let mut body = bytes::Bytes::new();
-        if let Action::Resume(run) | Action::Rerun(run) = self {
+        if let WantedAction::Resume(run) | WantedAction::Rerun(run) = self {
             query.extend(run.switches.iter().cloned());
             body = run.change.as_ref().map_or(body, |change| change.bytes().clone());
         }
@@ -110,7 +110,7 @@ struct Counts {
     skipped: u32,
 }
 
-pub async fn run(client: &Client, format: Format, targets: &Targets, action: Action) -> Result<ExitCode, Error> {
+pub async fn run(client: &Client, format: Format, targets: &Targets, action: WantedAction) -> Result<ExitCode, Error> {
     let ids = match targets.chosen()? {
         Chosen::Filters(filters) => return act_on_all(client, format, filters, &action).await,
         Chosen::Ids(ids) => ids,
@@ -131,9 +131,9 @@ pub async fn run(client: &Client, format: Format, targets: &Targets, action: Act
     Ok(status)
 }
 
-async fn act_on_one(client: &Client, format: Format, id: JobId, action: &Action) -> Result<(), Error> {
+async fn act_on_one(client: &Client, format: Format, id: JobId, action: &WantedAction) -> Result<(), Error> {
     let id = id.to_string();
-    if let Action::Delete = action {
+    if let WantedAction::Delete = action {
         client.send(client.request(Method::DELETE, &["jobs", &id], &[])).await?;
         return print(&match format {
             Format::Json => json!({"id": id, "deleted": true}).to_string(),
@@ -141,22 +141,27 @@ async fn act_on_one(client: &Client, format: Format, id: JobId, action: &Action)
         });
     }
     let (route, _) = action.words();
-    let job: Received<JobView> = client.call(action.post(client, &["jobs", &id, route], Query::new())).await?;
+    let job: Received<JobView> = client.call(action.post(client, &["jobs", &id, route], QueryPairs::new())).await?;
     format.print(&job, describe_job)
 }
 
-async fn act_on_all(client: &Client, format: Format, filters: &Filters, action: &Action) -> Result<ExitCode, Error> {
+async fn act_on_all(
+    client: &Client,
+    format: Format,
+    filters: &Filters,
+    action: &WantedAction,
+) -> Result<ExitCode, Error> {
     let (route, done) = action.words();
     let spinner = spinner().with_message("waiting for the server");
     let counts: Received<Counts> = client.call(action.post(client, &["jobs", route], filters.query())).await?;
     drop(spinner);
     format.print(&counts, |counts| format!("{done} {}, skipped {}", counted(counts.count, "job"), counts.skipped))?;
     match action {
-        Action::Rerun(_) if counts.skipped > 0 => {
+        WantedAction::Rerun(_) if counts.skipped > 0 => {
             say("a rerun skips jobs that are active or have no submit, and without --force those whose work succeeded \
              or may be running")
         }
-        Action::Resume(_) if counts.count > 0 && format == Format::Text => {
+        WantedAction::Resume(_) if counts.count > 0 && format == Format::Text => {
             say(
                 "a resume asks after the same work again; `polld jobs rerun` starts work anew that the upstream failed",
             );

@@ -16,7 +16,7 @@ use super::client::Client;
 use super::received::Received;
 use super::uploads::LocalFile;
 use crate::cli::console::{Error, REFUSED, bar_of, say};
-use crate::cli::files::{self, Entry};
+use crate::cli::files::{self, Document};
 use crate::cli::tally::MessageTally;
 use crate::cli::words::counted;
 use crate::domain::events::group::GroupView;
@@ -46,7 +46,7 @@ pub struct AddFlags {
 /// A job's members, each as it was written.
 type Members = IndexMap<String, Json>;
 
-struct NewJob {
+struct JobToAdd {
     /// Where it is in the file.
     location: String,
     members: Members,
@@ -54,7 +54,7 @@ struct NewJob {
     is_keyed_by_content: bool,
 }
 
-impl NewJob {
+impl JobToAdd {
     fn name_file(&mut self, name: &str, id: &Json) {
         let given = self.members.get("files").into_iter().flat_map(Json::members);
         let mut files: Members = given.map(|(name, id)| (name.into_owned(), id)).collect();
@@ -108,7 +108,7 @@ pub async fn run(client: &Client, format: Format, flags: AddFlags) -> Result<Exi
 impl Adder<'_> {
     /// The group's size follows what was added, so that it neither waits for a refused job nor shuts out a mended one.
     /// Gives a line about the group.
-    async fn add_to_group(&mut self, name: &str, jobs: Vec<NewJob>) -> Result<String, Error> {
+    async fn add_to_group(&mut self, name: &str, jobs: Vec<JobToAdd>) -> Result<String, Error> {
         let (client, path) = (self.client, ["groups", name]);
         let set_size = async |method, size: u32| {
             client.call::<GroupView>(client.request(method, &path, &[]).body(json!({"size": size}).to_string())).await
@@ -147,7 +147,7 @@ impl Adder<'_> {
     }
 
     /// If the group `may_grow`, gives the jobs that it had no place for.
-    async fn add(&mut self, jobs: Vec<NewJob>, may_grow: bool) -> Result<Vec<NewJob>, Error> {
+    async fn add(&mut self, jobs: Vec<JobToAdd>, may_grow: bool) -> Result<Vec<JobToAdd>, Error> {
         let (mut jobs, mut shut_out) = (jobs.into_iter().peekable(), Vec::new());
         while jobs.peek().is_some() {
             let batch: Vec<_> = jobs.by_ref().take(BATCH_JOBS).collect();
@@ -171,7 +171,7 @@ impl Adder<'_> {
         Ok(shut_out)
     }
 
-    fn print(&mut self, sent: &NewJob, job: &Received<JobView>) -> Result<(), Error> {
+    fn print(&mut self, sent: &JobToAdd, job: &Received<JobView>) -> Result<(), Error> {
         for warning in job.warnings.iter().flatten().map(|warning| format!("{}: {}", warning.field, warning.message)) {
             if self.warnings.insert(warning.clone()) {
                 self.bar
@@ -186,7 +186,7 @@ impl Adder<'_> {
     }
 }
 
-fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
+fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<JobToAdd>, String> {
     let is_table =
         |extension: &std::ffi::OsStr| ["csv", "tsv", "xlsx"].iter().any(|table| extension.eq_ignore_ascii_case(table));
     if path.extension().is_some_and(is_table) {
@@ -194,7 +194,7 @@ fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
     }
     let mut repeats: HashMap<Vec<u8>, u32> = HashMap::new();
     let mut jobs = Vec::new();
-    for Entry { location, json } in files::read_all(path)? {
+    for Document { location, json } in files::read_all(path)? {
         if json.kind() != Kind::Object {
             return Err(format!("{location}: a job must be an object; give several one after another, not in a list"));
         }
@@ -211,7 +211,7 @@ fn read_jobs(path: &Path, group: Option<&str>) -> Result<Vec<NewJob>, String> {
                 members.insert("idempotency_key".into(), Json::string(&format!("{}/{repeat}", hex::encode(hash))));
             }
         }
-        jobs.push(NewJob { location, members, is_keyed_by_content });
+        jobs.push(JobToAdd { location, members, is_keyed_by_content });
     }
     if jobs.is_empty() { Err("it holds no job".into()) } else { Ok(jobs) }
 }

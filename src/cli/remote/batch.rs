@@ -15,7 +15,7 @@ pub const BATCH_JOBS: usize = 1000;
 const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(Deserialize)]
-struct Reply {
+struct BatchReply {
     items: Vec<Item>,
 }
 
@@ -37,7 +37,7 @@ pub async fn register(
         let batch;
         (batch, jobs) = jobs.split_at(batch_length(jobs, defaults));
         let body = format!(r#"{{"defaults":{defaults},"jobs":[{}]}}"#, batch.join(","));
-        let reply: Reply = client.call(client.request(Method::POST, &["jobs", "batch"], &[]).body(body)).await?;
+        let reply: BatchReply = client.call(client.request(Method::POST, &["jobs", "batch"], &[]).body(body)).await?;
         for (index, item) in reply.items.into_iter().enumerate() {
             outcomes.push(item.job.ok_or_else(|| without_index(item.error.unwrap_or_default(), index)));
         }

@@ -24,7 +24,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 const LONGEST_OUTAGE: Duration = Duration::from_secs(300);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-pub type Query = Vec<(&'static str, String)>;
+pub type QueryPairs = Vec<(&'static str, String)>;
 
 /// What the commands read of a refusal.
 #[derive(Default, Deserialize)]

@@ -34,7 +34,7 @@ pub enum CredentialsCommand {
 }
 
 #[derive(Deserialize)]
-struct Credential {
+struct ListedCredential {
     name: String,
     origins: Vec<String>,
     header_names: Vec<String>,
@@ -47,7 +47,7 @@ struct Credential {
 pub async fn run(client: &Client, format: Format, command: CredentialsCommand) -> Result<ExitCode, Error> {
     match command {
         CredentialsCommand::List => {
-            let page: ReceivedPage<Credential> = client.get(&["credentials"], &[]).await?;
+            let page: ReceivedPage<ListedCredential> = client.get(&["credentials"], &[]).await?;
             show(format, &page.items)?;
         }
         CredentialsCommand::Put { name, file } => {
@@ -68,7 +68,7 @@ pub async fn run(client: &Client, format: Format, command: CredentialsCommand) -
     Ok(ExitCode::SUCCESS)
 }
 
-fn show(format: Format, credentials: &[Received<Credential>]) -> Result<(), Error> {
+fn show(format: Format, credentials: &[Received<ListedCredential>]) -> Result<(), Error> {
     let heading = ["NAME", "HAS", "ORIGINS"].map(String::from);
     match format {
         Format::Json => credentials.iter().try_for_each(|credential| print_json(credential.json()))?,
@@ -78,7 +78,7 @@ fn show(format: Format, credentials: &[Received<Credential>]) -> Result<(), Erro
     Ok(())
 }
 
-fn row(credential: &Credential) -> [String; 3] {
+fn row(credential: &ListedCredential) -> [String; 3] {
     let schemes = credential.others.iter().filter(|(_, value)| value.is_object()).map(|(name, _)| name.clone());
     let headers = credential.header_names.iter().map(|name| format!("header {name}"));
     let queries = credential.query_names.iter().map(|name| format!("query {name}"));

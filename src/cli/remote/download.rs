@@ -9,7 +9,7 @@ use futures_util::{TryStreamExt, stream};
 use indicatif::ProgressBar;
 
 use super::Format;
-use super::client::{Client, Query, WAIT_SECONDS};
+use super::client::{Client, QueryPairs, WAIT_SECONDS};
 use super::endings::{Endings, LabelFlag};
 use super::events::{Feed, JOB_ENDINGS, jobs_in};
 use super::filters::{Chosen, Filters, Targets};
@@ -92,7 +92,7 @@ impl Downloader<'_> {
     }
 
     async fn save_by_filters(&self, filters: &Filters) -> Result<(), Error> {
-        let mut endings: Query = filters.label.iter().map(|label| ("label", label.clone())).collect();
+        let mut endings: QueryPairs = filters.label.iter().map(|label| ("label", label.clone())).collect();
         endings.extend(filters.group.clone().map(|group| ("group", group)));
         endings.push(("type", JOB_ENDINGS.into()));
         // The feed is opened before the list is read, so that a job that ends in between is in one of them.

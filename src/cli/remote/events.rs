@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
 use super::Format;
-use super::client::{Client, Query, WAIT_SECONDS};
+use super::client::{Client, QueryPairs, WAIT_SECONDS};
 use super::filters::job_id;
 use super::received::{Received, ReceivedPage};
 use crate::base::id::JobId;
@@ -67,13 +67,13 @@ pub fn jobs_in(events: &[Received<ReceivedEvent>]) -> Result<Vec<Received<JobVie
 }
 
 pub struct Feed {
-    filters: Query,
+    filters: QueryPairs,
     cursor: Option<String>,
 }
 
 impl Feed {
     /// Of the events from this moment on.
-    pub async fn from_now(client: &Client, filters: Query) -> Result<Feed, Error> {
+    pub async fn from_now(client: &Client, filters: QueryPairs) -> Result<Feed, Error> {
         let mut feed = Feed { filters, cursor: Some("now".into()) };
         feed.next(client, 0).await?;
         Ok(feed)
@@ -92,7 +92,7 @@ impl Feed {
 
 pub async fn run(client: Client, format: Format, flags: FeedFlags) -> Result<ExitCode, Error> {
     let client = if flags.follow { client.outlasting_outages() } else { client };
-    let mut filters: Query = flags.label.into_iter().map(|label| ("label", label)).collect();
+    let mut filters: QueryPairs = flags.label.into_iter().map(|label| ("label", label)).collect();
     filters.extend((!flags.types.is_empty()).then(|| ("type", flags.types.join(","))));
     filters.extend(flags.group.map(|group| ("group", group)));
     filters.extend(flags.job_id.map(|id| ("job_id", id.to_string())));

@@ -2,7 +2,7 @@
 
 use clap::Args;
 
-use super::client::Query;
+use super::client::QueryPairs;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::cli::console::Error;
@@ -44,7 +44,7 @@ pub struct Filters {
 }
 
 impl Filters {
-    pub fn query(&self) -> Query {
+    pub fn query(&self) -> QueryPairs {
         let single = [
             ("state", (!self.state.is_empty()).then(|| self.state.join(","))),
             ("group", self.group.clone()),

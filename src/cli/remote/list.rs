@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use indicatif::{HumanBytes, HumanCount};
 
 use super::Format;
-use super::client::{Client, Query};
+use super::client::{Client, QueryPairs};
 use super::endings::LabelFlag;
 use super::filters::Filters;
 use super::received::{Received, ReceivedPage};
@@ -31,14 +31,14 @@ pub struct ListFlags {
 
 /// The way through the pages of a list.
 pub struct Pages {
-    filters: Query,
+    filters: QueryPairs,
     /// Empty before the first page, and `None` after the last.
     cursor: Option<String>,
     jobs_left: usize,
 }
 
 impl Pages {
-    pub fn of(filters: Query) -> Pages {
+    pub fn of(filters: QueryPairs) -> Pages {
         Pages { filters, cursor: Some(String::new()), jobs_left: usize::MAX }
     }
 

@@ -20,7 +20,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
 
-use self::act::{Action, RerunFlags, ResumeFlags};
+use self::act::{RerunFlags, ResumeFlags, WantedAction};
 use self::client::Client;
 use self::filters::{Filters, Targets, job_id};
 use self::format::Format;
@@ -127,11 +127,11 @@ pub async fn jobs(flags: JobsFlags) -> Result<ExitCode, Error> {
         JobsCommand::Summary(filters) => list::summary(&client, format, &filters).await,
         JobsCommand::Show { id } => list::show(&client, format, id).await,
         JobsCommand::Follow(flags) => follow::run(&client.outlasting_outages(), format, flags).await,
-        JobsCommand::Cancel(targets) => act::run(&client, format, &targets, Action::Cancel).await,
+        JobsCommand::Cancel(targets) => act::run(&client, format, &targets, WantedAction::Cancel).await,
         JobsCommand::Resume(flags) => act::run(&client, format, &flags.targets, flags.action()?).await,
         JobsCommand::Rerun(flags) => act::run(&client, format, &flags.targets, flags.action()?).await,
-        JobsCommand::Redeliver(targets) => act::run(&client, format, &targets, Action::Redeliver).await,
-        JobsCommand::Delete(targets) => act::run(&client, format, &targets, Action::Delete).await,
+        JobsCommand::Redeliver(targets) => act::run(&client, format, &targets, WantedAction::Redeliver).await,
+        JobsCommand::Delete(targets) => act::run(&client, format, &targets, WantedAction::Delete).await,
         JobsCommand::Download(flags) => download::run(client, format, flags).await,
     }
 }

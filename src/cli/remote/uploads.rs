@@ -11,7 +11,7 @@ use reqwest::Body;
 use serde::Deserialize;
 use tokio_util::io::ReaderStream;
 
-use super::client::{Client, Query};
+use super::client::{Client, QueryPairs};
 use super::received::ReceivedPage;
 use crate::cli::console::{Error, bar_of_bytes};
 use crate::domain::view::JobView;
@@ -53,7 +53,7 @@ impl LocalFile {
     }
 
     /// Gives the stored file's id. `earlier_jobs` is the filter that finds the jobs of the same command before.
-    pub async fn store(&self, client: &Client, earlier_jobs: Option<&Query>) -> Result<String, Error> {
+    pub async fn store(&self, client: &Client, earlier_jobs: Option<&QueryPairs>) -> Result<String, Error> {
         if let Some(filter) = earlier_jobs {
             match self.stored_for(client, filter).await {
                 Ok(Some(id)) => return Ok(id),
@@ -72,7 +72,7 @@ impl LocalFile {
     }
 
     /// The file of the newest of those jobs, if it has this one's name and bytes.
-    async fn stored_for(&self, client: &Client, filter: &Query) -> Result<Option<String>, Error> {
+    async fn stored_for(&self, client: &Client, filter: &QueryPairs) -> Result<Option<String>, Error> {
         let newest: ReceivedPage<JobView> =
             client.get(&["jobs"], &[&filter[..], &[("limit", "1".into())]].concat()).await?;
         // A pipe can be read only once, so it cannot be compared first.

@@ -1,8 +1,8 @@
 //! Checks rows before any is sent, by the rules that the server will apply to them.
 
 use super::job_file::JobFile;
-use super::rows::Rows;
-pub use super::state::Upstreams;
+use super::rows::TableRows;
+pub use super::state::FirstRows;
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::cli::console::{Error, bar_of, print, say};
@@ -27,7 +27,7 @@ const REQUESTS_SHOWN: usize = 3;
 const PUBLIC_URL: &str = "https://polld.example";
 
 pub struct Checker<'a> {
-    pub rows: &'a Rows,
+    pub rows: &'a TableRows,
     pub job_file: &'a JobFile,
     pub table_name: &'a str,
     pub presets: &'a Presets,
@@ -44,8 +44,8 @@ pub fn refuse_if_any(faults: &MessageTally, table_name: &str) -> Result<(), Erro
 }
 
 impl Checker<'_> {
-    pub async fn check(&self, chosen: &[usize]) -> Result<Upstreams, Error> {
-        let (mut faults, mut upstreams) = (MessageTally::default(), Upstreams::new());
+    pub async fn check(&self, chosen: &[usize]) -> Result<FirstRows, Error> {
+        let (mut faults, mut upstreams) = (MessageTally::default(), FirstRows::new());
         let bar = bar_of("rows checked", 0, chosen.len() as u64);
         for &row in chosen {
             match self.admit(row) {

@@ -9,10 +9,10 @@ use futures_util::future::try_join;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::mpsc::{self, UnboundedSender};
 
-use super::names::{Names, PartName};
-use super::screen::Screen;
-use super::standing::{Problem, RowJob, Standing};
-use super::start::{Start, Starter};
+use super::names::{FileNames, PartName};
+use super::screen::RunScreen;
+use super::standing::{RowJob, RowProblem, RowStanding};
+use super::start::{StartOutcome, Starter};
 use super::state::{is_retried, row_of};
 use crate::base::id::JobId;
 use crate::cli::console::Error;
@@ -32,15 +32,15 @@ const SECONDS_AT_QUOTA: u32 = 5;
 /// While no row waits for a place, endings that come within this time share one read of the feed.
 const PAUSE_BETWEEN_READS: Duration = Duration::from_millis(20);
 
-pub struct Driver<'a> {
+pub struct RowDriver<'a> {
     pub starter: &'a Starter<'a>,
-    pub output: Option<(&'a Names, &'a Saver<'a>)>,
-    pub standings: &'a RefCell<Vec<Standing>>,
-    pub screen: &'a Screen<'a>,
+    pub output: Option<(&'a FileNames, &'a Saver<'a>)>,
+    pub standings: &'a RefCell<Vec<RowStanding>>,
+    pub screen: &'a RunScreen<'a>,
 }
 
 /// A row that needs nothing more from the upstream.
-struct Ended {
+struct EndedRow {
     row: usize,
     is_from_earlier_run: bool,
 }
@@ -49,17 +49,17 @@ struct Ended {
 struct Open {
     waiting: VecDeque<usize>,
     active: usize,
-    ended: UnboundedSender<Ended>,
+    ended: UnboundedSender<EndedRow>,
 }
 
 impl Open {
     fn end(&self, row: usize, is_from_earlier_run: bool) {
         // The receiver is gone only when the run is failing already.
-        self.ended.send(Ended { row, is_from_earlier_run }).ok();
+        self.ended.send(EndedRow { row, is_from_earlier_run }).ok();
     }
 }
 
-impl Driver<'_> {
+impl RowDriver<'_> {
     /// Runs the first `count` rows. `feed` was opened before their standings were read.
     pub async fn run(&self, count: usize, feed: Feed) -> Result<(), Error> {
         let (ended, mut endings) = mpsc::unbounded_channel();
@@ -121,16 +121,16 @@ impl Driver<'_> {
         for (row, start) in starts {
             let standing = &mut self.standings.borrow_mut()[row];
             match start {
-                Start::Later => {
+                StartOutcome::Later => {
                     later.push(row);
                     continue;
                 }
-                Start::Going(job) => {
+                StartOutcome::Going(job) => {
                     standing.is_awaited = !job.state.has_ended();
                     standing.job = Some(job);
                 }
-                Start::Refused(why) if standing.job.is_some() => self.screen.note_not_retried(row, &why),
-                Start::Refused(why) => standing.trouble = Some(Problem::new("refused", &why)),
+                StartOutcome::Refused(why) if standing.job.is_some() => self.screen.note_not_retried(row, &why),
+                StartOutcome::Refused(why) => standing.trouble = Some(RowProblem::new("refused", &why)),
             }
             if standing.is_awaited { open.active += 1 } else { open.end(row, false) }
         }
@@ -164,22 +164,22 @@ impl Driver<'_> {
         }
         while self.take_endings(feed, 0, open).await? > 0 {}
         for (row, standing) in self.standings.borrow_mut().iter_mut().enumerate().filter(|(_, row)| row.is_awaited) {
-            let trouble = Problem::new("deleted", "its job was deleted from the server; run again to start it anew");
-            *standing = Standing { trouble: Some(trouble), ..Standing::default() };
+            let trouble = RowProblem::new("deleted", "its job was deleted from the server; run again to start it anew");
+            *standing = RowStanding { trouble: Some(trouble), ..RowStanding::default() };
             open.end(row, false);
         }
         open.active = 0;
         Ok(())
     }
 
-    async fn finish(&self, Ended { row, is_from_earlier_run }: Ended) -> Result<(), Error> {
+    async fn finish(&self, EndedRow { row, is_from_earlier_run }: EndedRow) -> Result<(), Error> {
         let saved = self.save(row, if is_from_earlier_run { KnownBy::Date } else { KnownBy::Nothing }).await;
         let standing = &mut self.standings.borrow_mut()[row];
         match saved {
             Ok(paths) => standing.files = paths.join("\n").into(),
             Err(error @ Error::Unreachable(_)) => return Err(error),
             // The job keeps its result, so the next run writes it.
-            Err(error) => standing.trouble = Some(Problem::new("not_saved", &error.to_string())),
+            Err(error) => standing.trouble = Some(RowProblem::new("not_saved", &error.to_string())),
         }
         self.screen.show_ending(row, standing, is_from_earlier_run);
         Ok(())

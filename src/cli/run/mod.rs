@@ -25,13 +25,13 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 use tokio::time::timeout;
 
-use self::check::Upstreams;
-use self::driver::Driver;
+use self::check::FirstRows;
+use self::driver::RowDriver;
 pub use self::flags::RunFlags;
-use self::plan::Plan;
-use self::report::Report;
-use self::screen::{Screen, rows_counted};
-use self::standing::Standing;
+use self::plan::RunPlan;
+use self::report::ReportFile;
+use self::screen::{RunScreen, rows_counted};
+use self::standing::RowStanding;
 use self::start::Starter;
 use self::state::{RunState, is_retried};
 use super::console::{Error, INTERRUPTED, REFUSED, say};
@@ -49,7 +49,7 @@ const LAST_LOOK_TIME: Duration = Duration::from_secs(60);
 pub async fn run(flags: RunFlags) -> Result<ExitCode, Error> {
     let key = std::env::var("POLLD_KEY").ok();
     let server = flags.url.as_deref().map(|url| Client::new(url, key.as_deref())).transpose()?;
-    let plan = Plan::read(&flags, server.as_ref()).await?;
+    let plan = RunPlan::read(&flags, server.as_ref()).await?;
     // Checking takes time, so only the rows that may be sent are checked. With no state yet, that is all of them.
     let mut upstreams = None;
     if flags.dry_run || (server.is_none() && !state::file_of(&flags).exists()) {
@@ -76,7 +76,7 @@ pub async fn run(flags: RunFlags) -> Result<ExitCode, Error> {
             RunState::in_file(&flags).await?
         }
     };
-    let run = Run { plan: &plan, state: &state, report, standings: RefCell::default() };
+    let run = TableRun { plan: &plan, state: &state, report, standings: RefCell::default() };
     let status = tokio::select! {
         prepared = run.prepare(upstreams) => prepared.map(Some),
         _ = signals.next() => Ok(None),
@@ -92,16 +92,16 @@ pub async fn run(flags: RunFlags) -> Result<ExitCode, Error> {
     status
 }
 
-struct Run<'a> {
-    plan: &'a Plan<'a>,
+struct TableRun<'a> {
+    plan: &'a RunPlan<'a>,
     state: &'a RunState,
-    report: Option<Report>,
-    standings: RefCell<Vec<Standing>>,
+    report: Option<ReportFile>,
+    standings: RefCell<Vec<RowStanding>>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> TableRun<'a> {
     /// Learns how the rows stand, and checks those that may be sent unless that was done. No row is started yet.
-    async fn prepare(&self, checked: Option<Upstreams>) -> Result<(Starter<'a>, Feed), Error> {
+    async fn prepare(&self, checked: Option<FirstRows>) -> Result<(Starter<'a>, Feed), Error> {
         let (plan, state, flags) = (self.plan, self.state, self.plan.flags);
         if flags.url.is_none() && flags.state.is_none() {
             state.check_owner(&state::file_of(flags)).await?;
@@ -131,7 +131,7 @@ impl<'a> Run<'a> {
     async fn read_standings(&self) -> Result<(), Error> {
         let jobs = self.state.jobs_of(&self.plan.rows).await?;
         let standings = &mut self.standings.borrow_mut();
-        standings.resize_with(jobs.len(), Standing::default);
+        standings.resize_with(jobs.len(), RowStanding::default);
         standings.iter_mut().zip(jobs).for_each(|(standing, job)| standing.job = job);
         Ok(())
     }
@@ -153,10 +153,10 @@ impl<'a> Run<'a> {
     ) -> ExitCode {
         let plan = self.plan;
         let ended_before = (0..plan.count).filter(|row| !self.is_open(*row)).count();
-        let screen = Screen::new(&plan.rows, ended_before, plan.count);
+        let screen = RunScreen::new(&plan.rows, ended_before, plan.count);
         let saver = destination.map(|destination| Saver::new(&self.state.client, destination, ProgressBar::hidden()));
         let output = plan.names.as_ref().zip(saver.as_ref());
-        let driver = Driver { starter, output, standings: &self.standings, screen: &screen };
+        let driver = RowDriver { starter, output, standings: &self.standings, screen: &screen };
         let driving = async {
             driver.run(plan.count, feed).await?;
             self.state.settle().await;
@@ -184,7 +184,7 @@ impl<'a> Run<'a> {
         self.advise(standings, ended_before, outcome.as_ref().is_some_and(Result::is_ok));
         match outcome {
             None => INTERRUPTED.into(),
-            Some(_) if errors.is_empty() && standings.iter().all(Standing::is_success) => ExitCode::SUCCESS,
+            Some(_) if errors.is_empty() && standings.iter().all(RowStanding::is_success) => ExitCode::SUCCESS,
             Some(Ok(())) if standings.iter().all(|row| row.job.is_none() && row.trouble.is_some()) => REFUSED.into(),
             Some(_) => ExitCode::FAILURE,
         }
@@ -205,7 +205,7 @@ impl<'a> Run<'a> {
     }
 
     /// Says what the next command could be.
-    fn advise(&self, standings: &[Standing], ended_before: usize, is_complete: bool) {
+    fn advise(&self, standings: &[RowStanding], ended_before: usize, is_complete: bool) {
         let any_is =
             |states: &[State]| standings.iter().any(|row| row.state().is_some_and(|own| states.contains(&own)));
         if ended_before == standings.len() {

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::job_file::parsed;
 use super::mentions::{Mentions, PLACEHOLDER, mentions, other_name, renamed};
-use super::rows::{Rows, digest};
+use super::rows::{TableRows, digest};
 use crate::cli::tally::MessageTally;
 use crate::expression::{Name, Scope, Template};
 
@@ -17,7 +17,7 @@ const MAX_NAME_BYTES: usize = 235;
 const MAX_FOLDER_CHARS: usize = 48;
 const PART_MEMBERS: [&str; 3] = ["index", "name", "filename"];
 const IGNORES_CASE: bool = cfg!(any(target_os = "macos", windows));
-/// Stands for a row in `Names::owners`, for the files that the command itself reads and writes.
+/// Stands for a row in `FileNames::owners`, for the files that the command itself reads and writes.
 const THE_COMMAND: usize = usize::MAX;
 
 /// What `part` is in the template. A result counts as one part.
@@ -28,11 +28,11 @@ pub struct PartName {
     pub filename: String,
 }
 
-pub struct Names {
+pub struct FileNames {
     /// The folder that every name is under.
     pub folder: PathBuf,
     /// Each step of the path below it. With none, each row gets a folder for its files.
-    steps: Vec<Step>,
+    steps: Vec<PathStep>,
     pub mentions: Mentions,
     /// Whether a name depends on more of a part than how many there are.
     pub needs_parts: bool,
@@ -41,28 +41,28 @@ pub struct Names {
 }
 
 /// One folder's or file's name. Each is rendered by itself, so no value can add another.
-struct Step {
+struct PathStep {
     template: Template,
     /// What it would be if every value were empty.
     bare: String,
 }
 
-impl Names {
-    pub fn parse(output: &Path) -> Result<Names, String> {
+impl FileNames {
+    pub fn parse(output: &Path) -> Result<FileNames, String> {
         let text = output.to_string_lossy();
         let (mentions_nothing, owners) = Default::default();
         let Some(first_value) = text.find("{{") else {
             let folder = output.to_owned();
-            return Ok(Names { folder, steps: Vec::new(), mentions: mentions_nothing, needs_parts: true, owners });
+            return Ok(FileNames { folder, steps: Vec::new(), mentions: mentions_nothing, needs_parts: true, owners });
         };
         let (folder, below) = text.split_at(text[..first_value].rfind(is_separator).map_or(0, |at| at + 1));
         let below =
             if below.ends_with(is_separator) { format!("{below}{{{{ part.filename }}}}") } else { below.into() };
         let mut found = mentions_nothing;
         found.scan_template(&below);
-        Ok(Names {
+        Ok(FileNames {
             folder: if folder.is_empty() { ".".into() } else { folder.into() },
-            steps: split_steps(&below).map(Step::compile).collect::<Result<_, _>>()?,
+            steps: split_steps(&below).map(PathStep::compile).collect::<Result<_, _>>()?,
             mentions: found,
             needs_parts: mentions(&below, "part"),
             owners,
@@ -70,7 +70,7 @@ impl Names {
     }
 
     /// Finds the rows that would have no name, or share one with another or with one of `own_files`.
-    pub fn check(&self, rows: &Rows, own_files: &[&Path]) -> MessageTally {
+    pub fn check(&self, rows: &TableRows, own_files: &[&Path]) -> MessageTally {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_default();
         for file in own_files {
             if let Ok(name) = absolute(file).strip_prefix(absolute(&self.folder)) {
@@ -88,7 +88,7 @@ impl Names {
     }
 
     /// One name for each part, which no other row has.
-    pub fn of(&self, rows: &Rows, row: usize, parts: &[PartName]) -> Result<Vec<String>, String> {
+    pub fn of(&self, rows: &TableRows, row: usize, parts: &[PartName]) -> Result<Vec<String>, String> {
         let cells = parsed(format!(r#"{{"row":{}}}"#, rows.json(row)?.text()))?;
         let mut scope = Scope { vars: Some(cells), ..Scope::default() };
         let mut names = Vec::with_capacity(parts.len());
@@ -120,8 +120,8 @@ impl Names {
     }
 }
 
-impl Step {
-    fn compile(source: &str) -> Result<Step, String> {
+impl PathStep {
+    fn compile(source: &str) -> Result<PathStep, String> {
         if source == ".." {
             return Err("`..` cannot follow a value".into());
         }
@@ -133,7 +133,7 @@ impl Step {
         if let Some(member) = template.members(Name::Item).iter().find(|member| !PART_MEMBERS.contains(&&***member)) {
             return Err(format!("a part has no `{member}`; use one of {}", PART_MEMBERS.join(", ")));
         }
-        Ok(Step { template, bare: PLACEHOLDER.replace_all(source, "").into() })
+        Ok(PathStep { template, bare: PLACEHOLDER.replace_all(source, "").into() })
     }
 
     fn render(&self, scope: &Scope) -> Result<String, String> {
@@ -173,7 +173,7 @@ fn harmless(name: &str) -> String {
 }
 
 /// Named for the row, and not for its line, so that it stays when rows are added or sorted.
-fn folder_of(rows: &Rows, row: usize) -> String {
+fn folder_of(rows: &TableRows, row: usize) -> String {
     let name = rows.name(row);
     let short: String = harmless(&name).trim_start_matches('.').chars().take(MAX_FOLDER_CHARS).collect();
     match short {

@@ -5,12 +5,12 @@ use std::path::Path;
 use http::Method;
 use serde_json::json;
 
-use super::check::{Checker, Upstreams, refuse_if_any};
+use super::check::{Checker, FirstRows, refuse_if_any};
 use super::flags::RunFlags;
 use super::job_file::JobFile;
-use super::names::Names;
-use super::report::Report;
-use super::rows::{Rows, digest};
+use super::names::FileNames;
+use super::report::ReportFile;
+use super::rows::{TableRows, digest};
 use super::start::Starter;
 use super::state::{self, RunState};
 use super::table::Table;
@@ -29,12 +29,12 @@ use crate::tenants::{DEFAULT_TENANT, Principal};
 /// A server is asked about the first row of this many upstreams.
 const UPSTREAMS_PREVIEWED: usize = 100;
 
-pub struct Plan<'a> {
+pub struct RunPlan<'a> {
     pub flags: &'a RunFlags,
-    pub rows: Rows,
+    pub rows: TableRows,
     /// How many of the first rows are run.
     pub count: usize,
-    pub names: Option<Names>,
+    pub names: Option<FileNames>,
     job_file: JobFile,
     table_name: String,
     /// The `output` of the preset and of the job.
@@ -50,8 +50,8 @@ fn in_file(path: &Path) -> impl Fn(String) -> Error {
     move |why| Error::BadInput(format!("{}: {why}", path.display()))
 }
 
-impl<'a> Plan<'a> {
-    pub async fn read(flags: &'a RunFlags, server: Option<&Client>) -> Result<Plan<'a>, Error> {
+impl<'a> RunPlan<'a> {
+    pub async fn read(flags: &'a RunFlags, server: Option<&Client>) -> Result<RunPlan<'a>, Error> {
         let filed = files::read_one(&flags.job).and_then(|json| input::read(&json).map_err(explain));
         let job = flags.fields.over(filed.map_err(in_file(&flags.job))?).map_err(Error::BadInput)?;
         let files = flags.inputs.file.iter().map(|pair| LocalFile::find(pair)).collect::<Result<Vec<_>, _>>()?;
@@ -64,7 +64,7 @@ impl<'a> Plan<'a> {
         let outputs = preset.into_iter().chain([&job]).filter_map(|job| job.output.clone()).collect();
         let job_file = JobFile::new(job, preset).map_err(in_file(&flags.job))?;
 
-        let names = flags.output.as_deref().map(Names::parse).transpose();
+        let names = flags.output.as_deref().map(FileNames::parse).transpose();
         let names = names.map_err(|why| Error::BadInput(format!("-o: {why}")))?;
         let in_names = names.as_ref().map(|names| names.mentions.clone()).unwrap_or_default();
         if job_file.mentions.is_empty() {
@@ -77,7 +77,7 @@ impl<'a> Plan<'a> {
         let wanted = [&job_file.mentions.columns, &in_names.columns, flags.key.as_slice()].concat();
         let table = Table::read(&flags.rows, flags.encoding, &wanted).map_err(in_file(&flags.rows))?;
         let rows =
-            Rows::new(table, &job_file.mentions, &in_names, flags.key.as_deref()).map_err(in_file(&flags.rows))?;
+            TableRows::new(table, &job_file.mentions, &in_names, flags.key.as_deref()).map_err(in_file(&flags.rows))?;
         let table_name = flags.rows.display().to_string();
         if let Some(names) = &names {
             let state = state::file_of(flags);
@@ -85,7 +85,7 @@ impl<'a> Plan<'a> {
             let own = [&flags.rows, &flags.job, &state].into_iter().chain(&beside_state).chain(&flags.report);
             refuse_if_any(&names.check(&rows, &own.map(|path| path.as_path()).collect::<Vec<_>>()), &table_name)?;
         }
-        Ok(Plan {
+        Ok(RunPlan {
             flags,
             count: flags.limit.map_or(usize::MAX, |limit| limit as usize).min(rows.count()),
             credential: credential.transpose()?,
@@ -114,12 +114,12 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn report(&self, path: &Path) -> Result<Report, Error> {
+    pub fn report(&self, path: &Path) -> Result<ReportFile, Error> {
         let inputs = [&*self.flags.rows, &self.flags.job, &state::file_of(self.flags)];
-        Report::new(path, &inputs, self.outputs.iter().cloned())
+        ReportFile::new(path, &inputs, self.outputs.iter().cloned())
     }
 
-    pub fn starter(&'a self, state: &'a RunState, upstreams: Upstreams) -> Starter<'a> {
+    pub fn starter(&'a self, state: &'a RunState, upstreams: FirstRows) -> Starter<'a> {
         let stored = JobRequest::default();
         Starter { flags: self.flags, state, rows: &self.rows, job_file: &self.job_file, stored, upstreams }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 
-use super::standing::Standing;
+use super::standing::RowStanding;
 use super::table::{Table, folded, has_extension, is_json_lines};
 use crate::cli::console::Error;
 use crate::domain::input::scalar_text;
@@ -15,15 +15,15 @@ use crate::formats::json::{Json, Kind};
 
 const OWN_COLUMNS: [&str; 5] = ["state", "error_code", "error", "remote_id", "files"];
 
-pub struct Report {
+pub struct ReportFile {
     path: PathBuf,
     /// The members of `output` that the job names. They are columns even if no row has succeeded.
     members: IndexSet<String>,
 }
 
-impl Report {
+impl ReportFile {
     /// Tries the place, so that a run does not find out at its end. `inputs` are the files that it must not replace.
-    pub fn new(path: &Path, inputs: &[&Path], outputs: impl Iterator<Item = Json>) -> Result<Report, Error> {
+    pub fn new(path: &Path, inputs: &[&Path], outputs: impl Iterator<Item = Json>) -> Result<ReportFile, Error> {
         let refuse = |why: &str| Error::BadInput(format!("--report {}: {why}", path.display()));
         let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
         if inputs.iter().any(|input| resolved(input) == resolved(path)) {
@@ -36,7 +36,7 @@ impl Report {
         for output in outputs {
             members.extend(output.members().map(|(name, _)| name.into_owned()));
         }
-        let report = Report { path: path.to_owned(), members };
+        let report = ReportFile { path: path.to_owned(), members };
         if !report.is_stream() {
             let folder = path.parent().filter(|folder| folder != &Path::new("")).unwrap_or(Path::new("."));
             let tried = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
@@ -51,7 +51,7 @@ impl Report {
     }
 
     /// The last report stays until this one is whole.
-    pub fn write(&self, table: &Table, standings: &[Standing]) -> Result<(), Error> {
+    pub fn write(&self, table: &Table, standings: &[RowStanding]) -> Result<(), Error> {
         let write_to = |sink: &mut dyn Write| self.write_lines(&mut BufWriter::new(sink), table, standings);
         let write = || {
             if self.path == Path::new("-") {
@@ -68,7 +68,7 @@ impl Report {
         write().map_err(|error| Error::CannotWrite(format!("cannot write {}: {error}", self.path.display())))
     }
 
-    fn write_lines(&self, out: &mut impl Write, table: &Table, standings: &[Standing]) -> io::Result<()> {
+    fn write_lines(&self, out: &mut impl Write, table: &Table, standings: &[RowStanding]) -> io::Result<()> {
         let mut members = self.members.clone();
         for output in standings.iter().filter_map(output_of) {
             members.extend(output.members().map(|(name, _)| name.into_owned()));
@@ -107,11 +107,11 @@ impl Report {
     }
 }
 
-fn output_of(standing: &Standing) -> Option<&Json> {
+fn output_of(standing: &RowStanding) -> Option<&Json> {
     standing.job.as_ref()?.output.as_ref()
 }
 
-fn facts(standing: &Standing) -> [Option<&str>; OWN_COLUMNS.len()] {
+fn facts(standing: &RowStanding) -> [Option<&str>; OWN_COLUMNS.len()] {
     let problem = standing.problem();
     [
         Some(standing.state_word()),

@@ -16,17 +16,17 @@ use crate::formats::json::Json;
 /// A label's value has room for the digests of this many columns.
 const MOST_COLUMNS_IN_MARK: usize = 48;
 
-pub struct Rows {
+pub struct TableRows {
     pub table: Table,
     /// The members of `row`: each one's name as JSON, and its column.
     members: Vec<(Json, usize)>,
     /// For each row, the digest of its cells and of how many equal rows came before it.
     digests: Vec<u128>,
     by_digest: HashMap<u128, u32>,
-    key: Option<Key>,
+    key: Option<KeyColumn>,
 }
 
-struct Key {
+struct KeyColumn {
     column: usize,
     by_digest: HashMap<u128, u32>,
     /// The columns that the job reads. A change in one of them is other work, though the key is the same.
@@ -42,9 +42,9 @@ pub fn digest<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> u128 {
     u128::from_be_bytes(*context.finish().as_ref().first_chunk().expect("it has 32 bytes"))
 }
 
-impl Rows {
+impl TableRows {
     /// The table has the columns that the job, `-o` and `key` name.
-    pub fn new(table: Table, job: &Mentions, output: &Mentions, key: Option<&str>) -> Result<Rows, String> {
+    pub fn new(table: Table, job: &Mentions, output: &Mentions, key: Option<&str>) -> Result<TableRows, String> {
         let named = |name: &String| Some((name.clone(), table.column(name)?));
         let mut members: indexmap::IndexMap<_, _> =
             output.columns.iter().chain(&job.columns).filter_map(named).collect();
@@ -57,9 +57,9 @@ impl Rows {
             }
         }
         let members = members.into_iter().map(|(name, column)| (Json::string(&name), column)).collect();
-        let key = key_column.map(|column| Key::new(&table, column, job)).transpose()?;
+        let key = key_column.map(|column| KeyColumn::new(&table, column, job)).transpose()?;
         let (digests, by_digest) = digests_of(&table);
-        Ok(Rows { table, members, digests, by_digest, key })
+        Ok(TableRows { table, members, digests, by_digest, key })
     }
 
     pub fn count(&self) -> usize {
@@ -125,7 +125,7 @@ impl Rows {
         self.read_cells(row, key).all(is_same).then_some(row)
     }
 
-    fn read_cells(&self, row: usize, key: &Key) -> impl Iterator<Item = (String, String)> {
+    fn read_cells(&self, row: usize, key: &KeyColumn) -> impl Iterator<Item = (String, String)> {
         key.read_columns.iter().map(move |&column| {
             let (name, cell) = (digest([folded(&self.table.columns[column])]), digest([self.table.text(row, column)]));
             (format!("{:06x}", name >> 104), format!("{:012x}", cell >> 80))
@@ -158,8 +158,8 @@ fn key_digest(table: &Table, row: usize, column: usize) -> u128 {
     digest([&folded(&table.columns[column]), table.text(row, column).trim()])
 }
 
-impl Key {
-    fn new(table: &Table, column: usize, job: &Mentions) -> Result<Key, String> {
+impl KeyColumn {
+    fn new(table: &Table, column: usize, job: &Mentions) -> Result<KeyColumn, String> {
         let mut by_digest = HashMap::with_capacity(table.row_count());
         for row in 0..table.row_count() {
             let (line, cell) = (table.line(row), table.text(row, column));
@@ -176,6 +176,6 @@ impl Key {
             false => job.columns.iter().filter_map(|name| table.column(name)).collect(),
         };
         read_columns.truncate(MOST_COLUMNS_IN_MARK);
-        Ok(Key { column, by_digest, read_columns })
+        Ok(KeyColumn { column, by_digest, read_columns })
     }
 }

@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use indexmap::IndexMap;
 use indicatif::{HumanCount, ProgressBar};
 
-use super::rows::Rows;
-use super::standing::{Problem, Standing};
+use super::rows::TableRows;
+use super::standing::{RowProblem, RowStanding};
 use crate::cli::console::{bar_of, say};
 use crate::cli::tally::MessageTally;
 
@@ -14,15 +14,15 @@ use crate::cli::tally::MessageTally;
 const ERRORS_SHOWN_AT_ONCE: usize = 3;
 const ERRORS_SHOWN_AT_END: usize = 10;
 
-pub struct Screen<'a> {
-    rows: &'a Rows,
+pub struct RunScreen<'a> {
+    rows: &'a TableRows,
     bar: ProgressBar,
     errors: RefCell<MessageTally>,
     not_retried: RefCell<MessageTally>,
 }
 
 /// A write's error names its file, which would keep equal causes apart.
-fn gist(problem: &Problem) -> String {
+fn gist(problem: &RowProblem) -> String {
     let cause = problem.message.strip_prefix("cannot write ").and_then(|rest| rest.rsplit_once(": "));
     format!("{}: {}", problem.code, cause.map_or(&*problem.message, |(_, cause)| cause))
 }
@@ -31,14 +31,14 @@ pub fn rows_counted(count: usize) -> String {
     format!("{} row{}", HumanCount(count as u64), if count == 1 { "" } else { "s" })
 }
 
-impl<'a> Screen<'a> {
+impl<'a> RunScreen<'a> {
     /// `ended` of the `count` rows ended in an earlier run.
-    pub fn new(rows: &'a Rows, ended: usize, count: usize) -> Screen<'a> {
+    pub fn new(rows: &'a TableRows, ended: usize, count: usize) -> RunScreen<'a> {
         let (errors, not_retried) = Default::default();
-        Screen { rows, bar: bar_of("rows", ended as u64, count as u64), errors, not_retried }
+        RunScreen { rows, bar: bar_of("rows", ended as u64, count as u64), errors, not_retried }
     }
 
-    pub fn show_ending(&self, row: usize, standing: &Standing, is_from_earlier_run: bool) {
+    pub fn show_ending(&self, row: usize, standing: &RowStanding, is_from_earlier_run: bool) {
         if let Some(gist) = standing.problem().map(gist) {
             let errors = &mut self.errors.borrow_mut();
             let is_news = errors.add(self.rows.location(row), &gist) && !is_from_earlier_run;
@@ -66,7 +66,7 @@ impl<'a> Screen<'a> {
     }
 
     /// Each error once, and then how many rows are in each state.
-    pub fn summarize(&self, standings: &[Standing]) {
+    pub fn summarize(&self, standings: &[RowStanding]) {
         for tally in [&self.errors, &self.not_retried] {
             tally.borrow().lines(ERRORS_SHOWN_AT_END).iter().for_each(|line| say(line));
         }

@@ -10,17 +10,17 @@ use crate::formats::json::Json;
 const NOT_STARTED: &str = "not_started";
 
 #[derive(Default)]
-pub struct Standing {
+pub struct RowStanding {
     pub job: Option<Box<RowJob>>,
     /// What went wrong on this side, such as a full disk.
-    pub trouble: Option<Box<Problem>>,
+    pub trouble: Option<Box<RowProblem>>,
     /// The paths of its saved files, one to a line.
     pub files: Box<str>,
     /// Its job is active, and this run waits for it.
     pub is_awaited: bool,
 }
 
-pub struct Problem {
+pub struct RowProblem {
     pub code: Box<str>,
     pub message: Box<str>,
 }
@@ -30,7 +30,7 @@ pub struct RowJob {
     pub run: u32,
     pub state: State,
     pub outcome: Option<Outcome>,
-    pub error: Option<Box<Problem>>,
+    pub error: Option<Box<RowProblem>>,
     pub upstream: Box<str>,
     pub remote_id: Option<Box<str>>,
     pub output: Option<Json>,
@@ -39,9 +39,9 @@ pub struct RowJob {
     pub has_result: bool,
 }
 
-impl Problem {
-    pub fn new(code: &str, message: &str) -> Box<Problem> {
-        Box::new(Problem { code: code.into(), message: message.into() })
+impl RowProblem {
+    pub fn new(code: &str, message: &str) -> Box<RowProblem> {
+        Box::new(RowProblem { code: code.into(), message: message.into() })
     }
 }
 
@@ -52,7 +52,7 @@ impl RowJob {
             run: job.run,
             state: job.state,
             outcome: job.outcome,
-            error: job.error.as_ref().map(|error| Problem::new(error.code.as_str(), &error.message)),
+            error: job.error.as_ref().map(|error| RowProblem::new(error.code.as_str(), &error.message)),
             upstream: job.upstream.as_str().into(),
             remote_id: job.remote_id.as_deref().map(Into::into),
             output: job.output.clone(),
@@ -63,7 +63,7 @@ impl RowJob {
     }
 }
 
-impl Standing {
+impl RowStanding {
     pub fn state(&self) -> Option<State> {
         self.job.as_ref().map(|job| job.state)
     }
@@ -72,7 +72,7 @@ impl Standing {
         self.state().map_or(NOT_STARTED, State::as_str)
     }
 
-    pub fn problem(&self) -> Option<&Problem> {
+    pub fn problem(&self) -> Option<&RowProblem> {
         self.trouble.as_deref().or_else(|| self.job.as_ref()?.error.as_deref())
     }
 

@@ -2,16 +2,16 @@
 
 use http::Method;
 
-use super::check::Upstreams;
+use super::check::FirstRows;
 use super::flags::RunFlags;
 use super::job_file::JobFile;
-use super::rows::{Rows, digest};
+use super::rows::{TableRows, digest};
 use super::standing::RowJob;
 use super::state::{ROW_LABEL, RUN_LABEL, RunState};
 use crate::base::id::JobId;
 use crate::cli::console::Error;
 use crate::cli::remote::batch;
-use crate::cli::remote::client::Query;
+use crate::cli::remote::client::QueryPairs;
 use crate::domain::keywords::{ErrorCode, Outcome, State};
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;
@@ -19,14 +19,14 @@ use crate::domain::view::JobView;
 pub struct Starter<'a> {
     pub flags: &'a RunFlags,
     pub state: &'a RunState,
-    pub rows: &'a Rows,
+    pub rows: &'a TableRows,
     pub job_file: &'a JobFile,
     /// The stored credential and files, which are laid over each job.
     pub stored: JobRequest,
-    pub upstreams: Upstreams,
+    pub upstreams: FirstRows,
 }
 
-pub enum Start {
+pub enum StartOutcome {
     /// The job may have ended already.
     Going(Box<RowJob>),
     /// The tenant has all the active jobs that it may.
@@ -69,7 +69,7 @@ impl Starter<'_> {
         Ok(job)
     }
 
-    pub async fn register(&self, rows: &[usize]) -> Result<Vec<Start>, Error> {
+    pub async fn register(&self, rows: &[usize]) -> Result<Vec<StartOutcome>, Error> {
         let keyed = |&row: &usize| {
             let key = format!("polld-run-{:032x}", digest([&self.state.name, &self.rows.mark(row)]));
             Ok(to_text(&JobRequest { idempotency_key: Some(key), ..self.job(row)? }))
@@ -77,12 +77,12 @@ impl Starter<'_> {
         let (client, jobs) = (&self.state.client, rows.iter().map(keyed).collect::<Result<Vec<_>, Error>>()?);
         let outcomes = client.retrying(async || batch::register(client, &jobs, None).await).await?;
         let starts = outcomes.into_iter().map(|outcome| match outcome {
-            Ok(job) => Start::Going(RowJob::new(&job)),
-            Err(problem) if problem.code == "quota_exceeded" => Start::Later,
+            Ok(job) => StartOutcome::Going(RowJob::new(&job)),
+            Err(problem) if problem.code == "quota_exceeded" => StartOutcome::Later,
             Err(problem) if problem.code == "idempotency_conflict" => {
-                Start::Refused("another run has just registered this row; run again to follow it".into())
+                StartOutcome::Refused("another run has just registered this row; run again to follow it".into())
             }
-            Err(problem) => Start::Refused(problem.detail),
+            Err(problem) => StartOutcome::Refused(problem.detail),
         });
         Ok(starts.collect())
     }
@@ -102,11 +102,11 @@ impl Starter<'_> {
         RetryPlan { id: job.id, ways, takes_changes: self.upstreams.contains_key(&*job.upstream) }
     }
 
-    pub async fn retry(&self, row: usize, plan: RetryPlan) -> Result<Start, Error> {
+    pub async fn retry(&self, row: usize, plan: RetryPlan) -> Result<StartOutcome, Error> {
         let mut refusal = String::new();
         for way in plan.ways {
             let on = |name| (name, "true".to_owned());
-            let (route, query, body): (_, Query, _) = match way {
+            let (route, query, body): (_, QueryPairs, _) = match way {
                 Retry::Resume if plan.takes_changes => ("resume", Vec::new(), for_begun_work(self.job(row)?)),
                 Retry::Resume => ("resume", Vec::new(), JobRequest::default()),
                 Retry::Rerun => ("rerun", vec![on("replace")], self.job(row)?),
@@ -115,14 +115,14 @@ impl Starter<'_> {
             let client = &self.state.client;
             let request = client.request(Method::POST, &["jobs", &plan.id.to_string(), route], &query);
             match client.call::<JobView>(request.body(to_text(&body))).await {
-                Ok(job) => return Ok(Start::Going(RowJob::new(&job))),
-                Err(Error::Refused { status: 429, .. }) => return Ok(Start::Later),
+                Ok(job) => return Ok(StartOutcome::Going(RowJob::new(&job))),
+                Err(Error::Refused { status: 429, .. }) => return Ok(StartOutcome::Later),
                 Err(Error::Refused { status: 409, detail }) => refusal = detail,
-                Err(Error::Refused { status: 404 | 422, detail }) => return Ok(Start::Refused(detail)),
+                Err(Error::Refused { status: 404 | 422, detail }) => return Ok(StartOutcome::Refused(detail)),
                 Err(error) => return Err(error),
             }
         }
-        Ok(Start::Refused(match plan.ways.last() {
+        Ok(StartOutcome::Refused(match plan.ways.last() {
             Some(Retry::Rerun) => {
                 "the upstream may have the work; --retry-failed --force starts it anew even so".into()
             }

@@ -11,11 +11,11 @@ use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::flags::RunFlags;
-use super::rows::{Rows, digest};
+use super::rows::{TableRows, digest};
 use super::standing::RowJob;
 use crate::app::EmbeddedApi;
 use crate::cli::console::Error;
-use crate::cli::remote::client::{Client, Query};
+use crate::cli::remote::client::{Client, QueryPairs};
 use crate::cli::remote::list::Pages;
 use crate::cli::remote::received::ReceivedPage;
 use crate::cli::remote::upstreams;
@@ -37,7 +37,7 @@ pub struct RunState {
     /// The value of each job's `RUN_LABEL`.
     pub name: String,
     /// Selects the run's jobs.
-    pub filter: Query,
+    pub filter: QueryPairs,
     /// `None` on a server.
     pub service: Option<Arc<Service>>,
     _lock: Option<File>,
@@ -91,7 +91,7 @@ impl RunState {
         // A row that has not begun is registered anew, as the table and the job file now have it.
         let service = Service::start_with_begun_jobs(settings).await.map_err(|error| refuse(error.to_string()))?;
         let client = Client::embedded(EmbeddedApi::new(service.clone()))?.outlasting_outages();
-        Ok(RunState { client, name: job_name(flags), filter: Query::new(), service: Some(service), _lock: None })
+        Ok(RunState { client, name: job_name(flags), filter: QueryPairs::new(), service: Some(service), _lock: None })
     }
 
     /// The default file is named for the table alone, and one job's results must not pass for another's.
@@ -108,7 +108,7 @@ impl RunState {
     }
 
     /// The newest job of each row.
-    pub async fn jobs_of(&self, rows: &Rows) -> Result<Vec<Option<Box<RowJob>>>, Error> {
+    pub async fn jobs_of(&self, rows: &TableRows) -> Result<Vec<Option<Box<RowJob>>>, Error> {
         let mut found: Vec<_> = (0..rows.count()).map(|_| None).collect();
         let mut pages = Pages::of(self.filter.clone());
         while let Some(jobs) = pages.next(&self.client).await? {
@@ -192,7 +192,7 @@ impl RunState {
     }
 }
 
-pub fn row_of(job: &JobView, rows: &Rows) -> Option<usize> {
+pub fn row_of(job: &JobView, rows: &TableRows) -> Option<usize> {
     rows.marked(job.label(ROW_LABEL)?)
 }
 
@@ -202,4 +202,4 @@ pub fn is_retried(state: State, flags: &RunFlags) -> bool {
 }
 
 /// The name of each upstream that the checked rows go to, with the first of those rows.
-pub type Upstreams = indexmap::IndexMap<String, usize>;
+pub type FirstRows = indexmap::IndexMap<String, usize>;

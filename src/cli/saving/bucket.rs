@@ -10,7 +10,7 @@ use object_store::path::Path;
 use object_store::{Attribute, Attributes, GetOptions, ObjectStore, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 
-use super::{Incoming, Saved};
+use super::{IncomingFile, SavedFile};
 use crate::cli::console::Error;
 
 /// A store dates an object itself, so its job's ending goes in this metadata, in milliseconds.
@@ -44,14 +44,14 @@ impl Bucket {
         Ok(Bucket { url, store })
     }
 
-    pub async fn find(&self, name: &str) -> Option<Saved> {
+    pub async fn find(&self, name: &str) -> Option<SavedFile> {
         let found = self.store.get_opts(&Path::parse(name).ok()?, GetOptions::new().with_head(true)).await.ok()?;
         let ended = found.attributes.get(&Attribute::Metadata(ENDED_AT.into())).and_then(|text| text.parse().ok());
         let ended = ended.and_then(|millis| SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis)));
-        Some(Saved { size: found.meta.size, date: ended.unwrap_or(found.meta.last_modified.into()) })
+        Some(SavedFile { size: found.meta.size, date: ended.unwrap_or(found.meta.last_modified.into()) })
     }
 
-    pub fn begin(&self, name: &str, incoming: &Incoming) -> Result<BucketDraft, Error> {
+    pub fn begin(&self, name: &str, incoming: &IncomingFile) -> Result<BucketDraft, Error> {
         let url = format!("{}/{name}", self.url);
         let path = Path::parse(name).map_err(|error| cannot_write(&url, error))?;
         let ended = incoming.date.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();

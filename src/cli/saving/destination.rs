@@ -9,7 +9,7 @@ use http::HeaderValue;
 
 use super::bucket::{Bucket, BucketDraft};
 use super::folder::{Folder, FolderDraft};
-use super::{Incoming, Saved};
+use super::{IncomingFile, SavedFile};
 use crate::cli::console::Error;
 use crate::domain::spec::link;
 
@@ -41,7 +41,7 @@ impl Destination {
         }
     }
 
-    pub async fn find(&self, name: &str) -> Option<Saved> {
+    pub async fn find(&self, name: &str) -> Option<SavedFile> {
         match self {
             Destination::Folder(folder) => folder.find(name),
             Destination::Bucket(bucket) => bucket.find(name).await,
@@ -55,7 +55,7 @@ impl Destination {
         Some(Draft { size, version: Some(version), writer: Writer::Folder(draft) })
     }
 
-    pub fn begin(&self, name: &str, incoming: &Incoming) -> Result<Draft, Error> {
+    pub fn begin(&self, name: &str, incoming: &IncomingFile) -> Result<Draft, Error> {
         let writer = match self {
             Destination::Folder(folder) => Writer::Folder(folder.begin(name, incoming)?),
             Destination::Bucket(bucket) => Writer::Bucket(Box::new(bucket.begin(name, incoming)?)),

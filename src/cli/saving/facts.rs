@@ -5,13 +5,13 @@ use std::time::SystemTime;
 use http::HeaderValue;
 
 /// A file that the destination has.
-pub struct Saved {
+pub struct SavedFile {
     pub size: u64,
     pub date: SystemTime,
 }
 
 /// What is known of a file before its bytes come.
-pub struct Incoming {
+pub struct IncomingFile {
     pub size: Option<u64>,
     /// Its `ETag`.
     pub version: Option<HeaderValue>,

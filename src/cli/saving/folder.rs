@@ -11,7 +11,7 @@ use std::{fs, io};
 use http::HeaderValue;
 use tempfile::TempPath;
 
-use super::{Incoming, Saved};
+use super::{IncomingFile, SavedFile};
 use crate::cli::console::Error;
 
 /// A smaller file is cheap to write again. So it is not kept if it breaks off, and is left for the system to sync.
@@ -42,9 +42,9 @@ impl Folder {
         Ok(Folder { path: path.to_owned() })
     }
 
-    pub fn find(&self, name: &str) -> Option<Saved> {
+    pub fn find(&self, name: &str) -> Option<SavedFile> {
         let found = fs::metadata(self.path.join(name)).ok().filter(fs::Metadata::is_file)?;
-        Some(Saved { size: found.len(), date: found.modified().ok()? })
+        Some(SavedFile { size: found.len(), date: found.modified().ok()? })
     }
 
     /// `None` if the name leads out of the folder.
@@ -72,7 +72,7 @@ impl Folder {
         Some((FolderDraft::new(file, whole, partial, Some(note)).ok()?, size, version))
     }
 
-    pub fn begin(&self, name: &str, incoming: &Incoming) -> Result<FolderDraft, Error> {
+    pub fn begin(&self, name: &str, incoming: &IncomingFile) -> Result<FolderDraft, Error> {
         let leads_out = || Error::CannotWrite(format!("the name {name} leads out of {}", self.path.display()));
         let Paths { whole, partial, note } = self.paths(name).ok_or_else(leads_out)?;
         let version = incoming.version.as_ref().filter(|_| incoming.size.is_none_or(|size| size >= LARGE_BYTES));

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 pub use self::destination::Destination;
 use self::destination::Draft;
-use self::facts::{Incoming, Saved};
+use self::facts::{IncomingFile, SavedFile};
 use self::meter::Meter;
 use super::console::Error;
 use super::remote::client::{Client, PATIENCE};
@@ -55,7 +55,7 @@ pub enum KnownBy {
 }
 
 impl KnownBy {
-    fn fits(self, saved: &Saved, ended: SystemTime) -> bool {
+    fn fits(self, saved: &SavedFile, ended: SystemTime) -> bool {
         match self {
             KnownBy::Size(size) => saved.size == size && saved.date >= ended,
             // A power cut can leave a small file empty.
@@ -86,7 +86,7 @@ impl<'a> Saver<'a> {
         let ended = SystemTime::UNIX_EPOCH + Duration::from_millis(ended.unix_millis().max(0) as u64);
         let has_news = Cell::new(false);
         let save = async |file: &File| {
-            let fits = |saved: Saved| file.known_by.fits(&saved, ended);
+            let fits = |saved: SavedFile| file.known_by.fits(&saved, ended);
             if file.may_be_there() && self.destination.find(&file.name).await.is_some_and(fits) {
                 self.files_skipped.update(|count| count + 1);
                 return Ok(());
@@ -138,7 +138,7 @@ impl<'a> Saver<'a> {
         }
         let fell_silent = |error: tokio::time::error::Elapsed| self.client.unreachable(&error);
         let mut reply = timeout(PATIENCE, self.client.send(request)).await.map_err(fell_silent)??;
-        let incoming = Incoming {
+        let incoming = IncomingFile {
             size: header(&reply, CONTENT_LENGTH).and_then(|length| length.parse().ok()),
             version: reply.headers().get(ETAG).cloned(),
             content_type: header(&reply, CONTENT_TYPE).map(Into::into),

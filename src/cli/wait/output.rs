@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::cli::console::for_terminal;
 use crate::domain::spec::JobSpec;
-use crate::service::Download;
+use crate::service::StoredBody;
 
 /// Gives the hidden folder in which the parts wait until the job has ended, if it may have any. That is on the disk
 /// that they are bound for, since the temporary one may be small.
@@ -31,7 +31,7 @@ pub fn prepare_folder(folder: Option<&Path>, spec: &JobSpec) -> Result<Option<Te
 }
 
 /// The exact bytes, except on a terminal, which would act on the control characters among them.
-pub async fn print_result(result: Download) -> io::Result<()> {
+pub async fn print_result(result: StoredBody) -> io::Result<()> {
     let body = &result.read_all().try_collect::<Vec<_>>().await?.concat()[..];
     let shown = io::stdout().is_terminal().then(|| for_terminal(&String::from_utf8_lossy(body)));
     let mut stdout = tokio::io::stdout();
@@ -43,7 +43,7 @@ pub async fn print_result(result: Download) -> io::Result<()> {
     }
 }
 
-pub async fn write_part(part: Download, folder: &Path) -> io::Result<()> {
+pub async fn write_part(part: StoredBody, folder: &Path) -> io::Result<()> {
     tokio::fs::create_dir_all(folder).await?;
     let path = folder.join(&part.filename);
     // An earlier run's file is replaced, but a link in its place is not followed.

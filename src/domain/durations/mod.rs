@@ -18,15 +18,15 @@ use super::upstream::Lane;
 
 /// The jobs that are learned from together: those of one tenant and upstream that have the same `kind`.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Kind {
+pub struct JobKind {
     pub lane: Lane,
     /// Empty for the jobs that give no `kind`.
     pub name: String,
 }
 
-impl Kind {
-    pub fn of(job: &PublicSpec, lane: &Lane) -> Kind {
-        Kind { lane: lane.clone(), name: job.kind.clone().unwrap_or_default() }
+impl JobKind {
+    pub fn of(job: &PublicSpec, lane: &Lane) -> JobKind {
+        JobKind { lane: lane.clone(), name: job.kind.clone().unwrap_or_default() }
     }
 }
 

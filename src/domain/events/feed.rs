@@ -26,23 +26,23 @@ impl fmt::Display for Cursor {
 
 /// Where a reader begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Start {
+pub enum FeedStart {
     Oldest,
     Now,
     After(Cursor),
 }
 
-impl FromStr for Start {
+impl FromStr for FeedStart {
     type Err = String;
 
-    fn from_str(text: &str) -> Result<Start, String> {
+    fn from_str(text: &str) -> Result<FeedStart, String> {
         let text = text.trim().to_ascii_lowercase();
         if text == "now" {
-            return Ok(Start::Now);
+            return Ok(FeedStart::Now);
         }
         let cursor = text.strip_prefix('e').and_then(|digits| i64::from_str_radix(digits, 16).ok()).map(Cursor);
         let cursor = cursor.filter(|cursor| cursor.0 >= 0 && cursor.to_string() == text);
-        cursor.map(Start::After).ok_or_else(|| "must be `now`, an event's cursor, or a next_cursor".into())
+        cursor.map(FeedStart::After).ok_or_else(|| "must be `now`, an event's cursor, or a next_cursor".into())
     }
 }
 
@@ -108,7 +108,7 @@ impl PageSize {
     }
 }
 
-pub struct EventPage {
+pub struct FeedPage {
     /// Oldest first.
     pub events: Vec<Arc<FeedEvent>>,
     /// Past these events, and past those that the filter has skipped.
@@ -124,10 +124,10 @@ mod tests {
     #[test]
     fn only_a_cursor_that_was_given_out_reads_back() {
         for cursor in [0, 26, i64::MAX].map(Cursor) {
-            assert_eq!(format!(" {cursor} ").to_uppercase().parse(), Ok(Start::After(cursor)));
+            assert_eq!(format!(" {cursor} ").to_uppercase().parse(), Ok(FeedStart::After(cursor)));
         }
         for text in ["", "e", "26", "e1a", "000000000000001a", "e-00000000000001a", "effffffffffffffff"] {
-            assert!(text.parse::<Start>().is_err(), "{text}");
+            assert!(text.parse::<FeedStart>().is_err(), "{text}");
         }
     }
 }

@@ -32,12 +32,12 @@ pub struct Exchange {
     /// For a download whose body broke off: how many of its bytes the next try need not ask for.
     pub kept_bytes: Option<u64>,
     /// Set if the request asked after many jobs.
-    pub shared: Option<Box<Share>>,
+    pub shared: Option<Box<PollShare>>,
 }
 
 /// One job's part in the reply to a shared poll.
 #[derive(Clone)]
-pub struct Share {
+pub struct PollShare {
     pub item: SharedItem,
     /// Where the job's own poll would have gone. It may hold secrets.
     pub own_url: Url,

@@ -3,15 +3,15 @@
 use super::stage::{Polling, Stage};
 use super::{Inputs, Job};
 use crate::base::time::Time;
-use crate::domain::durations::{Kind, Observation};
+use crate::domain::durations::{JobKind, Observation};
 use crate::domain::spec::LEAST_WAIT;
 use crate::domain::upstream::Lane;
 use crate::domain::verdict::judge::{Finding, Judged};
 
 impl Job {
     /// The kind whose forecast the next poll's decision wants, and which its observation belongs to.
-    pub fn learning_kind(&self, lane: &Lane) -> Option<Kind> {
-        self.learning_since().map(|_| Kind::of(&self.spec.public, lane))
+    pub fn learning_kind(&self, lane: &Lane) -> Option<JobKind> {
+        self.learning_since().map(|_| JobKind::of(&self.spec.public, lane))
     }
 
     /// When an adaptive job began to poll. A resume restarts that clock, which then says nothing of the work's length.

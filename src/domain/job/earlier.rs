@@ -1,7 +1,7 @@
 //! The result and the parts that a resumed job's earlier runs left. They stay until a run has replaced them.
 
 use super::effects::{Effects, PartsMove};
-use super::progress::{EarlierParts, EarlierResult, Progress, ReplyKind, Response, Tally};
+use super::progress::{EarlierParts, EarlierResult, Progress, ReplyKind, ShownReply, Tally};
 use super::stage::Stage;
 use super::{Job, replies};
 use crate::domain::keywords::State;
@@ -109,7 +109,7 @@ impl Job {
         // The new run's polls overwrite the reply where it is, so it is copied.
         if let Some(reply) = self.reply(response.kind).filter(|_| self.progress.outcome().is_some()).cloned() {
             self.store_reply(ReplyKind::EarlierResult, reply, effects);
-            self.progress.response = Some(Response { kind: ReplyKind::EarlierResult, ..response });
+            self.progress.response = Some(ShownReply { kind: ReplyKind::EarlierResult, ..response });
             self.progress.earlier_result = Some(EarlierResult::Verdict { latest: None });
         } else if (200..300).contains(&response.code) {
             self.progress.earlier_result = Some(EarlierResult::Answer);

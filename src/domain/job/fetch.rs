@@ -10,14 +10,14 @@ mod relisting;
 use http::{HeaderMap, Method};
 
 use self::hosts::host_of;
-pub use self::interruptions::Standing;
+pub use self::interruptions::DownloadStanding;
 use self::links::refuses_signed_link;
 use self::paging::Paging;
 use super::effects::{Effects, NewPart, SourcePart};
 use super::part_limit::{MAX_PARTS, too_many_parts};
 use super::progress::Part;
-use super::retry::{RETRY_WINDOW, Stop};
-use super::stage::{Download, DownloadKey, Fetching, Losses, PartKey, Stage};
+use super::retry::{NoMoreTries, RETRY_WINDOW};
+use super::stage::{DownloadKey, Fetching, Losses, OpenDownload, PartKey, Stage};
 use super::{Inputs, Job};
 use crate::base::text::{clean, excerpt};
 use crate::base::time::Time;
@@ -110,7 +110,7 @@ impl PageNeed {
 /// What follows one request of a download.
 enum AfterPage {
     /// The same page again, or the next.
-    Continue(Box<Download>),
+    Continue(Box<OpenDownload>),
     Done,
     /// A rule has dropped the reply, and has made that the job's outcome.
     Dropped,
@@ -176,7 +176,7 @@ impl Job {
     }
 
     /// For messages. An item that looks like a link is not shown, since its query may be a secret.
-    fn name_download(&self, download: &Download, item: Option<&Json>) -> String {
+    fn name_download(&self, download: &OpenDownload, item: Option<&Json>) -> String {
         let entry = &self.spec.fetch[download.key.entry as usize];
         let mut name = format!("\"{}\"", excerpt(&entry.name));
         match item.and_then(scalar_text).filter(|text| !text.contains(['?', '@'])) {
@@ -238,7 +238,7 @@ impl Job {
                 let least = self.least_wait(exchange, &judged, now).map_or(LEAST_WAIT, |least| least.seconds);
                 let wait = self.spec.retry.delay(0, &mut inputs.rng).max(least).min(RETRY_WINDOW);
                 judged.delay = Some(wait);
-                AfterPage::Continue(Box::new(Download { due: now.plus(wait), was_empty: true, ..download }))
+                AfterPage::Continue(Box::new(OpenDownload { due: now.plus(wait), was_empty: true, ..download }))
             }
             (Finding::Ended(Outcome::Succeeded), Ok(answer)) if download.page < download.kept_pages => {
                 judged.reason = "the page is kept already, and was asked for again for its link to the next".into();
@@ -265,7 +265,7 @@ impl Job {
     fn take_page(
         &mut self,
         fetching: &mut Fetching,
-        download: Download,
+        download: OpenDownload,
         answer: &Answer,
         scope: &Scope,
         judged: &mut Judged,
@@ -300,7 +300,7 @@ impl Job {
     fn after_refused_link(
         &mut self,
         fetching: &mut Fetching,
-        download: Download,
+        download: OpenDownload,
         answer: &Answer,
         judged: &mut Judged,
         now: Time,
@@ -318,7 +318,7 @@ impl Job {
     fn retry_download(
         &self,
         fetching: &mut Fetching,
-        mut download: Download,
+        mut download: OpenDownload,
         judged: &mut Judged,
         exchange: &Exchange,
         inputs: &mut Inputs,
@@ -329,16 +329,16 @@ impl Job {
         let own_deadline = download.first_tried.get_or_insert(inputs.now).plus(RETRY_WINDOW);
         let deadline = own_deadline.min(fetching.note_failing_host(host, inputs.now));
         match self.plan_retry(judged, &mut download.tries, exchange, Some(deadline), inputs) {
-            Ok(due) => return AfterPage::Continue(Box::new(Download { due, has_fresh_link: false, ..download })),
-            Err(Stop::OutOfTime) => {
+            Ok(due) => return AfterPage::Continue(Box::new(OpenDownload { due, has_fresh_link: false, ..download })),
+            Err(NoMoreTries::OutOfTime) => {
                 fetching.note_download_out_of_time(host);
             }
-            Err(Stop::Exhausted(_)) => {}
+            Err(NoMoreTries::Exhausted(_)) => {}
         }
         given_up(judged)
     }
 
-    fn judge_page(&self, exchange: &Exchange, answer: &Answer, download: &Download, scope: &mut Scope) -> Judged {
+    fn judge_page(&self, exchange: &Exchange, answer: &Answer, download: &OpenDownload, scope: &mut Scope) -> Judged {
         self.read_status(answer, scope);
         let judged = self
             .judge_by_rules(Phase::Fetch, answer, &download.tries, scope)
@@ -347,7 +347,7 @@ impl Job {
         self.why_no_result(exchange, &judged).map_or(judged, |why| Judged::fatal(ErrorCode::FetchFailed.because(why)))
     }
 
-    fn judge_2xx_page(&self, exchange: &Exchange, answer: &Answer, download: &Download) -> Judged {
+    fn judge_2xx_page(&self, exchange: &Exchange, answer: &Answer, download: &OpenDownload) -> Judged {
         if answer.reply.code == 202 {
             return Judged::new(Finding::Transient, "HTTP 202: the part is not ready");
         }
@@ -390,7 +390,7 @@ fn given_up(judged: &Judged) -> AfterPage {
 }
 
 /// Some servers answer an empty 200 in the moment before the file is written.
-fn is_first_empty_reply(answer: &Answer, download: &Download, judged: &Judged) -> bool {
+fn is_first_empty_reply(answer: &Answer, download: &OpenDownload, judged: &Judged) -> bool {
     let is_empty = answer.reply.code == 200 && answer.size == 0 && answer.reply.method != Method::HEAD;
     is_empty && !download.was_empty && judged.rule.is_none()
 }

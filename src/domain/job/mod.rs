@@ -39,7 +39,7 @@ use self::callback::Callback;
 pub use self::control::{Ask, Asker, Refusal};
 pub use self::effects::Effects;
 use self::effects::{Listing, SourcePart};
-pub use self::fetch::{PageNeed, Standing};
+pub use self::fetch::{DownloadStanding, PageNeed};
 use self::history::Step;
 pub use self::output_parts::PARTS_IN_OUTPUT;
 use self::progress::{Progress, ReplyKind, Retrying};
@@ -75,12 +75,12 @@ pub struct Job {
     /// The parts that open downloads are made `from`.
     sources: Vec<SourcePart>,
     /// The latest list that a `for_each` gave, which would otherwise be evaluated for every part.
-    items: Option<Items>,
+    items: Option<ListedItems>,
 }
 
 /// What an entry's `for_each` gave, for one source.
 #[derive(Clone)]
-struct Items {
+struct ListedItems {
     entry: u32,
     source: Option<PartKey>,
     list: Arc<[Json]>,

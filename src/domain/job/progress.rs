@@ -36,7 +36,7 @@ pub struct Progress {
     pub remote: Remote,
     pub retrying: Option<Retrying>,
     pub last_told: Option<LastTold>,
-    pub response: Option<Response>,
+    pub response: Option<ShownReply>,
     /// Set while `response` is that of an earlier run.
     pub earlier_result: Option<EarlierResult>,
     /// The stored replies that are not of the work which the job now names. All others are current. No expression sees
@@ -292,7 +292,7 @@ pub enum ReplyKind {
 /// The reply that the job shows as its `response`.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Response {
+pub struct ShownReply {
     #[serde(rename = "slot")]
     pub kind: ReplyKind,
     pub code: u16,
@@ -376,7 +376,7 @@ pub enum EarlierParts {
 #[serde(rename_all = "snake_case")]
 pub enum EarlierResult {
     /// It gave a verdict, so only another verdict replaces it. `latest` is the reply that would.
-    Verdict { latest: Option<Response> },
+    Verdict { latest: Option<ShownReply> },
     /// It was a 2xx without a verdict, so any reply but an HTTP error replaces it.
     Answer,
 }

@@ -5,7 +5,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use super::progress::{ReplyKind, Response};
+use super::progress::{ReplyKind, ShownReply};
 use super::stage::Stage;
 use super::{Effects, Job};
 use crate::base::text::clean;
@@ -18,8 +18,8 @@ const MAX_BYTES_LOADED_LATE: u64 = 64 * 1024;
 /// A reply's headers point into the buffer that it was read with, which therefore lasts as long as the reply.
 const REPLY_OVERHEAD_BYTES: usize = 9 * 1024;
 
-pub(super) fn describe(kind: ReplyKind, reply: &Reply) -> Response {
-    Response {
+pub(super) fn describe(kind: ReplyKind, reply: &Reply) -> ShownReply {
+    ShownReply {
         kind,
         code: reply.code,
         content_type: reply.true_content_type().map(clean),

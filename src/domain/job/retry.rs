@@ -19,7 +19,7 @@ const LONGEST_PAUSE: f64 = 24.0 * 3600.0;
 pub const RETRY_WINDOW: f64 = 3600.0;
 
 /// Why no further try is made.
-pub enum Stop {
+pub enum NoMoreTries {
     Exhausted(Failure),
     OutOfTime,
 }
@@ -64,7 +64,7 @@ impl Job {
         exchange: &Exchange,
         deadline: Option<Time>,
         inputs: &mut Inputs,
-    ) -> Result<Time, Stop> {
+    ) -> Result<Time, NoMoreTries> {
         let now = inputs.now;
         if judged.finding == Finding::Outdated {
             tries.note_refused_credential(exchange.at);
@@ -87,7 +87,7 @@ impl Job {
             let message =
                 format!("gave up after {} failed tries in a row; the last: {}", tries.failures, judged.reason);
             judged.add("no retries are left");
-            return Err(Stop::Exhausted(ErrorCode::RetriesExhausted.because(message)));
+            return Err(NoMoreTries::Exhausted(ErrorCode::RetriesExhausted.because(message)));
         }
 
         let final_poll = self.spec.public.strategy.final_poll && matches!(self.progress.stage, Stage::Polling(_));
@@ -98,7 +98,7 @@ impl Job {
             (_, Some(least)) => judged.add(&format!("retrying when {} says", least.origin)),
             _ => judged.add("retrying after the retry delay"),
         }
-        judged.delay.map(|delay| now.plus(delay)).ok_or(Stop::OutOfTime)
+        judged.delay.map(|delay| now.plus(delay)).ok_or(NoMoreTries::OutOfTime)
     }
 
     fn has_no_retry_left(&self, tries: &Tries) -> bool {
@@ -120,8 +120,8 @@ impl Job {
         let cause = judged.reason.clone();
         match self.plan_retry(judged, tries, exchange, self.deadline(), inputs) {
             Ok(due) => return Some(due),
-            Err(Stop::Exhausted(failure)) => self.end(Some(failure), inputs.now),
-            Err(Stop::OutOfTime) => self.time_out(&format!("{cause}, and a retry would pass"), inputs.now),
+            Err(NoMoreTries::Exhausted(failure)) => self.end(Some(failure), inputs.now),
+            Err(NoMoreTries::OutOfTime) => self.time_out(&format!("{cause}, and a retry would pass"), inputs.now),
         }
         None
     }

@@ -12,7 +12,7 @@ use super::effects::Effects;
 use super::stage::{Polling, Stage, Tries};
 use super::{Inputs, Job, Task};
 use crate::base::time::Time;
-use crate::domain::http::answer::{Answer, Exchange, Fault, Share, SharedItem};
+use crate::domain::http::answer::{Answer, Exchange, Fault, PollShare, SharedItem};
 use crate::domain::http::file::Payload;
 use crate::domain::input::scalar_text;
 use crate::domain::keywords::{ErrorCode, Failure, Phase};
@@ -39,7 +39,7 @@ pub struct SharedAnswer {
 }
 
 /// What a shared poll says of one job.
-enum Reading {
+enum SharedFinding {
     Judged(Judged),
     /// Only the job's own poll can tell.
     Open(Judged),
@@ -145,7 +145,7 @@ impl Job {
             Err(why) => SharedItem::NoList(why.clone()),
         };
         let shown = self.shared_request(self.progress.remote.id.as_slice(), answer.at);
-        let share = Share { item, own_url: own.url.clone(), own_method: own.method.clone() };
+        let share = PollShare { item, own_url: own.url.clone(), own_method: own.method.clone() };
         let exchange = Exchange::new(shown.as_ref().unwrap_or(own), answer.at, answer.result.clone());
         Exchange { shared: Some(Box::new(share)), ..exchange }
     }
@@ -158,22 +158,22 @@ impl Job {
         &mut self,
         mut polling: Polling,
         exchange: &Exchange,
-        share: &Share,
+        share: &PollShare,
         inputs: &mut Inputs,
         effects: &mut Effects,
     ) -> Judged {
-        let open = |why: &str| Reading::Open(Judged::new(Finding::Pending, why));
+        let open = |why: &str| SharedFinding::Open(Judged::new(Finding::Pending, why));
         let reading = match &share.item {
             SharedItem::Found(item) => self
                 .read_item(&mut polling, item, exchange, share, inputs, effects)
-                .map_or_else(|why| open(&why), Reading::Judged),
+                .map_or_else(|why| open(&why), SharedFinding::Judged),
             SharedItem::Absent => open("the reply has no item for the job"),
             SharedItem::Doubled => open("the reply has several items for the job"),
             SharedItem::NoList(why) => self.read_refusal(&polling, exchange, why, inputs.now),
         };
         let mut judged = match reading {
-            Reading::Judged(judged) => self.act_on_poll(polling, judged, exchange, inputs, effects),
-            Reading::Open(judged) => self.plan_own_poll(polling, judged, exchange, inputs.now),
+            SharedFinding::Judged(judged) => self.act_on_poll(polling, judged, exchange, inputs, effects),
+            SharedFinding::Open(judged) => self.plan_own_poll(polling, judged, exchange, inputs.now),
         };
         judged.reason.insert_str(0, "shared poll: ");
         judged
@@ -185,7 +185,7 @@ impl Job {
         polling: &mut Polling,
         item: &Json,
         exchange: &Exchange,
-        share: &Share,
+        share: &PollShare,
         inputs: &Inputs,
         effects: &mut Effects,
     ) -> Result<Judged, String> {
@@ -209,24 +209,26 @@ impl Job {
     }
 
     /// Trouble that passes is waited out together. No other reply without a list says anything about a job.
-    fn read_refusal(&self, polling: &Polling, exchange: &Exchange, why: &str, now: Time) -> Reading {
+    fn read_refusal(&self, polling: &Polling, exchange: &Exchange, why: &str, now: Time) -> SharedFinding {
         let judged = match &exchange.result {
             Err(fault) => Some(self.judge_poll_fault(fault)),
             Ok(answer) => {
                 let scope = Scope { reply: Some(answer.reply.clone()), status: None, ..self.scope(now) };
                 let ruled = self.judge_by_rules(Phase::Poll, answer, &polling.tries, &scope);
-                let passing = ruled.filter(|judged| is_passing(&judged.finding));
-                passing.or_else(|| self.judge_by_code(answer, &polling.tries))
+                let transient = ruled.filter(|judged| is_transient(&judged.finding));
+                transient.or_else(|| self.judge_by_code(answer, &polling.tries))
             }
         };
         match judged {
             // `until` waits through an outage, however long.
             Some(judged) if judged.finding == Finding::Transient && self.spec.until.is_some() => {
-                Reading::Judged(Judged { finding: Finding::Pending, ..judged })
+                SharedFinding::Judged(Judged { finding: Finding::Pending, ..judged })
             }
-            Some(judged) if is_passing(&judged.finding) => Reading::Judged(judged),
-            Some(judged) if judged.finding == Finding::Pending && exchange.result.is_err() => Reading::Judged(judged),
-            _ => Reading::Open(Judged::new(Finding::Transient, why)),
+            Some(judged) if is_transient(&judged.finding) => SharedFinding::Judged(judged),
+            Some(judged) if judged.finding == Finding::Pending && exchange.result.is_err() => {
+                SharedFinding::Judged(judged)
+            }
+            _ => SharedFinding::Open(Judged::new(Finding::Transient, why)),
         }
     }
 
@@ -250,11 +252,11 @@ impl Job {
     }
 }
 
-fn is_passing(finding: &Finding) -> bool {
+fn is_transient(finding: &Finding) -> bool {
     matches!(finding, Finding::Transient | Finding::Throttled | Finding::Outdated)
 }
 
-fn as_own_answer(shared: &Answer, share: &Share, body: &Json) -> Answer {
+fn as_own_answer(shared: &Answer, share: &PollShare, body: &Json) -> Answer {
     let is_kept = |name: &HeaderName| !name.as_str().starts_with("content-") && !HEADERS_OF_THE_LIST.contains(name);
     let kept = shared.reply.headers.iter().filter(|(name, _)| is_kept(name));
     let mut headers: HeaderMap = kept.map(|(name, value)| (name.clone(), value.clone())).collect();

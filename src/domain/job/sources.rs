@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::effects::{Effects, SourcePart};
 use super::part_limit::{MAX_PARTS, too_many_parts};
-use super::stage::{Download, DownloadKey, Fetching, PartKey, SourceItem, Stage};
-use super::{Items, Job};
+use super::stage::{DownloadKey, Fetching, OpenDownload, PartKey, SourceItem, Stage};
+use super::{Job, ListedItems};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
 use crate::domain::keywords::{ErrorCode, Failure, Outcome};
@@ -89,7 +89,7 @@ impl Job {
         fetching.into_iter().flat_map(|fetching| &fetching.open).map(|open| (open.key, open.due))
     }
 
-    pub(super) fn download(&self, key: DownloadKey) -> Option<&Download> {
+    pub(super) fn download(&self, key: DownloadKey) -> Option<&OpenDownload> {
         self.fetching()?.open.iter().find(|open| open.key == key)
     }
 
@@ -165,7 +165,7 @@ impl Job {
             });
             if (item as usize) < count {
                 let due = if entry.delay > 0.0 { now.plus(entry.delay) } else { Time::default() };
-                fetching.open.push(Download { key: fetching.next, from, due, ..Download::default() });
+                fetching.open.push(OpenDownload { key: fetching.next, from, due, ..OpenDownload::default() });
                 fetching.next.item += 1;
                 fetching.next_source = from.map(|from| SourceItem { item: item + 1, ..from });
             } else if let Some(SourceItem { part, .. }) = from {
@@ -225,7 +225,7 @@ impl Job {
         if list.len() > MAX_PARTS {
             return Err(too_many_parts());
         }
-        Ok(Some(self.items.insert(Items { entry, source, list: list.into() }).list.clone()))
+        Ok(Some(self.items.insert(ListedItems { entry, source, list: list.into() }).list.clone()))
     }
 
     /// The names that an open download's request and reply see.

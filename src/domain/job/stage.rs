@@ -150,7 +150,7 @@ pub struct Fetching {
     pub next: DownloadKey,
     /// Where `next` stands among the parts that its entry fetches `from`.
     pub next_source: Option<SourceItem>,
-    pub open: Vec<Download>,
+    pub open: Vec<OpenDownload>,
     pub lost: u32,
     /// The most exact reason for a lost part.
     pub loss: Option<Failure>,
@@ -248,7 +248,7 @@ pub struct SourceItem {
 /// The page of a download that is to be fetched next.
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Download {
+pub struct OpenDownload {
     #[serde(alias = "source")]
     pub key: DownloadKey,
     pub from: Option<SourceItem>,

@@ -5,8 +5,8 @@ use std::mem;
 use std::time::Duration;
 
 use super::learned::LEAST_SEARCH_RATE;
-use super::messages::{Grant, Mode, Refusal, Report, SEND_TIME_LIFE, Seen, SendTimes, View, with_margin};
-use super::outage::{self, FAILING_JOBS, FIRST_PAUSE, Failure};
+use super::messages::{Grant, Mode, Report, SEND_TIME_LIFE, Seen, SendTimes, Throttling, View, with_margin};
+use super::outage::{self, FAILING_JOBS, FIRST_PAUSE, FailedRequest};
 use super::pace::Pace;
 use crate::base::time::Time;
 
@@ -57,7 +57,7 @@ pub struct LocalLimiter {
     unused: Option<SendTimes>,
     probe: Option<Probe>,
     /// The failures in a row on all nodes, as far as they are known here.
-    failures: Vec<Failure>,
+    failures: Vec<FailedRequest>,
     /// When the latest request that was answered here was sent.
     answered: Time,
     recent: RecentSends,
@@ -157,10 +157,10 @@ impl LocalLimiter {
                 self.note_refusal(sent_at, pause, now);
             }
             Signal::Unavailable { pause } => {
-                self.note_failure(Failure { job, sent_at }, now);
+                self.note_failure(FailedRequest { job, sent_at }, now);
                 self.note_refusal(sent_at, pause, now);
             }
-            Signal::Failed => self.note_failure(Failure { job, sent_at }, now),
+            Signal::Failed => self.note_failure(FailedRequest { job, sent_at }, now),
             Signal::NotSent => match (self.mode, &mut self.probe) {
                 (Mode::Free, _) => self.recent.this_second = self.recent.this_second.saturating_sub(1),
                 (Mode::Paced { .. }, _) => self.seen.accepted -= 1.0,
@@ -335,7 +335,7 @@ impl LocalLimiter {
         self.failures.retain(|failure| failure.sent_at >= answered);
     }
 
-    fn note_failure(&mut self, failure: Failure, now: Time) {
+    fn note_failure(&mut self, failure: FailedRequest, now: Time) {
         if let Mode::Down { .. } = self.mode {
             // All that matters now is whether a probe failed, and the latest request tells.
             let latest = self.seen.failures.drain(..).chain([failure]).max_by_key(|failure| failure.sent_at);
@@ -366,7 +366,7 @@ impl LocalLimiter {
         let until = now.plus(pause);
         self.close(until, now);
         self.seen.accepted -= 1.0;
-        self.seen.note_refusal(Refusal { sent_at, until });
+        self.seen.note_refusal(Throttling { sent_at, until });
     }
 
     fn close(&mut self, until: Time, now: Time) {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::outage::Failure;
+use super::outage::FailedRequest;
 use crate::base::time::Time;
 
 /// How long after its moment a send time may still be used. Late requests bunch up with punctual ones, so this is the
@@ -39,15 +39,15 @@ pub struct Report {
 pub(super) struct Seen {
     /// Requests sent, less those refused.
     pub accepted: f64,
-    pub refusal: Option<Refusal>,
-    pub failures: Vec<Failure>,
+    pub refusal: Option<Throttling>,
+    pub failures: Vec<FailedRequest>,
     pub last_job: Option<i64>,
     pub several_jobs: bool,
 }
 
 /// One or more replies that asked for a pause.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Refusal {
+pub(super) struct Throttling {
     /// When the latest refused request was sent.
     pub sent_at: Time,
     pub until: Time,
@@ -59,9 +59,9 @@ impl Seen {
         self.last_job = Some(job);
     }
 
-    pub fn note_refusal(&mut self, new: Refusal) {
+    pub fn note_refusal(&mut self, new: Throttling) {
         let old = self.refusal.unwrap_or(new);
-        self.refusal = Some(Refusal { sent_at: old.sent_at.max(new.sent_at), until: old.until.max(new.until) });
+        self.refusal = Some(Throttling { sent_at: old.sent_at.max(new.sent_at), until: old.until.max(new.until) });
     }
 
     /// Takes back the contents of a report that was not delivered.
@@ -95,7 +95,7 @@ pub(super) struct View {
     pub set_rate: Option<f64>,
     pub paused_until: Time,
     pub timeline: u64,
-    pub failures: Vec<Failure>,
+    pub failures: Vec<FailedRequest>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -18,7 +18,7 @@ pub(super) const MEMORY: Duration = Duration::from_secs(900);
 
 /// "In a row" is by the order of sending: timeouts come in long after the answers that were sent among them.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Failure {
+pub(super) struct FailedRequest {
     pub job: i64,
     pub sent_at: Time,
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::learned::Learned;
 use super::messages::{Grant, Mode, Report, Seen, SendTimes, View, with_margin};
-use super::outage::{self, FAILING_JOBS, Failure, Outage};
+use super::outage::{self, FAILING_JOBS, FailedRequest, Outage};
 use crate::base::time::Time;
 
 /// One grant has the send times of this long.
@@ -32,7 +32,7 @@ pub struct Pace {
     /// When the latest request known to have been answered was sent.
     answered: Time,
     /// One failure for each job that has failed since.
-    failures: Vec<Failure>,
+    failures: Vec<FailedRequest>,
     outage: Option<Outage>,
 }
 

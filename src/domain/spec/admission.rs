@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use url::Url;
 
-use super::formula::{Compiled, Compiler, Mention, Site};
+use super::formula::{AnyFormula, Compiler, Mention, Site};
 use super::upload::Files;
 use super::wire::JobRequest;
 use super::{BLOCKED, JobSpec, preset, vars_as_json};
@@ -204,7 +204,7 @@ fn drop_unwanted_steps(job: &mut JobRequest) {
 fn would_use_callback(mention: &Mention, spec: &JobSpec) -> bool {
     const STAND_IN: &str = "https://callback.invalid";
     let template = match &mention.compiled {
-        Compiled::Template(template) if template.reads(Name::CallbackUrl) => template,
+        AnyFormula::Template(template) if template.reads(Name::CallbackUrl) => template,
         _ => return false,
     };
     let is_known_now = Name::ALL

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use url::Origin;
 
-use super::formula::{Compiled, Compiler, Mention};
+use super::formula::{AnyFormula, Compiler, Mention};
 use super::notify::up_to_path;
 use super::wire::{JobRequest, RequestFields, Strings};
 use super::{CompiledPlan, StartSpec, link, parse_base_url, vars_as_json};
@@ -17,7 +17,7 @@ static BARE_VAR_IN_QUERY: LazyLock<Regex> =
 
 /// What becomes of a formula's value.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sink {
+pub enum ValueUse {
     Header,
     Query,
     Body,
@@ -28,12 +28,12 @@ pub enum Sink {
 }
 
 /// One formula of a job.
-pub struct Reading {
+pub struct FormulaUse {
     pub field: String,
     /// Its field without indices, as rules move along their list; in `notify`, with the URL that it goes to.
     role: String,
-    formula: Compiled,
-    pub sink: Sink,
+    formula: AnyFormula,
+    pub sink: ValueUse,
     /// Where its request goes, if the job's text and its vars say so.
     pub origin: Option<Origin>,
     /// Its value follows a link, to an origin that is not known yet and that the job need not trust.
@@ -42,7 +42,7 @@ pub struct Reading {
 
 #[derive(Default)]
 pub struct Exposure {
-    pub readings: Vec<Reading>,
+    pub readings: Vec<FormulaUse>,
     /// Each origin that the job's text and its vars name, after its field.
     pub origins: Vec<(String, Origin)>,
     /// Each `Host` header, after its field.
@@ -130,8 +130,8 @@ impl Exposure {
         }
         for Mention { field, compiled: formula, .. } in job.mentions()? {
             let role = field.replace(|letter: char| letter.is_ascii_digit(), "");
-            let sink = if field.starts_with("headers.") { Sink::Header } else { Sink::Job };
-            let mut reading = Reading { field, role, formula, sink, origin: None, follows_link: false };
+            let sink = if field.starts_with("headers.") { ValueUse::Header } else { ValueUse::Job };
+            let mut reading = FormulaUse { field, role, formula, sink, origin: None, follows_link: false };
             if let Some((prefix, request, origin)) = requests.iter().find(|(at, ..)| reading.field.starts_with(at)) {
                 reading.note_request(prefix, request, origin.clone());
             }
@@ -146,40 +146,40 @@ impl Exposure {
         }
     }
 
-    pub fn readers_of(&self, var: &str) -> impl Iterator<Item = &Reading> {
+    pub fn readers_of(&self, var: &str) -> impl Iterator<Item = &FormulaUse> {
         self.readings.iter().filter(move |reading| reading.may_read_var(var))
     }
 
-    pub fn has(&self, reading: &Reading) -> bool {
+    pub fn has(&self, reading: &FormulaUse) -> bool {
         self.readings.iter().any(|own| own.role == reading.role && own.formula.source() == reading.formula.source())
     }
 
     /// Whether the var is in a part of a URL that is not shown, but that expressions can read back.
     pub fn has_in_url(&self, var: &str) -> bool {
         let mut of_upstream = self.readers_of(var).filter(|reading| !is_notify(&reading.field));
-        of_upstream.any(|reading| matches!(reading.sink, Sink::Url | Sink::Query) && !reading.has_in_path(var))
+        of_upstream.any(|reading| matches!(reading.sink, ValueUse::Url | ValueUse::Query) && !reading.has_in_path(var))
     }
 
     /// A var is a secret unless the job shows it in a URL's path, or reads it only outside its requests.
     pub fn treats_as_secret(&self, var: &str) -> bool {
         let is_shown = self.readers_of(var).any(|reading| reading.has_in_path(var));
-        let is_sent = self.readers_of(var).any(|reading| reading.sink != Sink::Job);
+        let is_sent = self.readers_of(var).any(|reading| reading.sink != ValueUse::Job);
         !is_shown && (is_sent || self.readers_of(var).next().is_none())
     }
 }
 
-impl Reading {
+impl FormulaUse {
     /// It stands in that request, whose field is `prefix`.
     fn note_request(&mut self, prefix: &str, request: &RequestFields, origin: Option<Origin>) {
         let within = &self.field[prefix.len()..];
         self.sink = match within.split('.').next() {
-            Some("url") => Sink::Url,
-            Some("headers") => Sink::Header,
-            Some("query") => Sink::Query,
-            _ => Sink::Body,
+            Some("url") => ValueUse::Url,
+            Some("headers") => ValueUse::Header,
+            Some("query") => ValueUse::Query,
+            _ => ValueUse::Body,
         };
         let url = request.url.as_deref().unwrap_or_default();
-        let goes_anywhere = self.sink == Sink::Url || is_notify(prefix);
+        let goes_anywhere = self.sink == ValueUse::Url || is_notify(prefix);
         self.follows_link = origin.is_none() && ((goes_anywhere && is_link(url)) || request.uploads_to_link());
         self.origin = origin;
         if is_notify(prefix) {
@@ -193,7 +193,7 @@ impl Reading {
 
     /// Whether it has a say in where a link leads.
     pub fn steers(&self) -> bool {
-        self.sink == Sink::Url || matches!(&*self.role, "remote_id" | "fetch[].for_each" | "fetch[].next")
+        self.sink == ValueUse::Url || matches!(&*self.role, "remote_id" | "fetch[].for_each" | "fetch[].next")
     }
 
     /// The names whose replies' URLs it may read.
@@ -214,7 +214,7 @@ impl Reading {
     }
 
     fn has_in_path(&self, var: &str) -> bool {
-        if self.sink != Sink::Url || is_notify(&self.field) {
+        if self.sink != ValueUse::Url || is_notify(&self.field) {
             return false;
         }
         let (address, _) = self.split_at_query();
@@ -227,13 +227,13 @@ impl Reading {
     pub fn only_sends(&self, var: &str) -> bool {
         let rest = match self.sink {
             _ if self.follows_link || is_notify(&self.field) => return false,
-            Sink::Header | Sink::Query => BARE_VAR.replace_all(self.formula.source(), "x").into_owned(),
-            Sink::Url => {
+            ValueUse::Header | ValueUse::Query => BARE_VAR.replace_all(self.formula.source(), "x").into_owned(),
+            ValueUse::Url => {
                 let (address, query) = self.split_at_query();
                 [address, &BARE_VAR_IN_QUERY.replace_all(query, "=x")].concat()
             }
-            Sink::Body | Sink::Job => return false,
+            ValueUse::Body | ValueUse::Job => return false,
         };
-        Template::shared(&rest).is_ok_and(|rest| !Compiled::Template(rest).may_read_var(var))
+        Template::shared(&rest).is_ok_and(|rest| !AnyFormula::Template(rest).may_read_var(var))
     }
 }

@@ -102,31 +102,31 @@ pub enum Site {
 }
 
 /// A formula of either form, with its lets written out.
-pub enum Compiled {
+pub enum AnyFormula {
     Expression(Arc<Expression>),
     Template(Arc<Template>),
 }
 
-impl Compiled {
+impl AnyFormula {
     pub fn source(&self) -> &str {
         match self {
-            Compiled::Expression(expression) => expression.source(),
-            Compiled::Template(template) => template.source(),
+            AnyFormula::Expression(expression) => expression.source(),
+            AnyFormula::Template(template) => template.source(),
         }
     }
 
     /// `None` if it may read any member of that name.
     pub fn only_members(&self, name: Name) -> Option<&[String]> {
         match self {
-            Compiled::Expression(expression) => expression.only_members(name),
-            Compiled::Template(template) => template.only_members(name),
+            AnyFormula::Expression(expression) => expression.only_members(name),
+            AnyFormula::Template(template) => template.only_members(name),
         }
     }
 
     pub fn may_read_url(&self, name: Name) -> bool {
         match self {
-            Compiled::Expression(expression) => expression.may_read_url(name),
-            Compiled::Template(template) => template.may_read_url(name),
+            AnyFormula::Expression(expression) => expression.may_read_url(name),
+            AnyFormula::Template(template) => template.may_read_url(name),
         }
     }
 
@@ -146,7 +146,7 @@ pub struct Mention {
     pub job_members: Vec<String>,
     /// The names, each with its first member, without which it cannot be rendered.
     pub required: Vec<(Name, Option<String>)>,
-    pub compiled: Compiled,
+    pub compiled: AnyFormula,
 }
 
 /// Compiles the formulas of one job, and notes what they need.
@@ -199,7 +199,7 @@ impl Compiler {
                 files: inner.members(Name::Files).to_vec(),
                 job_members: Vec::new(),
                 required: Vec::new(),
-                compiled: Compiled::Expression(inner.clone()),
+                compiled: AnyFormula::Expression(inner.clone()),
             });
         }
         Ok(Formula { field, inner, is_secret: false })
@@ -236,7 +236,7 @@ impl Compiler {
                     files: inner.members(Name::Files).to_vec(),
                     job_members: inner.members(Name::Job).to_vec(),
                     required: if may_be_absent { Vec::new() } else { inner.required() },
-                    compiled: Compiled::Template(inner.clone()),
+                    compiled: AnyFormula::Template(inner.clone()),
                 });
             }
         }

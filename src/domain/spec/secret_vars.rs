@@ -4,35 +4,35 @@ use std::collections::BTreeMap;
 
 use url::Origin;
 
-use super::exposure::{Exposure, Reading, Sink, is_notify};
+use super::exposure::{Exposure, FormulaUse, ValueUse, is_notify};
 use super::wire::JobRequest;
 use crate::domain::input::Invalid;
 use crate::expression::Name;
 
 /// A job, beside the one that it was made from.
-struct Change {
+struct ChangedJob {
     before: Exposure,
     after: Exposure,
     /// For each reading of `after`, whether `before` lacks it.
     are_new: Vec<bool>,
 }
 
-impl Change {
-    fn new(before: &JobRequest, after: &JobRequest) -> Result<Change, Invalid> {
+impl ChangedJob {
+    fn new(before: &JobRequest, after: &JobRequest) -> Result<ChangedJob, Invalid> {
         let before = Exposure::of(before).unwrap_or_default();
         let after = Exposure::of(after).ok_or_else(|| Invalid::new("", "cannot be compiled"))?;
         let are_new = after.readings.iter().map(|reading| !before.has(reading)).collect();
-        Ok(Change { before, after, are_new })
+        Ok(ChangedJob { before, after, are_new })
     }
 
-    fn new_readings(&self) -> impl Iterator<Item = &Reading> {
+    fn new_readings(&self) -> impl Iterator<Item = &FormulaUse> {
         self.after.readings.iter().zip(&self.are_new).filter(|(_, is_new)| **is_new).map(|(reading, _)| reading)
     }
 
     /// The field by which the var could be learnt, and how. An upstream may repeat what it is sent, so a new header
     /// is such a way too, unless it is one that `may_be_sent`.
     fn leak(&self, var: &str, may_be_sent: bool) -> Option<(&str, String)> {
-        let reads_it = |reading: &&Reading| reading.may_read_var(var) && !(may_be_sent && reading.only_sends(var));
+        let reads_it = |reading: &&FormulaUse| reading.may_read_var(var) && !(may_be_sent && reading.only_sends(var));
         if let Some(reading) = self.new_readings().find(reads_it) {
             return Some((&reading.field, "reads".into()));
         }
@@ -57,7 +57,7 @@ impl Change {
 
     /// The same by way of the origins that are `trusted` with the job's headers, or of another `Host` on one of them.
     fn detour(&self, var: &str, trusted: &[Origin]) -> Option<(&str, String)> {
-        self.after.readers_of(var).find(|reading| reading.sink != Sink::Job && !is_notify(&reading.field))?;
+        self.after.readers_of(var).find(|reading| reading.sink != ValueUse::Job && !is_notify(&reading.field))?;
         let is_named =
             |origin: &Origin| self.before.origins.iter().any(|(at, named)| named == origin && !is_notify(at));
         if let Some(origin) = trusted.iter().find(|origin| !is_named(origin)) {
@@ -82,13 +82,13 @@ const FIXED: &str = "which the preset fixes, and keeps to its own templates and 
 impl JobRequest {
     /// For a job that was laid over `preset`, which has its fixed vars, and that trusts those origins.
     pub(super) fn check_fixed_vars(&self, preset: &JobRequest, trusted: &[Origin]) -> Result<(), Invalid> {
-        let change = Change::new(preset, self)?;
+        let change = ChangedJob::new(preset, self)?;
         self.fixed_vars.iter().flatten().try_for_each(|var| change.check_fixed(var, trusted, FIXED))
     }
 
     /// For a preset's job that is saved again, with the values that `earlier` had for the `kept` vars.
     pub(super) fn check_kept_vars(&self, earlier: &JobRequest, kept: &[String]) -> Result<(), Invalid> {
-        let change = Change::new(earlier, self)?;
+        let change = ChangedJob::new(earlier, self)?;
         let of_upstream = change.after.origins.iter().filter(|(field, _)| !is_notify(field));
         let trusted: Vec<_> = of_upstream.map(|(_, origin)| origin.clone()).collect();
         let why = "which the saved preset did not; give its `value` in place of `***`";
@@ -98,7 +98,7 @@ impl JobRequest {
     /// Each name whose replies' URLs may be read by a formula that `stored` lacks, with the field of the first such.
     pub fn new_url_readers(&self, stored: &JobRequest) -> Result<BTreeMap<Name, String>, Invalid> {
         let mut readers = BTreeMap::new();
-        for reading in Change::new(stored, self)?.new_readings() {
+        for reading in ChangedJob::new(stored, self)?.new_readings() {
             reading.urls_read().for_each(|name| _ = readers.entry(name).or_insert_with(|| reading.field.clone()));
         }
         Ok(readers)
@@ -115,7 +115,7 @@ impl JobRequest {
         if kept.is_empty() {
             return Ok(());
         }
-        let change = Change::new(stored, self)?;
+        let change = ChangedJob::new(stored, self)?;
         for var in kept {
             if stored.fixed_vars.iter().flatten().any(|fixed| fixed == var) {
                 change.check_fixed(var, &[], FIXED)?;

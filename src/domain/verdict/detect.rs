@@ -221,35 +221,35 @@ pub fn is_web_page(reply: &Reply) -> bool {
 
 /// A reply that says nothing about the job, because a proxy, a broken connection or a careless encoder made it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Unreadable {
+pub enum UnusableReply {
     WebPage,
     UnknownCoding,
     BrokenJson,
     DeepJson,
 }
 
-impl std::fmt::Display for Unreadable {
+impl std::fmt::Display for UnusableReply {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
-            Unreadable::WebPage => "an HTML page",
-            Unreadable::UnknownCoding => "in a content coding that polld cannot read",
-            Unreadable::BrokenJson => "JSON that is cut short or not valid",
-            Unreadable::DeepJson => "JSON that is nested too deep to read",
+            UnusableReply::WebPage => "an HTML page",
+            UnusableReply::UnknownCoding => "in a content coding that polld cannot read",
+            UnusableReply::BrokenJson => "JSON that is cut short or not valid",
+            UnusableReply::DeepJson => "JSON that is nested too deep to read",
         })
     }
 }
 
-pub fn why_unreadable(reply: &Reply) -> Option<Unreadable> {
+pub fn why_unreadable(reply: &Reply) -> Option<UnusableReply> {
     if reply.json().is_some() || reply.body.is_empty() {
         return None;
     }
     if remaining_coding(reply).is_some() {
-        return Some(Unreadable::UnknownCoding);
+        return Some(UnusableReply::UnknownCoding);
     }
     let text = reply.text();
     let text = text.trim();
     if !text.is_empty() && (is_typed_html(&reply.headers) || is_web_page(reply)) {
-        return Some(Unreadable::WebPage);
+        return Some(UnusableReply::WebPage);
     }
     // Python's servers write NaN, which is not JSON. Such a reply is a result like any other, unless it names a status,
     // which might have said "failed". Lines of JSON always are.
@@ -259,10 +259,10 @@ pub fn why_unreadable(reply: &Reply) -> Option<Unreadable> {
     };
     let is_lines = || text.split_once('\n').is_some_and(|(first, _)| from_str::<IgnoredAny>(first).is_ok());
     match from_str::<IgnoredAny>(text) {
-        Err(error) if error.is_eof() && text.starts_with(['{', '[']) => Some(Unreadable::BrokenJson),
+        Err(error) if error.is_eof() && text.starts_with(['{', '[']) => Some(UnusableReply::BrokenJson),
         _ if !text.starts_with('{') || is_lines() => None,
-        Err(_) => (!text.ends_with('}') || names_status()).then_some(Unreadable::BrokenJson),
+        Err(_) => (!text.ends_with('}') || names_status()).then_some(UnusableReply::BrokenJson),
         // Depth is the only reason for which polld refuses valid JSON.
-        Ok(_) => names_status().then_some(Unreadable::DeepJson),
+        Ok(_) => names_status().then_some(UnusableReply::DeepJson),
     }
 }

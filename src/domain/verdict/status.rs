@@ -1,7 +1,7 @@
 //! What a 2xx poll reply says about the work, where no rule has said. Success is never inferred beside evidence against it.
 
 use super::advice::{likely_members, lists_to_join};
-use super::detect::{Detected, Subject, Unreadable, Word, detect, is_web_page, remaining_coding, why_unreadable};
+use super::detect::{Detected, Subject, UnusableReply, Word, detect, is_web_page, remaining_coding, why_unreadable};
 use super::judge::{Finding, Judged};
 use super::quote::with_quote;
 use super::vocabulary::{is_envelope, is_in, is_surely_final, meaning, suggested_by, suggested_by_status};
@@ -122,7 +122,7 @@ fn why_from_cannot_read(spec: &StatusSpec, reply: &Reply) -> Option<String> {
         Some(with_quote("status.from reads xml, but the reply is not XML", reply))
     } else {
         let is_coded = reads(Name::Text) && remaining_coding(reply).is_some();
-        is_coded.then(|| format!("the reply is {}", Unreadable::UnknownCoding))
+        is_coded.then(|| format!("the reply is {}", UnusableReply::UnknownCoding))
     }
 }
 
@@ -174,9 +174,11 @@ fn judge_known_places(known: &Known, words: &[&Word], reply: &Reply) -> Judged {
 fn judge_wordless(known: &Known, answer: &Answer) -> Judged {
     let reply = &answer.reply;
     match why_unreadable(reply) {
-        Some(Unreadable::WebPage) if known.last_good_code.is_none() => no_status(reply),
+        Some(UnusableReply::WebPage) if known.last_good_code.is_none() => no_status(reply),
         // Asking again would bring the same reply.
-        Some(kind @ Unreadable::DeepJson) => Judged::fatal(ErrorCode::NoStatus.because(format!("the reply is {kind}"))),
+        Some(kind @ UnusableReply::DeepJson) => {
+            Judged::fatal(ErrorCode::NoStatus.because(format!("the reply is {kind}")))
+        }
         Some(kind) => Judged::new(Finding::Transient, format!("the reply is {kind}, with no status")),
         None if known.last_good_code == Some(202) => {
             Judged::new(SUCCESS, "a reply with no status after a 202 is the result")

@@ -10,7 +10,7 @@ use super::{BackgroundService, lookup_period, wait_between_scans};
 use crate::clock::Clock;
 use crate::engine::lease::Lease;
 use crate::engine::run::runner::Runner;
-use crate::engine::scheduler::{Event, HORIZON, SchedulerHandle};
+use crate::engine::scheduler::{HORIZON, SchedulerEvent, SchedulerHandle};
 use crate::engine::waiters::Waiters;
 use crate::engine::webhooks::deliverer::Deliverer;
 use crate::store::{Queue, Result, Store};
@@ -30,8 +30,8 @@ impl BackgroundService for DiscoverDueLanes {
 
     async fn run_once(&mut self) -> Result<()> {
         let due_by = self.clock.now() + HORIZON;
-        self.jobs.send(Event::Discovered(self.store.queue().due_lanes(Queue::Jobs, due_by).await?));
-        self.webhooks.send(Event::Discovered(self.store.queue().due_lanes(Queue::Webhooks, due_by).await?));
+        self.jobs.send(SchedulerEvent::Discovered(self.store.queue().due_lanes(Queue::Jobs, due_by).await?));
+        self.webhooks.send(SchedulerEvent::Discovered(self.store.queue().due_lanes(Queue::Webhooks, due_by).await?));
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use crate::clock::Clock;
 use crate::domain::upstream::Lane;
 use crate::engine::lease::Lease;
 use crate::engine::run::runner::Runner;
-use crate::engine::scheduler::{Event, SchedulerHandle};
+use crate::engine::scheduler::{SchedulerEvent, SchedulerHandle};
 use crate::store::{Result, Store};
 
 /// A change may be committed this long after the time that it bears.
@@ -46,9 +46,9 @@ impl BackgroundService for RefreshUpstreams {
             upstreams.iter().filter_map(|upstream| Some((upstream.lane.clone(), upstream.limits.queueing_since?)));
         crate::lock(&self.new_caps).extend(queueing);
         if reads_all {
-            self.jobs.send(Event::AllUpstreams { upstreams, as_of: until });
+            self.jobs.send(SchedulerEvent::AllUpstreams { upstreams, as_of: until });
         } else if !upstreams.is_empty() {
-            self.jobs.send(Event::UpstreamsChanged(upstreams));
+            self.jobs.send(SchedulerEvent::UpstreamsChanged(upstreams));
         }
         self.read_until = until;
         Ok(())

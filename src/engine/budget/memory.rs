@@ -13,7 +13,7 @@ use crate::domain::upstream::Lane;
 
 /// For rows that are claimed and wait for their turn. Each scheduler counts its own, and claims no more past it.
 pub const CLAIMED_ROWS_BYTES: usize = 64 << 20;
-/// For all that has a [`Purpose`].
+/// For all that has a [`MemoryUse`].
 const WORKING_BYTES: usize = 144 << 20;
 /// A permit this small is not counted: the limits on requests and connections bound how many there are.
 pub const UNCOUNTED_BYTES: usize = 128 << 10;
@@ -21,7 +21,7 @@ pub const UNCOUNTED_BYTES: usize = 128 << 10;
 /// Each purpose overdraws by itself. A job that holds memory may wait for a slot, which a reply that waits for memory
 /// holds, so a reply must never have to wait for a job.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Purpose {
+pub enum MemoryUse {
     /// A running job's spec, its stored replies and its request's body.
     Job,
     /// An upstream's reply.
@@ -42,13 +42,13 @@ type PermitId = u64;
 
 struct Holder {
     lane: Lane,
-    purpose: Purpose,
+    purpose: MemoryUse,
     bytes: usize,
     /// How many more bytes it waits for, and who is to be told.
     wants: Option<(usize, oneshot::Sender<()>)>,
 }
 
-struct Ledger {
+struct PermitBook {
     holders: BTreeMap<PermitId, Holder>,
     accounts: Accounts,
     latest_id: PermitId,
@@ -57,7 +57,7 @@ struct Ledger {
 struct Accounts {
     shares: FairShares,
     by_lane: HashMap<Lane, usize>,
-    overdrawn_by: HashMap<(Share, Purpose), PermitId>,
+    overdrawn_by: HashMap<(Share, MemoryUse), PermitId>,
 }
 
 impl Accounts {
@@ -99,7 +99,7 @@ impl Accounts {
     }
 }
 
-impl Ledger {
+impl PermitBook {
     /// The oldest go first, so that under pressure a few replies are read to their end and not many to their middle.
     fn serve_waiters(&mut self) {
         for (&id, holder) in &mut self.holders {
@@ -115,24 +115,24 @@ impl Ledger {
 }
 
 #[derive(Clone)]
-pub struct MemoryBudget(Arc<Mutex<Ledger>>);
+pub struct MemoryBudget(Arc<Mutex<PermitBook>>);
 
 impl MemoryBudget {
     pub fn new(has_several_tenants: bool) -> MemoryBudget {
         let shares = FairShares::new(WORKING_BYTES, has_several_tenants);
         let accounts = Accounts { shares, by_lane: HashMap::new(), overdrawn_by: HashMap::new() };
-        MemoryBudget(Arc::new(Mutex::new(Ledger { holders: BTreeMap::new(), accounts, latest_id: 0 })))
+        MemoryBudget(Arc::new(Mutex::new(PermitBook { holders: BTreeMap::new(), accounts, latest_id: 0 })))
     }
 
     /// An empty permit, which costs nothing until it grows.
-    pub fn permit(&self, lane: &Lane, purpose: Purpose) -> MemoryPermit {
+    pub fn permit(&self, lane: &Lane, purpose: MemoryUse) -> MemoryPermit {
         MemoryPermit { budget: self.clone(), lane: lane.clone(), purpose, id: None }
     }
 
     /// Whether a large reply from this lane would have to wait.
     pub fn is_used_up(&self, lane: &Lane) -> bool {
         let accounts = &crate::lock(&self.0).accounts;
-        let reply_overdraws = || accounts.overdrawn_by.contains_key(&(Share::Lane(lane.clone()), Purpose::Reply));
+        let reply_overdraws = || accounts.overdrawn_by.contains_key(&(Share::Lane(lane.clone()), MemoryUse::Reply));
         !accounts.has_headroom(lane) && reply_overdraws()
     }
 }
@@ -141,7 +141,7 @@ impl MemoryBudget {
 pub struct MemoryPermit {
     budget: MemoryBudget,
     lane: Lane,
-    purpose: Purpose,
+    purpose: MemoryUse,
     id: Option<PermitId>,
 }
 
@@ -156,7 +156,7 @@ impl MemoryPermit {
     /// Grows to `total` bytes only if the lane has headroom. It neither waits nor overdraws.
     pub fn try_grow_to(&mut self, total: usize) -> bool {
         self.with_missing(total, |ledger, id, missing| {
-            let Ledger { holders, accounts, .. } = ledger;
+            let PermitBook { holders, accounts, .. } = ledger;
             let holder = holders.get_mut(&id)?;
             let fits = accounts.has_headroom(&holder.lane);
             if fits {
@@ -190,7 +190,7 @@ impl MemoryPermit {
     fn with_missing<T>(
         &mut self,
         total: usize,
-        grow: impl FnOnce(&mut Ledger, PermitId, usize) -> Option<T>,
+        grow: impl FnOnce(&mut PermitBook, PermitId, usize) -> Option<T>,
     ) -> Option<T> {
         if total <= UNCOUNTED_BYTES {
             return None;
@@ -230,7 +230,7 @@ mod tests {
     }
 
     /// A permit that has asked for this much, and whether it has got it.
-    fn ask(budget: &MemoryBudget, lane: &Lane, purpose: Purpose, mib: usize) -> (MemoryPermit, bool) {
+    fn ask(budget: &MemoryBudget, lane: &Lane, purpose: MemoryUse, mib: usize) -> (MemoryPermit, bool) {
         let mut permit = budget.permit(lane, purpose);
         let is_granted = permit.grow_to(mib * MIB).now_or_never().is_some();
         (permit, is_granted)
@@ -239,15 +239,15 @@ mod tests {
     #[test]
     fn a_full_lane_makes_only_its_own_permits_wait() {
         let (budget, full) = (MemoryBudget::new(false), lane(0, 0));
-        let jobs = [70, 10, 10].map(|mib| ask(&budget, &full, Purpose::Job, mib));
+        let jobs = [70, 10, 10].map(|mib| ask(&budget, &full, MemoryUse::Job, mib));
         assert_eq!(jobs.each_ref().map(|(_, is_granted)| *is_granted), [true, true, false], "one may overdraw");
-        assert!(ask(&budget, &lane(0, 1), Purpose::Job, 16).1);
-        let reply = ask(&budget, &full, Purpose::Reply, 16);
+        assert!(ask(&budget, &lane(0, 1), MemoryUse::Job, 16).1);
+        let reply = ask(&budget, &full, MemoryUse::Reply, 16);
         assert!(reply.1, "a reply never waits for a job");
         assert!(budget.is_used_up(&full) && !budget.is_used_up(&lane(0, 1)));
-        assert!(!budget.permit(&full, Purpose::Reply).try_grow_to(MIB));
+        assert!(!budget.permit(&full, MemoryUse::Reply).try_grow_to(MIB));
         drop((jobs, reply));
-        assert!(!budget.is_used_up(&full) && budget.permit(&full, Purpose::Reply).try_grow_to(48 * MIB));
+        assert!(!budget.is_used_up(&full) && budget.permit(&full, MemoryUse::Reply).try_grow_to(48 * MIB));
     }
 
     #[tokio::test]
@@ -256,7 +256,7 @@ mod tests {
             let mut rng = StdRng::seed_from_u64(seed);
             let (budget, in_memory, peak) = (MemoryBudget::new(seed % 2 == 0), Cell::new(0), Cell::new(0));
             let read = async |lane: Lane, mib: usize| {
-                let mut permit = budget.permit(&lane, Purpose::Reply);
+                let mut permit = budget.permit(&lane, MemoryUse::Reply);
                 for so_far in 1..=mib {
                     permit.grow_to(so_far * MIB).await;
                     in_memory.set(in_memory.get() + MIB);

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 const UNUSED_AFTER: Duration = Duration::from_secs(2 * 3600);
 
 /// A value with the time at which its load began. It is locked while it is loaded.
-type Entry<T> = Arc<tokio::sync::Mutex<Option<(Instant, T)>>>;
+type CacheEntry<T> = Arc<tokio::sync::Mutex<Option<(Instant, T)>>>;
 
 /// Beside each entry is the time when it was last asked for, so that idle entries can be dropped.
-pub struct Cache<T>(Mutex<HashMap<String, (Instant, Entry<T>)>>);
+pub struct Cache<T>(Mutex<HashMap<String, (Instant, CacheEntry<T>)>>);
 
 impl<T: Clone> Cache<T> {
     pub fn new() -> Cache<T> {
@@ -41,14 +41,14 @@ impl<T: Clone> Cache<T> {
         crate::lock(&self.0).remove(key);
     }
 
-    fn entry(&self, key: &str, now: Instant) -> Entry<T> {
+    fn entry(&self, key: &str, now: Instant) -> CacheEntry<T> {
         let mut entries = crate::lock(&self.0);
         if let Some((used_at, entry)) = entries.get_mut(key) {
             *used_at = now;
             return entry.clone();
         }
         entries.retain(|_, (used_at, _)| now.duration_since(*used_at) < UNUSED_AFTER);
-        entries.entry(key.to_owned()).or_insert((now, Entry::default())).1.clone()
+        entries.entry(key.to_owned()).or_insert((now, CacheEntry::default())).1.clone()
     }
 }
 

@@ -15,17 +15,17 @@ use tokio::time::timeout_at;
 
 use self::hasher::Hasher;
 use self::sink::{Checkpoint, Sink, Whole};
-pub use self::stop::Stop;
+pub use self::stop::DownloadStop;
 pub use self::unpack::unpack;
 use super::reading::{ReplyBuffer, grow_for};
 use super::runner::Runner;
 use super::sender::Attachments;
 use crate::domain::http::answer::{Answer, Fault};
 use crate::domain::http::ranges::{FileVersion, Preamble, Rest, ask_for_plain_bytes};
-use crate::domain::job::{Job, PageNeed, READABLE_PART_BYTES, Standing};
+use crate::domain::job::{DownloadStanding, Job, PageNeed, READABLE_PART_BYTES};
 use crate::domain::spec::{JobSpec, Outgoing};
 use crate::domain::verdict::json_error::MAX_ERROR_BYTES;
-use crate::engine::budget::memory::{MemoryPermit, Purpose, UNCOUNTED_BYTES};
+use crate::engine::budget::memory::{MemoryPermit, MemoryUse, UNCOUNTED_BYTES};
 use crate::engine::retry::retry_while_unavailable;
 use crate::engine::scheduler::RunContext;
 use crate::formats::reply::{Reply, starts_as_gzip};
@@ -36,7 +36,7 @@ pub struct Download {
     runner: Arc<Runner>,
     context: RunContext<Runner>,
     spec: Arc<JobSpec>,
-    standing: Standing,
+    standing: DownloadStanding,
     /// What earlier tries have stored, until the reply shows whether it is of use.
     earlier: Option<(BlobWriter, Checkpoint)>,
     sink: Option<Sink>,
@@ -68,10 +68,10 @@ impl Download {
         runner: Arc<Runner>,
         context: RunContext<Runner>,
         spec: Arc<JobSpec>,
-        standing: Standing,
+        standing: DownloadStanding,
         total: Arc<AtomicU64>,
     ) -> Download {
-        let memory = runner.memory.permit(&context.lane, Purpose::Reply);
+        let memory = runner.memory.permit(&context.lane, MemoryUse::Reply);
         let (earlier, sink, bytes, kept_bytes) = (None, None, None, None);
         Download { runner, context, spec, standing, earlier, sink, bytes, kept_bytes, total, counted: 0, memory }
     }
@@ -93,7 +93,7 @@ impl Download {
         .map(Box::new);
     }
 
-    pub async fn receive(&mut self, request: &Outgoing, attachments: &Attachments) -> Result<Answer, Stop> {
+    pub async fn receive(&mut self, request: &Outgoing, attachments: &Attachments) -> Result<Answer, DownloadStop> {
         let incoming = self.runner.sender.open(self.context.lane.tenant(), request, attachments).await?;
         let Incoming { mut head, method, url, after_303, auth, cookies } = incoming;
         let preamble =
@@ -149,7 +149,7 @@ impl Download {
     async fn earlier_bytes_before(
         &mut self,
         reply: Preamble<'_>,
-    ) -> Result<Option<(BlobWriter, Checkpoint, (u64, u64))>, Stop> {
+    ) -> Result<Option<(BlobWriter, Checkpoint, (u64, u64))>, DownloadStop> {
         let Some((writer, checkpoint)) = self.earlier.take() else { return Ok(None) };
         let rest = checkpoint.version.as_ref().map(|version| version.rest_in(reply, writer.blob().size));
         if let Some(Rest::Follows { end, size }) = rest {
@@ -182,7 +182,7 @@ impl Download {
         }
     }
 
-    async fn take_body(&mut self, transfer: &mut Transfer, size: Option<u64>) -> Result<Whole, Stop> {
+    async fn take_body(&mut self, transfer: &mut Transfer, size: Option<u64>) -> Result<Whole, DownloadStop> {
         self.runner.sender.limits.check_parts(self.total.load(Relaxed).saturating_add(size.unwrap_or(0)))?;
         self.count(transfer.sink.size)?;
         while let Some(piece) = transfer.next_piece().await? {
@@ -238,25 +238,25 @@ impl Download {
     }
 
     /// Keeps what has come for the next try, if that can go on from it.
-    async fn put_aside(&mut self, transfer: Transfer, mut stop: Stop) -> Stop {
+    async fn put_aside(&mut self, transfer: Transfer, mut stop: DownloadStop) -> DownloadStop {
         // At once, so that one part that is too large does not take its neighbours with it.
         self.total.fetch_sub(std::mem::take(&mut self.counted), Relaxed);
         let Transfer { mut sink, can_go_on, body, .. } = transfer;
         drop(body);
-        if let Stop::Fault(Fault::Broken(_)) = stop {
+        if let DownloadStop::Fault(Fault::Broken(_)) = stop {
             self.kept_bytes = Some(if can_go_on { sink.size } else { 0 });
             if can_go_on && let Err(other) = sink.flush_and_wait().await {
                 (self.kept_bytes, stop) = (None, other);
             }
         }
-        if !can_go_on || matches!(stop, Stop::Fault(Fault::Fatal(_))) {
+        if !can_go_on || matches!(stop, DownloadStop::Fault(Fault::Fatal(_))) {
             sink.discard().await;
         }
         stop
     }
 
     /// For expressions, a file that came in several tries.
-    async fn read_back(&mut self, whole: &Whole) -> Result<Bytes, Stop> {
+    async fn read_back(&mut self, whole: &Whole) -> Result<Bytes, DownloadStop> {
         self.memory.grow_to(whole.blob.size as usize).await;
         let blobs = self.runner.store.blobs();
         Ok(retry_while_unavailable(|| blobs.read_whole(whole.blob)).await?)
@@ -277,7 +277,7 @@ impl Download {
 }
 
 impl Transfer {
-    async fn next_piece(&mut self) -> Result<Option<Bytes>, Stop> {
+    async fn next_piece(&mut self) -> Result<Option<Bytes>, DownloadStop> {
         let mut next = pin!(self.body.next());
         let mut read = None;
         if let Some(due) = self.sink.flush_due() {

@@ -8,14 +8,14 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::download::{Download, Stop, unpack};
+use super::download::{Download, DownloadStop, unpack};
 use super::download_lanes::lane_for;
 use super::runner::Runner;
 use super::state::{Interruption, JobRun};
 use crate::domain::http::answer::Exchange;
 use crate::domain::job::effects::SourcePart;
 use crate::domain::job::stage::DownloadKey;
-use crate::domain::job::{READABLE_PART_BYTES, Standing, Task};
+use crate::domain::job::{DownloadStanding, READABLE_PART_BYTES, Task};
 use crate::domain::pacing::Signal;
 use crate::domain::spec::{JobSpec, Outgoing};
 use crate::domain::upstream::{Lane, Priority};
@@ -197,7 +197,7 @@ impl Fetcher<'_, '_> {
     fn start(&mut self, key: DownloadKey, request: Outgoing, lane: Lane) {
         self.under_way.push((key, request.body_bytes()));
         let slot = self.run.slot.take_if(|_| lane == self.run.context.lane);
-        let attempt = Attempt {
+        let attempt = FetchTask {
             runner: self.run.runner.clone(),
             context: self.run.context.clone(),
             spec: self.run.compiled.job.spec.clone(),
@@ -251,19 +251,19 @@ impl Fetcher<'_, '_> {
 }
 
 /// What a download's own task needs.
-struct Attempt {
+struct FetchTask {
     runner: Arc<Runner>,
     context: RunContext<Runner>,
     spec: Arc<JobSpec>,
-    standing: Standing,
+    standing: DownloadStanding,
     may_have_begun: bool,
     total: Arc<AtomicU64>,
     lane: Lane,
 }
 
-impl Attempt {
+impl FetchTask {
     async fn run(self, mut request: Outgoing, slot: Option<RequestSlot<Runner>>) -> Option<Tried> {
-        let Attempt { runner, context, spec, standing, may_have_begun, total, lane } = self;
+        let FetchTask { runner, context, spec, standing, may_have_begun, total, lane } = self;
         // The slot is got before the token, which could expire in a long queue, and is confirmed after it.
         let slot = match slot {
             Some(slot) => slot,
@@ -284,8 +284,8 @@ impl Attempt {
             |result| Exchange { kept_bytes: download.kept_bytes, ..Exchange::new(&request, sent_at, result) };
         let exchange = match result {
             Ok(answer) => Ok(exchange_of(Ok(answer))),
-            Err(Stop::Fault(fault)) => Ok(exchange_of(Err(fault))),
-            Err(Stop::NoRoom(why)) => Err(why),
+            Err(DownloadStop::Fault(fault)) => Ok(exchange_of(Err(fault))),
+            Err(DownloadStop::NoRoom(why)) => Err(why),
         };
         Some(Tried {
             download,

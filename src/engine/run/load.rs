@@ -9,7 +9,7 @@ use crate::base::time::Time;
 use crate::domain::job::{Effects, Task};
 use crate::domain::keywords::State;
 use crate::domain::upstream::Lane;
-use crate::engine::budget::memory::{MemoryPermit, Purpose};
+use crate::engine::budget::memory::{MemoryPermit, MemoryUse};
 use crate::engine::scheduler::{RequestSlot, RunContext};
 use crate::store::{StoreError, StoredJob};
 
@@ -21,7 +21,7 @@ impl<'a> JobRun<'a> {
         mut slot: Option<RequestSlot<Runner>>,
     ) -> Result<JobRun<'a>, StoreError> {
         let began = Instant::now();
-        let mut memory = runner.memory.permit(&context.lane, Purpose::Job);
+        let mut memory = runner.memory.permit(&context.lane, MemoryUse::Job);
         let compiled = match job {
             ClaimedJob::Compiled(compiled) => compiled,
             ClaimedJob::Stored(stored) => Box::pin(compile(runner, context, *stored, &mut memory, &mut slot)).await?,

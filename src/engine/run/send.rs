@@ -13,7 +13,7 @@ use crate::base::time::Time;
 use crate::domain::http::answer::{Exchange, Fault};
 use crate::domain::job::Task;
 use crate::domain::spec::Outgoing;
-use crate::engine::budget::memory::{MemoryPermit, Purpose};
+use crate::engine::budget::memory::{MemoryPermit, MemoryUse};
 use crate::engine::scheduler::RequestSlot;
 use crate::store::Fence;
 
@@ -54,7 +54,7 @@ impl JobRun<'_> {
     /// Gives the memory that the reply takes, too.
     pub async fn send(&self, request: &Outgoing, attachments: &Attachments, at: Time) -> (Exchange, MemoryPermit) {
         let lane = &self.context.lane;
-        let mut reply_memory = self.runner.memory.permit(lane, Purpose::Reply);
+        let mut reply_memory = self.runner.memory.permit(lane, MemoryUse::Reply);
         let result = self.runner.sender.exchange(lane.tenant(), request, attachments, &mut reply_memory).await;
         (Exchange::new(request, at, result), reply_memory)
     }

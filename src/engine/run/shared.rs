@@ -10,7 +10,7 @@ use super::state::{ClaimedJob, Interruption, JobRun};
 use crate::domain::http::answer::Fault;
 use crate::domain::job::{Job, SharedAnswer, Task};
 use crate::domain::keywords::Verdict;
-use crate::engine::budget::memory::{MemoryPermit, Purpose};
+use crate::engine::budget::memory::{MemoryPermit, MemoryUse};
 use crate::engine::credentials::secrets::Authorization;
 use crate::engine::scheduler::{AfterRun, RequestSlot, RunContext};
 use crate::store::COMPILED_SIZE_FACTOR;
@@ -75,7 +75,7 @@ pub async fn send(
         }
         Err(failure) => Err(Fault::Fatal(failure)),
     };
-    let mut memory = runner.memory.permit(lane, Purpose::Reply);
+    let mut memory = runner.memory.permit(lane, MemoryUse::Reply);
     let (slot, at, result, authorization) = match ready {
         Ok((request, attachments)) => {
             let slot = slot.confirm().await?;

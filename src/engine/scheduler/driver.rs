@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, Event, SharedRow};
+use super::messages::{AfterRun, ClaimedLane, ClaimedRow, Command, Conditions, SchedulerEvent, SharedRow};
 use super::state::Scheduler;
 use super::worker::{RequestSlot, Requester, RunContext, SchedulerHandle, Worker, WorkerEvent, new_row};
 use crate::base::time::Time;
@@ -32,7 +32,7 @@ const COMMIT_IN_DOUBT_FOR: Duration = Duration::from_secs(30);
 
 /// What a driver works with.
 #[derive(Clone)]
-pub struct Shared {
+pub struct DriverParts {
     pub store: Arc<Store>,
     pub clock: Clock,
     pub lease: Arc<Lease>,
@@ -43,7 +43,7 @@ pub struct Shared {
 
 pub struct Driver<W: Worker> {
     worker: Arc<W>,
-    shared: Shared,
+    shared: DriverParts,
     handle: SchedulerHandle<W>,
     /// Where commits run. On threads that are busy with requests, each of a claim's statements would wait its turn.
     claiming_threads: runtime::Handle,
@@ -51,7 +51,7 @@ pub struct Driver<W: Worker> {
 
 impl<W: Worker> Driver<W> {
     /// The future ends once `stopping` is cancelled and nothing runs any more.
-    pub fn build(worker: W, shared: Shared) -> (SchedulerHandle<W>, impl Future<Output = ()>) {
+    pub fn build(worker: W, shared: DriverParts) -> (SchedulerHandle<W>, impl Future<Output = ()>) {
         let (sender, inbox) = mpsc::unbounded_channel();
         let handle = SchedulerHandle::new(sender, shared.clock.clone());
         let driver = Arc::new(Driver {
@@ -64,7 +64,7 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn run(self: Arc<Self>, mut inbox: mpsc::UnboundedReceiver<WorkerEvent<W>>) {
-        let Shared { clock, lease, stopping, max_concurrent, has_several_tenants, .. } = &self.shared;
+        let DriverParts { clock, lease, stopping, max_concurrent, has_several_tenants, .. } = &self.shared;
         let slots = FairShares::new(*max_concurrent, *has_several_tenants);
         let memory = FairShares::new(CLAIMED_ROWS_BYTES, *has_several_tenants);
         let mut scheduler = Scheduler::new(slots, memory, lease.status().epoch);
@@ -142,7 +142,7 @@ impl<W: Worker> Driver<W> {
     }
 
     async fn claim(self: Arc<Self>, orders: Vec<ClaimOrder>, epoch: u64) {
-        let Shared { store, lease, .. } = &self.shared;
+        let DriverParts { store, lease, .. } = &self.shared;
         let claim = Claim(rand::random());
         match store.queue().claim::<W::Stored>(&orders, lease.node, claim).await {
             Ok(answers) => {
@@ -150,12 +150,12 @@ impl<W: Worker> Driver<W> {
                     let rows = rows.into_iter().map(|(key, due, stored)| new_row::<W>(key, due, stored)).collect();
                     ClaimedLane { lane: order.lane, priority: order.priority, rows, next_due, upstream }
                 });
-                self.handle.send(Event::Claimed { lanes: lanes.collect(), claim, epoch });
+                self.handle.send(SchedulerEvent::Claimed { lanes: lanes.collect(), claim, epoch });
             }
             Err(error) => {
                 log_failure("claim due rows", &error);
                 self.undo_claim_after(RETRY_STORE_AFTER, claim).await;
-                self.handle.send(Event::ClaimFailed(orders));
+                self.handle.send(SchedulerEvent::ClaimFailed(orders));
                 self.undo_claim_after(COMMIT_IN_DOUBT_FOR, claim).await;
             }
         }
@@ -163,7 +163,7 @@ impl<W: Worker> Driver<W> {
 
     /// A claim that ended in an error may have been committed all the same.
     async fn undo_claim_after(&self, wait: Duration, claim: Claim) {
-        let Shared { store, lease, .. } = &self.shared;
+        let DriverParts { store, lease, .. } = &self.shared;
         sleep(wait).await;
         if let Err(error) =
             retry_while_unavailable(|| store.queue().release_claim(W::Stored::QUEUE, lease.node, claim)).await
@@ -179,7 +179,7 @@ impl<W: Worker> Driver<W> {
             let new = read.remove(&(row.key, row.claim)).map(|(due, stored)| new_row::<W>(row.key, due, stored));
             (lane, row, new)
         };
-        self.handle.send(Event::Reloaded(rows.into_iter().map(with_data).collect()));
+        self.handle.send(SchedulerEvent::Reloaded(rows.into_iter().map(with_data).collect()));
     }
 
     async fn release(self: Arc<Self>, rows: Vec<(Lane, ClaimedRow)>) {
@@ -189,16 +189,17 @@ impl<W: Worker> Driver<W> {
             if let Err(error) = retry_while_unavailable(release).await {
                 log_failure("give claims back", &error);
             }
-            rows.iter().for_each(|(lane, row)| self.handle.send(Event::Due(lane.clone(), row.priority, row.due)));
+            rows.iter()
+                .for_each(|(lane, row)| self.handle.send(SchedulerEvent::Due(lane.clone(), row.priority, row.due)));
         }
     }
 
     async fn sync_paces(self: Arc<Self>, reports: Vec<(Lane, Report)>) {
         match self.shared.store.upstreams().sync_paces(&reports).await {
-            Ok(grants) => self.handle.send(Event::Synced(grants)),
+            Ok(grants) => self.handle.send(SchedulerEvent::Synced(grants)),
             Err(error) => {
                 log_failure("share the pace of upstreams", &error);
-                self.handle.send(Event::SyncFailed(reports));
+                self.handle.send(SchedulerEvent::SyncFailed(reports));
             }
         }
     }
@@ -209,7 +210,7 @@ impl<W: Worker> Driver<W> {
             let retry_at = self.shared.clock.now() + RETRY_STORE_AFTER;
             lanes.into_iter().map(|(lane, _)| (lane, retry_at)).collect()
         });
-        self.handle.send(Event::Expired(next_deadlines));
+        self.handle.send(SchedulerEvent::Expired(next_deadlines));
     }
 }
 
@@ -257,5 +258,5 @@ async fn report_run<W: Worker>(worker: Arc<W>, context: RunContext<W>, run: impl
 }
 
 fn report_end<W: Worker>(context: RunContext<W>, after: AfterRun<W::Item>) {
-    context.handle.send(Event::RunEnded { lane: context.lane, row: context.row, after });
+    context.handle.send(SchedulerEvent::RunEnded { lane: context.lane, row: context.row, after });
 }

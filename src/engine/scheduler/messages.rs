@@ -8,7 +8,7 @@ use crate::domain::pacing::{Grant, Report, Signal};
 use crate::domain::upstream::{Lane, Priority, Sharing, Upstream};
 use crate::store::{Claim, ClaimOrder};
 
-pub enum Event<Item, Requester> {
+pub enum SchedulerEvent<Item, Requester> {
     /// This node has stored a row that is due then, and that nobody has claimed.
     Due(Lane, Priority, Time),
     /// The database shows when the earliest unclaimed row of each of these lanes and priorities is due.
@@ -101,7 +101,7 @@ pub enum Command<Item, Requester> {
     },
     /// Read these rows, which were parked.
     Reload(Vec<(Lane, ClaimedRow)>),
-    /// Give these claims back, and then report each row as [`Event::Due`].
+    /// Give these claims back, and then report each row as [`SchedulerEvent::Due`].
     Release(Vec<(Lane, ClaimedRow)>),
     SyncPaces(Vec<(Lane, Report)>),
     /// Time out the jobs of each lane whose `max_wait` has passed since the time given, when its pause began.
@@ -136,9 +136,9 @@ pub struct Slot {
     pub priority: Priority,
     pub key: i64,
     pub given_at: Time,
-    /// The lane has a set rate, so the request may leave only after [`Event::ReadyToSend`] has been answered.
+    /// The lane has a set rate, so the request may leave only after [`SchedulerEvent::ReadyToSend`] has been answered.
     pub needs_confirming: bool,
-    /// It is the answer to [`Event::ReadyToSend`].
+    /// It is the answer to [`SchedulerEvent::ReadyToSend`].
     pub is_confirmed: bool,
 }
 

@@ -19,8 +19,8 @@ mod worker;
 
 use std::time::Duration;
 
-pub use self::driver::{Driver, Shared};
-pub use self::messages::{AfterRun, Event};
+pub use self::driver::{Driver, DriverParts};
+pub use self::messages::{AfterRun, SchedulerEvent};
 pub use self::worker::{RequestSlot, RunContext, SchedulerHandle, Worker};
 
 /// A lane with nothing due within this time is not kept in memory. The periodic discovery finds it again.

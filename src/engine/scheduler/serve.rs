@@ -36,7 +36,7 @@ const EXPIRE_AT_LEAST_EVERY: Duration = Duration::from_secs(30);
 const SHORT_PAUSE: Duration = Duration::from_secs(10);
 
 /// What the lanes of one node share.
-pub struct Node<Item, Requester> {
+pub struct NodeState<Item, Requester> {
     slots: FairShares,
     pub ledger: Ledger,
     pub parking: Parking,
@@ -56,9 +56,9 @@ pub struct Node<Item, Requester> {
     pub commands: Vec<Command<Item, Requester>>,
 }
 
-impl<Item, Requester: SlotRequester> Node<Item, Requester> {
+impl<Item, Requester: SlotRequester> NodeState<Item, Requester> {
     pub fn new(slots: FairShares, ledger: Ledger) -> Self {
-        Node {
+        NodeState {
             slots,
             ledger,
             parking: Parking::default(),

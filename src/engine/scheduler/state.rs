@@ -11,8 +11,8 @@ use super::backlog::{STARTED_PER_NEW, Waiter};
 use super::claim_plan::{ClaimPlan, lead_after};
 use super::lane::LaneState;
 use super::ledger::Ledger;
-use super::messages::{ClaimedRow, Command, Conditions, Event, SlotRequester};
-use super::serve::Node;
+use super::messages::{ClaimedRow, Command, Conditions, SchedulerEvent, SlotRequester};
+use super::serve::NodeState;
 use crate::base::time::Time;
 use crate::domain::pacing::Signal;
 use crate::domain::upstream::{Lane, Priority, Upstream};
@@ -40,7 +40,7 @@ enum Origin {
 }
 
 pub struct Scheduler<Item, Requester> {
-    node: Node<Item, Requester>,
+    node: NodeState<Item, Requester>,
     lanes: HashMap<Lane, LaneState<Item, Requester>>,
     /// Every upstream that has limits or a pace, whether or not it has work here.
     upstreams: HashMap<Lane, Upstream>,
@@ -65,7 +65,7 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
     /// `slots` is for requests in flight, and `memory` for the bytes of claimed rows.
     pub fn new(slots: FairShares, memory: FairShares, epoch: u64) -> Self {
         Scheduler {
-            node: Node::new(slots, Ledger::new(memory)),
+            node: NodeState::new(slots, Ledger::new(memory)),
             lanes: HashMap::new(),
             upstreams: HashMap::new(),
             forget_upstreams_at: Time(0),
@@ -85,7 +85,7 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
     /// Takes what has happened since the last round, and gives what is to be done.
     pub fn round(
         &mut self,
-        events: impl IntoIterator<Item = Event<Item, Requester>>,
+        events: impl IntoIterator<Item = SchedulerEvent<Item, Requester>>,
         conditions: &Conditions,
     ) -> std::vec::Drain<'_, Command<Item, Requester>> {
         let now = conditions.now;
@@ -131,7 +131,7 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
     }
 
     /// The state of a lane in which something happens, and which is therefore served in this round.
-    fn touch(&mut self, lane: Lane, now: Time) -> (&mut LaneState<Item, Requester>, &mut Node<Item, Requester>) {
+    fn touch(&mut self, lane: Lane, now: Time) -> (&mut LaneState<Item, Requester>, &mut NodeState<Item, Requester>) {
         let new = |lane: &Lane| LaneState::new(lane.clone(), self.upstreams.get(lane), now);
         let state = self.lanes.entry(lane).or_insert_with_key(new);
         if !mem::replace(&mut state.is_to_be_served, true) {
@@ -144,33 +144,33 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
         self.touch(lane, now).0
     }
 
-    fn apply(&mut self, event: Event<Item, Requester>, now: Time) {
+    fn apply(&mut self, event: SchedulerEvent<Item, Requester>, now: Time) {
         match event {
-            Event::Due(_, _, due) if due > now + HORIZON => {}
-            Event::Due(lane, priority, due) => {
+            SchedulerEvent::Due(_, _, due) if due > now + HORIZON => {}
+            SchedulerEvent::Due(lane, priority, due) => {
                 let state = self.lane(lane, now);
                 state.note_unclaimed(priority, due, now);
                 state.expire_at = state.expire_at.min(now + EXPIRE_NEW_JOBS_AFTER);
             }
-            Event::Discovered(lanes) => {
+            SchedulerEvent::Discovered(lanes) => {
                 lanes.into_iter().for_each(|(lane, priority, due)| self.note_discovered(lane, priority, due, now));
             }
-            Event::Revoked(key, claim) => {
+            SchedulerEvent::Revoked(key, claim) => {
                 self.node.ledger.revoke(key, claim);
                 self.node.parking.remove(key, claim);
             }
-            Event::Asked(key, claim) => self.note_ask(key, claim, now),
-            Event::UpstreamsChanged(upstreams) => {
+            SchedulerEvent::Asked(key, claim) => self.note_ask(key, claim, now),
+            SchedulerEvent::UpstreamsChanged(upstreams) => {
                 upstreams.into_iter().for_each(|upstream| self.update_upstream(upstream, now));
             }
-            Event::AllUpstreams { upstreams, as_of } => self.replace_upstreams(upstreams, as_of, now),
-            Event::Claimed { lanes, claim, epoch } => {
+            SchedulerEvent::AllUpstreams { upstreams, as_of } => self.replace_upstreams(upstreams, as_of, now),
+            SchedulerEvent::Claimed { lanes, claim, epoch } => {
                 if let Some(ordered_at) = self.claiming_since.take() {
                     self.node.claim_lead = lead_after(now.duration_since(ordered_at));
                 }
                 lanes.into_iter().for_each(|claimed| self.accept_claimed(claimed, claim, epoch, now));
             }
-            Event::ClaimFailed(orders) => {
+            SchedulerEvent::ClaimFailed(orders) => {
                 self.claiming_since = None;
                 for order in orders {
                     let state = self.lane(order.lane, now);
@@ -178,42 +178,42 @@ impl<Item, Requester: SlotRequester> Scheduler<Item, Requester> {
                     state.note_unclaimed(order.priority, now, now);
                 }
             }
-            Event::Reloaded(rows) => {
+            SchedulerEvent::Reloaded(rows) => {
                 self.is_reloading = false;
                 rows.into_iter().for_each(|(lane, row, read)| self.accept_reloaded(lane, row, read, now));
             }
-            Event::ClaimedOnWrite { lane, row, claim, epoch } => {
+            SchedulerEvent::ClaimedOnWrite { lane, row, claim, epoch } => {
                 self.accept_claimed_on_write(lane, row, claim, epoch, now);
             }
-            Event::Synced(grants) => {
+            SchedulerEvent::Synced(grants) => {
                 self.is_syncing = false;
                 grants.into_iter().for_each(|(lane, grant)| self.lane(lane, now).limiter.granted(grant, now));
             }
-            Event::SyncFailed(reports) => {
+            SchedulerEvent::SyncFailed(reports) => {
                 self.is_syncing = false;
                 reports.into_iter().for_each(|(lane, report)| self.lane(lane, now).limiter.sync_failed(report, now));
             }
-            Event::Expired(next_deadlines) => {
+            SchedulerEvent::Expired(next_deadlines) => {
                 self.is_expiring = false;
                 for (lane, deadline) in next_deadlines {
                     let state = self.lane(lane, now);
                     state.expire_at = state.expire_at.min(deadline);
                 }
             }
-            Event::SlotRequested { lane, priority, key, requester } => {
+            SchedulerEvent::SlotRequested { lane, priority, key, requester } => {
                 self.lane(lane, now).backlog[priority].ready.push_back(Waiter::SlotRequest(key, requester));
             }
-            Event::ReadyToSend { slot, requester } => {
+            SchedulerEvent::ReadyToSend { slot, requester } => {
                 self.lane(slot.lane.clone(), now).ready_to_send.push_back((slot, requester));
             }
-            Event::SlotReturned { slot, signal } => {
+            SchedulerEvent::SlotReturned { slot, signal } => {
                 let (state, node) = self.touch(slot.lane.clone(), now);
                 node.take_slot_back(state, &slot, signal, now);
                 if signal == Signal::Answered && !state.is_paused(now) {
                     state.paused_since = None;
                 }
             }
-            Event::RunEnded { lane, row, after } => self.end_run(lane, row, after, now),
+            SchedulerEvent::RunEnded { lane, row, after } => self.end_run(lane, row, after, now),
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
 
-use super::messages::{AfterRun, ClaimedRow, Event, NewRow, Slot, SlotRequester};
+use super::messages::{AfterRun, ClaimedRow, NewRow, SchedulerEvent, Slot, SlotRequester};
 use super::parking::MAX_PARKED_ROWS;
 use crate::base::time::Time;
 use crate::clock::Clock;
@@ -62,7 +62,7 @@ pub trait Worker: Send + Sync + Sized + 'static {
 }
 
 pub(super) type Requester<W> = oneshot::Sender<RequestSlot<W>>;
-pub(super) type WorkerEvent<W> = Event<<W as Worker>::Item, Requester<W>>;
+pub(super) type WorkerEvent<W> = SchedulerEvent<<W as Worker>::Item, Requester<W>>;
 
 impl<W: Worker> SlotRequester for Requester<W> {
     fn has_given_up(&self) -> bool {
@@ -99,7 +99,7 @@ impl<W: Worker> SchedulerHandle<W> {
 
     /// Hands over a row that was claimed for this node, in that epoch of its lease, as it was written.
     pub fn send_claimed_row(&self, lane: Lane, key: i64, due: Time, stored: W::Stored, claim: Claim, epoch: u64) {
-        self.send(Event::ClaimedOnWrite { lane, row: new_row::<W>(key, due, stored), claim, epoch });
+        self.send(SchedulerEvent::ClaimedOnWrite { lane, row: new_row::<W>(key, due, stored), claim, epoch });
     }
 
     /// Whether it is of use to claim a row for this node as it is written.
@@ -144,7 +144,7 @@ impl<W: Worker> RequestSlot<W> {
         }
         loop {
             let (requester, answer) = oneshot::channel();
-            self.handle.send(Event::ReadyToSend { slot: self.slot.take()?, requester });
+            self.handle.send(SchedulerEvent::ReadyToSend { slot: self.slot.take()?, requester });
             self = answer.await.ok()?;
             // A slot that was too old is answered with a new one, which is then confirmed in turn.
             if self.slot.as_ref()?.is_confirmed {
@@ -162,7 +162,7 @@ impl<W: Worker> RequestSlot<W> {
 impl<W: Worker> Drop for RequestSlot<W> {
     fn drop(&mut self) {
         if let Some(slot) = self.slot.take() {
-            self.handle.send(Event::SlotReturned { slot, signal: self.signal });
+            self.handle.send(SchedulerEvent::SlotReturned { slot, signal: self.signal });
         }
     }
 }
@@ -186,7 +186,7 @@ impl<W: Worker> RunContext<W> {
     /// The sender is dropped if the lane is paused, the claim is void or the node is stopping.
     pub fn request_slot(&self, lane: Lane, priority: Priority) -> oneshot::Receiver<RequestSlot<W>> {
         let (requester, answer) = oneshot::channel();
-        self.handle.send(Event::SlotRequested { lane, priority, key: self.row.key, requester });
+        self.handle.send(SchedulerEvent::SlotRequested { lane, priority, key: self.row.key, requester });
         answer
     }
 }

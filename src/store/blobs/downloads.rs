@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::write::{Downloader, StagedChunk};
+use super::write::{DownloadClaim, StagedChunk};
 use super::{Blob, BlobStore, BlobWriter, RELEASED};
 use crate::base::time::Time;
 use crate::domain::job::stage::{DownloadKey, PartKey};
@@ -25,14 +25,14 @@ pub struct Speed {
 impl BlobWriter {
     pub fn for_download(tenant: &str, job: i64, claim: Claim, key: PartKey) -> BlobWriter {
         let PartKey { download: DownloadKey { entry, item }, page } = key;
-        BlobWriter::of_run(tenant, Downloader { job, claim, page: format!("{entry}/{item}/{page}") })
+        BlobWriter::of_run(tenant, DownloadClaim { job, claim, page: format!("{entry}/{item}/{page}") })
     }
 
     pub fn for_kept_reply(tenant: &str, job: i64, claim: Claim) -> BlobWriter {
-        BlobWriter::of_run(tenant, Downloader { job, claim, page: "poll".into() })
+        BlobWriter::of_run(tenant, DownloadClaim { job, claim, page: "poll".into() })
     }
 
-    fn of_run(tenant: &str, downloader: Downloader) -> BlobWriter {
+    fn of_run(tenant: &str, downloader: DownloadClaim) -> BlobWriter {
         let blob = Blob { id: rand::random(), size: 0, key: None };
         BlobWriter { blob, chunks: 0, has_row: false, tenant: tenant.to_owned(), download: Some(downloader) }
     }
@@ -66,7 +66,7 @@ impl BlobStore {
 
     /// What an earlier try has stored of the page that `fresh` is for, if that left a checkpoint.
     pub async fn unfinished<T: DeserializeOwned>(&self, fresh: BlobWriter) -> Result<Option<(BlobWriter, T)>> {
-        let Some(Downloader { job, page, .. }) = &fresh.download else { return Ok(None) };
+        let Some(DownloadClaim { job, page, .. }) = &fresh.download else { return Ok(None) };
         let sql = "SELECT id, size, (SELECT count(*) FROM blob_chunks WHERE blob_id = blobs.id), checkpoint FROM blobs \
                    WHERE job_id = $1 AND download = $2 AND checkpoint IS NOT NULL";
         let row: Option<(i64, i64, i64, Vec<u8>)> = self.db.query_optional(sql, &params![*job, page]).await?;

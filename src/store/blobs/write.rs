@@ -9,7 +9,7 @@ use super::{Blob, BlobStore, IS_LIVE, RELEASED, SMALL_BYTES};
 use crate::base::time::Time;
 use crate::domain::http::file::{CHUNK_BYTES, LARGEST_CHUNK_BYTES};
 use crate::store::db::sql::{Tx, params};
-use crate::store::db::turns::Turn;
+use crate::store::db::turns::TenantTurn;
 use crate::store::{Claim, Result, StoreError};
 use crate::threads::heavy;
 
@@ -24,11 +24,11 @@ pub struct BlobWriter {
     pub(super) has_row: bool,
     pub(super) tenant: String,
     /// `None` for an upload.
-    pub(super) download: Option<Downloader>,
+    pub(super) download: Option<DownloadClaim>,
 }
 
 /// The run that a download belongs to. Only the holder of its claim may add to it.
-pub(super) struct Downloader {
+pub(super) struct DownloadClaim {
     pub job: i64,
     pub claim: Claim,
     /// The column `download`.
@@ -172,7 +172,7 @@ impl BlobStore {
     async fn begin_on(&self, writer: &BlobWriter) -> Result<Option<Tx<'_>>> {
         let mut tx = self.db.write().await?;
         let id = writer.blob.id;
-        if let Some(Downloader { job, claim, page }) = &writer.download {
+        if let Some(DownloadClaim { job, claim, page }) = &writer.download {
             let held = format!("SELECT 1 FROM schedule WHERE id = $1 AND claim = $2 {}", tx.locking("FOR SHARE"));
             if !tx.exists(&held, &params![*job, claim.0]).await? {
                 return Ok(None);
@@ -197,7 +197,7 @@ impl BlobStore {
     }
 
     /// A tenant's uploads queue by themselves. Downloads are bounded by their slots.
-    pub(super) async fn turn_of(&self, writer: &BlobWriter) -> Result<Option<Turn>> {
+    pub(super) async fn turn_of(&self, writer: &BlobWriter) -> Result<Option<TenantTurn>> {
         match writer.download {
             None => self.db.upload_turns.take(&writer.tenant).await.map(Some),
             Some(_) => Ok(None),

@@ -28,10 +28,10 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(1);
 struct SealedColumn {
     table: &'static str,
     column: &'static str,
-    key: Key,
+    key: KeyShape,
 }
 
-enum Key {
+enum KeyShape {
     Number(&'static str),
     TwoNumbers(&'static str),
     FourNumbers(&'static str),
@@ -42,21 +42,21 @@ enum Key {
 
 /// A test compares this with the columns that the migrations mark as sealed.
 const SEALED: &[SealedColumn] = &[
-    SealedColumn { table: "credentials", column: "fields", key: Key::TwoTexts("tenant, name") },
-    SealedColumn { table: "presets", column: "sealed", key: Key::TwoTexts("tenant, name") },
-    SealedColumn { table: "signing_secrets", column: "secrets", key: Key::Text("tenant") },
-    SealedColumn { table: "blobs", column: "checkpoint", key: Key::Number("id") },
-    SealedColumn { table: "files", column: "description", key: Key::Text("id") },
-    SealedColumn { table: "plans", column: "sealed", key: Key::Bytes("digest") },
-    SealedColumn { table: "jobs", column: "inputs", key: Key::Number("id") },
-    SealedColumn { table: "starts", column: "sealed", key: Key::Number("job_id") },
-    SealedColumn { table: "replies", column: "sealed_body", key: Key::TwoNumbers("job_id, slot") },
-    SealedColumn { table: "schedule", column: "progress", key: Key::Number("id") },
-    SealedColumn { table: "schedule", column: "reply_head", key: Key::Number("id") },
-    SealedColumn { table: "replies", column: "head", key: Key::TwoNumbers("job_id, slot") },
-    SealedColumn { table: "parts", column: "head", key: Key::FourNumbers("job_id, entry, item, page") },
-    SealedColumn { table: "job_groups", column: "receiver", key: Key::Number("id") },
-    SealedColumn { table: "deliveries", column: "receiver", key: Key::Number("id") },
+    SealedColumn { table: "credentials", column: "fields", key: KeyShape::TwoTexts("tenant, name") },
+    SealedColumn { table: "presets", column: "sealed", key: KeyShape::TwoTexts("tenant, name") },
+    SealedColumn { table: "signing_secrets", column: "secrets", key: KeyShape::Text("tenant") },
+    SealedColumn { table: "blobs", column: "checkpoint", key: KeyShape::Number("id") },
+    SealedColumn { table: "files", column: "description", key: KeyShape::Text("id") },
+    SealedColumn { table: "plans", column: "sealed", key: KeyShape::Bytes("digest") },
+    SealedColumn { table: "jobs", column: "inputs", key: KeyShape::Number("id") },
+    SealedColumn { table: "starts", column: "sealed", key: KeyShape::Number("job_id") },
+    SealedColumn { table: "replies", column: "sealed_body", key: KeyShape::TwoNumbers("job_id, slot") },
+    SealedColumn { table: "schedule", column: "progress", key: KeyShape::Number("id") },
+    SealedColumn { table: "schedule", column: "reply_head", key: KeyShape::Number("id") },
+    SealedColumn { table: "replies", column: "head", key: KeyShape::TwoNumbers("job_id, slot") },
+    SealedColumn { table: "parts", column: "head", key: KeyShape::FourNumbers("job_id, entry, item, page") },
+    SealedColumn { table: "job_groups", column: "receiver", key: KeyShape::Number("id") },
+    SealedColumn { table: "deliveries", column: "receiver", key: KeyShape::Number("id") },
 ];
 
 /// The columns of an update's batch, by the width of the table's key.
@@ -186,14 +186,16 @@ impl Rekey<'_> {
     async fn reseal_table(&mut self, sealed: &SealedColumn) -> Result<()> {
         const MIN: i64 = i64::MIN;
         match sealed.key {
-            Key::Number(key) => self.reseal_column(sealed, key, MIN, |id| params![*id].into()).await,
-            Key::TwoNumbers(key) => self.reseal_column(sealed, key, (MIN, MIN), |id| params![id.0, id.1].into()).await,
-            Key::FourNumbers(key) => {
+            KeyShape::Number(key) => self.reseal_column(sealed, key, MIN, |id| params![*id].into()).await,
+            KeyShape::TwoNumbers(key) => {
+                self.reseal_column(sealed, key, (MIN, MIN), |id| params![id.0, id.1].into()).await
+            }
+            KeyShape::FourNumbers(key) => {
                 self.reseal_column(sealed, key, (MIN, MIN, MIN, MIN), |id| params![id.0, id.1, id.2, id.3].into()).await
             }
-            Key::Bytes(key) => self.reseal_column(sealed, key, Vec::<u8>::new(), |id| params![id].into()).await,
-            Key::Text(key) => self.reseal_column(sealed, key, String::new(), |id| params![id].into()).await,
-            Key::TwoTexts(key) => {
+            KeyShape::Bytes(key) => self.reseal_column(sealed, key, Vec::<u8>::new(), |id| params![id].into()).await,
+            KeyShape::Text(key) => self.reseal_column(sealed, key, String::new(), |id| params![id].into()).await,
+            KeyShape::TwoTexts(key) => {
                 let before_all = (String::new(), String::new());
                 self.reseal_column(sealed, key, before_all, |id| params![&id.0, &id.1].into()).await
             }

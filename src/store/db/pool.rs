@@ -17,26 +17,26 @@ use super::sqlite_connection::SqliteConnection;
 /// Postgres connections are replaced at this age, so that they follow a change of address and free their caches.
 const MAX_AGE: Duration = Duration::from_secs(30 * 60);
 
-pub enum Target {
+pub enum DatabaseAddress {
     Sqlite { path: PathBuf, pragmas: &'static str },
     Postgres(Box<PgConnectOptions>),
 }
 
-pub enum Driver {
+pub enum Backend {
     Sqlite(SqliteConnection),
     Postgres(PgConnection),
 }
 
 pub struct Connection {
-    pub driver: Driver,
+    pub driver: Backend,
     opened: Instant,
 }
 
 impl Connection {
     pub async fn script(&mut self, sql: &str) -> Result<()> {
         match &mut self.driver {
-            Driver::Sqlite(connection) => connection.script(sql).await,
-            Driver::Postgres(connection) => {
+            Backend::Sqlite(connection) => connection.script(sql).await,
+            Backend::Postgres(connection) => {
                 Ok(sqlx::raw_sql(AssertSqlSafe(sql)).execute(connection).await.map(drop)?)
             }
         }
@@ -44,29 +44,29 @@ impl Connection {
 
     /// Gives back the memory that a large statement took.
     pub fn shrink(&mut self) {
-        if let Driver::Postgres(connection) = &mut self.driver {
+        if let Backend::Postgres(connection) = &mut self.driver {
             connection.shrink_buffers();
         }
     }
 
     pub async fn close(self) {
         match self.driver {
-            Driver::Sqlite(connection) => connection.close().await,
+            Backend::Sqlite(connection) => connection.close().await,
             // The connection is gone either way.
-            Driver::Postgres(connection) => _ = connection.close().await,
+            Backend::Postgres(connection) => _ = connection.close().await,
         }
     }
 }
 
 pub struct Pool {
-    target: Target,
+    target: DatabaseAddress,
     size: u32,
     permits: Arc<Semaphore>,
     idle: Mutex<Vec<Connection>>,
 }
 
 impl Pool {
-    pub fn new(target: Target, size: u32) -> Arc<Pool> {
+    pub fn new(target: DatabaseAddress, size: u32) -> Arc<Pool> {
         Arc::new(Pool { target, size, permits: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() })
     }
 
@@ -77,7 +77,9 @@ impl Pool {
 
     pub fn take_idle(&self) -> Option<Connection> {
         let mut idle = crate::lock(&self.idle);
-        idle.retain(|connection| matches!(self.target, Target::Sqlite { .. }) || connection.opened.elapsed() < MAX_AGE);
+        idle.retain(|connection| {
+            matches!(self.target, DatabaseAddress::Sqlite { .. }) || connection.opened.elapsed() < MAX_AGE
+        });
         idle.pop()
     }
 
@@ -87,8 +89,10 @@ impl Pool {
 
     pub async fn connect(&self) -> Result<Connection> {
         let driver = match &self.target {
-            Target::Sqlite { path, pragmas } => Driver::Sqlite(SqliteConnection::open(path.clone(), pragmas).await?),
-            Target::Postgres(options) => Driver::Postgres(options.connect().await?),
+            DatabaseAddress::Sqlite { path, pragmas } => {
+                Backend::Sqlite(SqliteConnection::open(path.clone(), pragmas).await?)
+            }
+            DatabaseAddress::Postgres(options) => Backend::Postgres(options.connect().await?),
         };
         Ok(Connection { driver, opened: Instant::now() })
     }

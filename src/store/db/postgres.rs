@@ -9,9 +9,9 @@ use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection, Postgres};
 
 use super::access::Access;
-use super::pool::{Pool, Pools, Target};
+use super::pool::{DatabaseAddress, Pool, Pools};
 use super::postgres_url;
-use super::row::{Output, RawRow};
+use super::row::{RawRow, StatementOutput};
 use super::timeouts::within;
 use super::values::{Param, Rows};
 use crate::store::{OpenError, Result, Timeouts};
@@ -32,10 +32,10 @@ pub async fn open(url: &str, timeouts: &Timeouts) -> Result<Pools, OpenError> {
     // PgBouncer refuses a client that sets extra_float_digits, and polld stores no floats.
     let options = options.extra_float_digits(None).disable_statement_logging();
     let address = format!("{}:{}", options.get_host(), options.get_port());
-    let shared = Pool::new(Target::Postgres(options.clone().into()), CONNECTIONS - 1);
+    let shared = Pool::new(DatabaseAddress::Postgres(options.clone().into()), CONNECTIONS - 1);
     let first = within(timeouts.statement / 2, shared.connect()).await;
     shared.put_back(first.map_err(|error| OpenError(format!("cannot connect to Postgres at {address}: {error}")))?);
-    Ok(Pools::Postgres { shared, heartbeat: Pool::new(Target::Postgres(options.into()), 1) })
+    Ok(Pools::Postgres { shared, heartbeat: Pool::new(DatabaseAddress::Postgres(options.into()), 1) })
 }
 
 pub fn begin(access: Access, timeouts: &Timeouts) -> String {
@@ -72,16 +72,22 @@ async fn finish(
     query: Query<'_, Postgres, PgArguments>,
     connection: &mut PgConnection,
     wants_rows: bool,
-) -> Result<Output> {
+) -> Result<StatementOutput> {
     Ok(match wants_rows {
-        true => {
-            Output { rows: query.fetch_all(connection).await?.into_iter().map(RawRow::Postgres).collect(), changed: 0 }
-        }
-        false => Output { rows: Vec::new(), changed: query.execute(connection).await?.rows_affected() },
+        true => StatementOutput {
+            rows: query.fetch_all(connection).await?.into_iter().map(RawRow::Postgres).collect(),
+            changed: 0,
+        },
+        false => StatementOutput { rows: Vec::new(), changed: query.execute(connection).await?.rows_affected() },
     })
 }
 
-pub async fn run(connection: &mut PgConnection, sql: &str, params: &[Param<'_>], wants_rows: bool) -> Result<Output> {
+pub async fn run(
+    connection: &mut PgConnection,
+    sql: &str,
+    params: &[Param<'_>],
+    wants_rows: bool,
+) -> Result<StatementOutput> {
     let mut query = sqlx::query(AssertSqlSafe(sql));
     for &param in params {
         query = match param {
@@ -93,7 +99,12 @@ pub async fn run(connection: &mut PgConnection, sql: &str, params: &[Param<'_>],
     finish(query, connection, wants_rows).await
 }
 
-pub async fn run_batch(connection: &mut PgConnection, sql: &str, rows: &Rows<'_>, wants_rows: bool) -> Result<Output> {
+pub async fn run_batch(
+    connection: &mut PgConnection,
+    sql: &str,
+    rows: &Rows<'_>,
+    wants_rows: bool,
+) -> Result<StatementOutput> {
     let arrays = (1..=rows.width).map(|number| format!("${number}")).collect::<Vec<_>>().join(",");
     let sql = format!("WITH v({}) AS (SELECT * FROM unnest({arrays})) {sql}", rows.columns);
     let mut query = sqlx::query(AssertSqlSafe(sql));

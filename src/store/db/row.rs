@@ -167,7 +167,7 @@ tuples! { (A, B) (A, B, C) (A, B, C, D) (A, B, C, D, E) (A, B, C, D, E, F) (A, B
 
 /// The rows that came back, if they were asked for, and how many rows were changed.
 #[derive(Default)]
-pub struct Output {
+pub struct StatementOutput {
     pub rows: Vec<RawRow>,
     pub changed: u64,
 }

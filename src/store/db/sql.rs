@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 pub use super::access::Access;
 use super::health::Health;
-use super::pool::{Borrowed, Driver};
+use super::pool::{Backend, Borrowed};
 use super::postgres;
-use super::row::{FromRow, Output, RawRow};
+use super::row::{FromRow, RawRow, StatementOutput};
 use super::timeouts::{Timeouts, within};
 pub(in crate::store) use super::values::params;
 pub use super::values::{Param, Parameters, Rows};
@@ -49,7 +49,7 @@ impl<'d> Tx<'d> {
         Tx {
             health,
             timeouts,
-            is_postgres: matches!(borrowed.connection.driver, Driver::Postgres(_)),
+            is_postgres: matches!(borrowed.connection.driver, Backend::Postgres(_)),
             access,
             began: Instant::now(),
             borrowed: Some(borrowed),
@@ -105,7 +105,7 @@ impl<'d> Tx<'d> {
 
     pub async fn commit(mut self) -> Result<()> {
         match self.borrowed.as_ref().map(|borrowed| &borrowed.connection.driver) {
-            Some(Driver::Sqlite(connection)) if !self.access.writes() => connection.queue("COMMIT"),
+            Some(Backend::Sqlite(connection)) if !self.access.writes() => connection.queue("COMMIT"),
             _ => _ = self.send("COMMIT", Input::Script, false).await?,
         }
         self.give_connection_back();
@@ -122,11 +122,11 @@ impl<'d> Tx<'d> {
         }
     }
 
-    async fn run(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<Output> {
+    async fn run(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<StatementOutput> {
         let values = match input {
             Input::Script => &[],
             Input::Params(params) => params,
-            Input::Batch(rows) if rows.values.is_empty() => return Ok(Output::default()),
+            Input::Batch(rows) if rows.values.is_empty() => return Ok(StatementOutput::default()),
             Input::Batch(rows) => &rows.values[..],
         };
         let bytes = std::mem::take(&mut self.expected_bytes) + values.iter().map(Param::bytes).sum::<usize>();
@@ -146,16 +146,16 @@ impl<'d> Tx<'d> {
         }
     }
 
-    async fn send(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<Output> {
+    async fn send(&mut self, sql: &str, input: Input<'_, '_>, wants_rows: bool) -> Result<StatementOutput> {
         let time_limit = self.time_limit();
         let connection = &mut self.borrowed.as_mut().expect("it is kept until the transaction ends").connection;
         let work = async {
             match (&mut connection.driver, input) {
-                (_, Input::Script) => connection.script(sql).await.map(|()| Output::default()),
-                (Driver::Sqlite(db), Input::Params(params)) => db.run(sql, params).await,
-                (Driver::Postgres(db), Input::Params(params)) => postgres::run(db, sql, params, wants_rows).await,
-                (Driver::Sqlite(db), Input::Batch(rows)) => db.run_batch(sql, rows).await,
-                (Driver::Postgres(db), Input::Batch(rows)) => postgres::run_batch(db, sql, rows, wants_rows).await,
+                (_, Input::Script) => connection.script(sql).await.map(|()| StatementOutput::default()),
+                (Backend::Sqlite(db), Input::Params(params)) => db.run(sql, params).await,
+                (Backend::Postgres(db), Input::Params(params)) => postgres::run(db, sql, params, wants_rows).await,
+                (Backend::Sqlite(db), Input::Batch(rows)) => db.run_batch(sql, rows).await,
+                (Backend::Postgres(db), Input::Batch(rows)) => postgres::run_batch(db, sql, rows, wants_rows).await,
             }
         };
         self.condition = Condition::Running;

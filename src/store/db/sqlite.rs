@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 
 use super::access::{CALLER_CONNECTIONS, Purpose};
-use super::pool::{Pool, Pools, Target};
+use super::pool::{DatabaseAddress, Pool, Pools};
 use crate::store::OpenError;
 
 /// For the engine, beside those that callers may take.
@@ -31,10 +31,10 @@ pub async fn open(url: &str, purpose: Purpose) -> Result<(Pools, PathBuf, Option
     let path = given.canonicalize().map_err(cannot)?;
     let lock = if purpose == Purpose::RunJobs { Some(lock_out_others(&path)?) } else { None };
 
-    let writer = Pool::new(Target::Sqlite { path: path.clone(), pragmas: WRITER_PRAGMAS }, 1);
+    let writer = Pool::new(DatabaseAddress::Sqlite { path: path.clone(), pragmas: WRITER_PRAGMAS }, 1);
     let first = writer.connect().await;
     writer.put_back(first.map_err(|error| OpenError(format!("cannot open the database {}: {error}", path.display())))?);
-    let reading = Target::Sqlite { path: path.clone(), pragmas: READER_PRAGMAS };
+    let reading = DatabaseAddress::Sqlite { path: path.clone(), pragmas: READER_PRAGMAS };
     let readers = Pool::new(reading, CALLER_CONNECTIONS + ENGINE_READERS);
     Ok((Pools::Sqlite { writer, readers }, path, lock))
 }

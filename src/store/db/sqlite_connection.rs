@@ -9,24 +9,24 @@ use rusqlite::{Connection, OpenFlags, Statement};
 use tokio::sync::oneshot;
 
 use super::error::{Result, StoreError};
-use super::row::{Cell, Output, RawRow};
+use super::row::{Cell, RawRow, StatementOutput};
 use super::values::{Param, Rows};
 
 const CACHED_STATEMENTS: usize = 256;
 const ROWS_PER_STATEMENT: usize = 128;
 
-type Work = Box<dyn FnOnce(&Connection) + Send>;
+type ThreadWork = Box<dyn FnOnce(&Connection) + Send>;
 
 /// Work is done in the order that it was asked for, even if its caller has stopped waiting.
 pub struct SqliteConnection {
-    work: mpsc::Sender<Work>,
+    work: mpsc::Sender<ThreadWork>,
     /// Its sender is dropped once the connection is closed.
     closed: oneshot::Receiver<()>,
 }
 
 impl SqliteConnection {
     pub async fn open(path: PathBuf, pragmas: &str) -> Result<SqliteConnection> {
-        let (work, queue) = mpsc::channel::<Work>();
+        let (work, queue) = mpsc::channel::<ThreadWork>();
         let (opened, opening) = oneshot::channel();
         let (while_open, closed) = oneshot::channel();
         let serve = move || {
@@ -66,7 +66,7 @@ impl SqliteConnection {
         self.work.send(Box::new(move |connection| _ = connection.execute_batch(sql))).ok();
     }
 
-    pub async fn run(&self, sql: &str, params: &[Param<'_>]) -> Result<Output> {
+    pub async fn run(&self, sql: &str, params: &[Param<'_>]) -> Result<StatementOutput> {
         let (sql, values) = (sql.to_owned(), owned(params));
         self.call(move |connection| {
             let mut statement = connection.prepare_cached(&sql)?;
@@ -76,16 +76,16 @@ impl SqliteConnection {
                     statement.raw_bind_parameter(index, value)?;
                 }
             }
-            let mut output = Output::default();
+            let mut output = StatementOutput::default();
             step_through(connection, &mut statement, &mut output).map(|()| output)
         })
         .await
     }
 
-    pub async fn run_batch(&self, sql: &str, rows: &Rows<'_>) -> Result<Output> {
+    pub async fn run_batch(&self, sql: &str, rows: &Rows<'_>) -> Result<StatementOutput> {
         let (sql, columns, width, values) = (sql.to_owned(), rows.columns, rows.width, owned(&rows.values));
         self.call(move |connection| {
-            let mut output = Output::default();
+            let mut output = StatementOutput::default();
             let row = format!("({}?)", "?,".repeat(width - 1));
             for values in values.chunks(ROWS_PER_STATEMENT * width) {
                 // Padding with null rows leaves a few sizes of statement, which stay prepared.
@@ -127,7 +127,11 @@ fn owned(params: &[Param<'_>]) -> Vec<Value> {
     params.iter().map(value).collect()
 }
 
-fn step_through(connection: &Connection, statement: &mut Statement<'_>, output: &mut Output) -> rusqlite::Result<()> {
+fn step_through(
+    connection: &Connection,
+    statement: &mut Statement<'_>,
+    output: &mut StatementOutput,
+) -> rusqlite::Result<()> {
     let (width, writes) = (statement.column_count(), !statement.readonly());
     let mut rows = statement.raw_query();
     while let Some(row) = rows.next()? {

@@ -13,7 +13,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 pub use super::access::Access;
 use super::access::CALLER_CONNECTIONS;
 use super::health::Health;
-use super::pool::{Borrowed, Connection, Driver, Pool, Pools};
+use super::pool::{Backend, Borrowed, Connection, Pool, Pools};
 use super::postgres;
 use super::row::FromRow;
 use super::sql::{Param, Tx};
@@ -129,9 +129,9 @@ impl Db {
 
     async fn begin_on(&self, connection: &mut Connection, access: Access) -> Result<()> {
         match &connection.driver {
-            Driver::Sqlite(sqlite) if !access.writes() => sqlite.queue("BEGIN"),
-            Driver::Sqlite(sqlite) => sqlite.script("BEGIN IMMEDIATE").await?,
-            Driver::Postgres(_) => connection.script(&postgres::begin(access, &self.timeouts)).await?,
+            Backend::Sqlite(sqlite) if !access.writes() => sqlite.queue("BEGIN"),
+            Backend::Sqlite(sqlite) => sqlite.script("BEGIN IMMEDIATE").await?,
+            Backend::Postgres(_) => connection.script(&postgres::begin(access, &self.timeouts)).await?,
         }
         Ok(())
     }

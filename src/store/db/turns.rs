@@ -12,7 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 use crate::store::{Result, StoreError};
 
 /// The next call of the tenant goes on when this is dropped.
-pub type Turn = OwnedMutexGuard<()>;
+pub type TenantTurn = OwnedMutexGuard<()>;
 
 pub struct Turns {
     by_tenant: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
@@ -24,7 +24,7 @@ impl Turns {
         Turns { by_tenant: Mutex::default(), longest_wait }
     }
 
-    pub async fn take(&self, tenant: &str) -> Result<Turn> {
+    pub async fn take(&self, tenant: &str) -> Result<TenantTurn> {
         let turn = tokio::time::timeout(self.longest_wait, self.queue_of(tenant).lock_owned()).await;
         turn.map_err(|_| StoreError::Unavailable("too many calls of this tenant are waiting for the database".into()))
     }

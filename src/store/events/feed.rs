@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::EventStore;
-use crate::domain::events::feed::{Cursor, EventFilter, EventPage, FeedEvent, PageSize, Start};
+use crate::domain::events::feed::{Cursor, EventFilter, FeedEvent, FeedPage, FeedStart, PageSize};
 use crate::domain::label::Label;
 use crate::store::Result;
 use crate::store::db::row::{FromRow, Row};
@@ -32,16 +32,21 @@ impl EventStore {
     pub async fn events(
         &self,
         tenant: &str,
-        start: Start,
+        start: FeedStart,
         filter: &EventFilter,
         size: PageSize,
-    ) -> Result<Result<EventPage, BadCursor>> {
+    ) -> Result<Result<FeedPage, BadCursor>> {
         let _turn = self.db.feed_turns.take(tenant).await?;
         read_page(self.db.read_for_caller().await?, tenant, start, filter, size).await
     }
 
     /// Every event, for the node's own copy of the latest ones. It does not queue behind callers.
-    pub async fn all_events(&self, tenant: &str, start: Start, size: PageSize) -> Result<Result<EventPage, BadCursor>> {
+    pub async fn all_events(
+        &self,
+        tenant: &str,
+        start: FeedStart,
+        size: PageSize,
+    ) -> Result<Result<FeedPage, BadCursor>> {
         read_page(self.db.read().await?, tenant, start, &EventFilter::default(), size).await
     }
 
@@ -58,18 +63,18 @@ impl EventStore {
 async fn read_page(
     mut tx: Tx<'_>,
     tenant: &str,
-    start: Start,
+    start: FeedStart,
     filter: &EventFilter,
     size: PageSize,
-) -> Result<Result<EventPage, BadCursor>> {
+) -> Result<Result<FeedPage, BadCursor>> {
     let bounds = tx.query_optional("SELECT expired, newest FROM feeds WHERE tenant = $1", &params![tenant]).await?;
     let (expired, newest): (Cursor, Cursor) = bounds.unwrap_or_default();
     let after = match start {
-        Start::Oldest => expired,
-        Start::Now => newest,
-        Start::After(cursor) if cursor < expired => return Ok(Err(BadCursor::Expired)),
-        Start::After(cursor) if cursor > newest => return Ok(Err(BadCursor::Ahead)),
-        Start::After(cursor) => cursor,
+        FeedStart::Oldest => expired,
+        FeedStart::Now => newest,
+        FeedStart::After(cursor) if cursor < expired => return Ok(Err(BadCursor::Expired)),
+        FeedStart::After(cursor) if cursor > newest => return Ok(Err(BadCursor::Ahead)),
+        FeedStart::After(cursor) => cursor,
     };
     // One job's events have an index of their own.
     let until = if filter.job.is_some() { newest } else { newest.min(Cursor(after.0 + SPAN)) };
@@ -84,7 +89,7 @@ async fn read_page(
     let events: Vec<FeedEvent> = tx.query_batch(&rows, whole).await?;
     tx.commit().await?;
     let events = events.into_iter().filter(|event| filter.matches(event)).map(Arc::new).collect();
-    Ok(Ok(EventPage { events, next, is_last: next == newest }))
+    Ok(Ok(FeedPage { events, next, is_last: next == newest }))
 }
 
 /// The place and the size of each event that may match. `EventFilter::matches` has the last word.

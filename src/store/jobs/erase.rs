@@ -46,7 +46,7 @@ impl JobStore {
              AND {OWES_NO_WEBHOOK} AND NOT EXISTS (SELECT 1 FROM schedule s WHERE s.id = j.id AND s.due_at IS NOT NULL) \
              ORDER BY j.finished_at LIMIT {BATCH_JOBS}"
         );
-        let candidates: Vec<EndedJob> = self.db.query(&candidates, &params![from, until]).await?;
+        let candidates: Vec<ExpiringJob> = self.db.query(&candidates, &params![from, until]).await?;
         let Some(&(_, latest, _)) = candidates.last() else { return Ok(None) };
         let mut tx = self.db.read().await?;
         let mut jobs = not_kept_by_groups(&mut tx, candidates, until).await?;
@@ -73,13 +73,13 @@ impl JobStore {
 }
 
 /// A job's key, when it ended, and its group's key.
-type EndedJob = (i64, Time, Option<i64>);
+type ExpiringJob = (i64, Time, Option<i64>);
 
-fn keys_of(jobs: &[EndedJob]) -> Vec<i64> {
+fn keys_of(jobs: &[ExpiringJob]) -> Vec<i64> {
     jobs.iter().map(|(key, ..)| *key).collect()
 }
 
-async fn not_kept_by_groups(tx: &mut Tx<'_>, mut jobs: Vec<EndedJob>, until: Time) -> Result<Vec<EndedJob>> {
+async fn not_kept_by_groups(tx: &mut Tx<'_>, mut jobs: Vec<ExpiringJob>, until: Time) -> Result<Vec<ExpiringJob>> {
     let groups = groups::read(tx, jobs.iter().filter_map(|(.., group)| *group).collect()).await?;
     jobs.retain(|(.., group)| !group.and_then(|key| groups.get(&key)).is_some_and(|group| group.keeps_its_jobs(until)));
     Ok(jobs)

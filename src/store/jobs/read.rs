@@ -30,11 +30,11 @@ pub struct FoundRow {
 }
 
 impl FoundRow {
-    pub fn open(self, sealer: &Sealer) -> Result<Found> {
+    pub fn open(self, sealer: &Sealer) -> Result<FoundJob> {
         // One damaged row must not take its whole page of a list with it.
         let progress =
             self.progress.open(sealer).unwrap_or_else(|_| Progress::unreadable(self.state, self.id.created_at()));
-        Ok(Found { id: self.id, spec: from_json(&self.shown)?, progress })
+        Ok(FoundJob { id: self.id, spec: from_json(&self.shown)?, progress })
     }
 }
 
@@ -45,7 +45,7 @@ impl FromRow for FoundRow {
     }
 }
 
-pub struct Found {
+pub struct FoundJob {
     pub id: JobId,
     pub spec: PublicSpec,
     pub progress: Progress,
@@ -53,7 +53,7 @@ pub struct Found {
 
 impl JobStore {
     /// Begins a read, unless the tenant has no such job.
-    async fn begin_on(&self, tenant: &str, id: JobId) -> Result<Option<(Tx<'_>, Found)>> {
+    async fn begin_on(&self, tenant: &str, id: JobId) -> Result<Option<(Tx<'_>, FoundJob)>> {
         let mut tx = self.db.read_for_caller().await?;
         let sql = format!("SELECT {FOUND}, j.tenant FROM jobs j CROSS JOIN schedule s WHERE j.id = $1 AND s.id = $1");
         match tx.query_optional::<(FoundRow, String)>(&sql, &params![id.key]).await? {
@@ -62,7 +62,7 @@ impl JobStore {
         }
     }
 
-    pub async fn find(&self, tenant: &str, id: JobId) -> Result<Option<Found>> {
+    pub async fn find(&self, tenant: &str, id: JobId) -> Result<Option<FoundJob>> {
         let Some((tx, found)) = self.begin_on(tenant, id).await? else { return Ok(None) };
         tx.commit().await.map(|()| Some(found))
     }
@@ -99,7 +99,7 @@ impl JobStore {
 
     /// With its response's body and its parts.
     pub async fn view(&self, tenant: &str, id: JobId) -> Result<Option<JobView>> {
-        let Some((mut tx, Found { spec, progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
+        let Some((mut tx, FoundJob { spec, progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
         let mut view = JobView::new(id, spec, &progress, self.db.now());
         if let Some(response) = progress.response.filter(|_| view.inlines_body()) {
             view.set_body(replies::body(&mut tx, &self.sealer, id.key, response.kind).await?);
@@ -115,7 +115,7 @@ impl JobStore {
 
     /// With the body of its response, once it has ended.
     pub async fn result(&self, tenant: &str, id: JobId) -> Result<Option<(Progress, Bytes)>> {
-        let Some((mut tx, Found { progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
+        let Some((mut tx, FoundJob { progress, .. })) = self.begin_on(tenant, id).await? else { return Ok(None) };
         let body = match progress.response.as_ref().filter(|_| progress.state().has_ended()) {
             Some(response) => {
                 tx.expect_bytes(response.size as usize);

@@ -6,14 +6,14 @@ use aws_lc_rs::digest::{Context, SHA256};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use super::page::Page;
+use super::page::RowPage;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::{Tx, params};
 use crate::store::{Result, from_json, to_json, to_raw_json};
 
 pub const BYTES_OF_FILE: &str = "(SELECT sum(length(data)) FROM file_chunks WHERE file_id = files.id)";
 
-pub async fn convert_parts(tx: &mut Tx<'_>, _: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert_parts(tx: &mut Tx<'_>, _: &Sealer, page: &RowPage) -> Result<()> {
     let keys = "SELECT job_id, entry, item, page FROM parts WHERE job_id > $1 AND job_id <= $2";
     for key in tx.query(keys, &page.bounds()).await? {
         add_digest(tx, key).await?;
@@ -55,7 +55,7 @@ async fn add_digest(tx: &mut Tx<'_>, (job, entry, item, page): (i64, i64, i64, i
 }
 
 /// The chunks stay sealed as they are, each with its tag of 16 bytes.
-pub async fn convert_files(tx: &mut Tx<'_>, _: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert_files(tx: &mut Tx<'_>, _: &Sealer, page: &RowPage) -> Result<()> {
     let blob = "INSERT INTO blobs (id, tenant, size) SELECT $2, tenant, \
                 (SELECT coalesce(sum(length(data) - 16), 0) FROM file_chunks WHERE file_id = $1) FROM files WHERE id = $1";
     let chunks = "INSERT INTO blob_chunks (blob_id, number, size, data) \

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::page::Page;
+use super::page::RowPage;
 use crate::store::Result;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::sql::{Rows, Tx, params};
@@ -31,7 +31,7 @@ impl OldRecord {
 }
 
 /// The latest webhook of each job and group. No node is alive, so any claim on one is given back.
-pub async fn convert_latest(tx: &mut Tx<'_>, _: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert_latest(tx: &mut Tx<'_>, _: &Sealer, page: &RowPage) -> Result<()> {
     let old: Vec<(i64, String)> =
         page.read(tx, "SELECT id, record FROM old_deliveries WHERE id > $1 AND id <= $2").await?;
     let old: Vec<_> = old.iter().filter_map(|(key, record)| Some((*key, OldRecord::read(record)?))).collect();
@@ -50,7 +50,7 @@ pub async fn convert_latest(tx: &mut Tx<'_>, _: &Sealer, page: &Page) -> Result<
 }
 
 /// The records of the webhooks that resumed jobs sent for their earlier endings.
-pub async fn convert_past(tx: &mut Tx<'_>, _: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert_past(tx: &mut Tx<'_>, _: &Sealer, page: &RowPage) -> Result<()> {
     let select = "SELECT job_id, created_at, state, record FROM past_deliveries WHERE job_id > $1 AND job_id <= $2";
     let old: Vec<(i64, i64, String, String)> = page.read(tx, select).await?;
     let old: Vec<_> = old.iter().filter_map(|row| Some((row, OldRecord::read(&row.3)?))).collect();

@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use crate::base::time::Time;
 use crate::domain::job::history::{History, Series};
-use crate::domain::job::progress::{PollLink, Progress, Remote, Response, Retrying, Sending, Start, Tally};
+use crate::domain::job::progress::{PollLink, Progress, Remote, Retrying, Sending, ShownReply, Start, Tally};
 use crate::domain::job::stage::{
-    Download, DownloadKey, Ended, Fetching, Polling, Stage, Starting, Tries, UpstreamCancel,
+    DownloadKey, Ended, Fetching, OpenDownload, Polling, Stage, Starting, Tries, UpstreamCancel,
 };
 use crate::domain::keywords::{Failure, Outcome, State, Verdict};
 use crate::formats::json::Json;
@@ -26,7 +26,7 @@ pub struct Format1Progress {
     poll_link: Option<PollLink>,
     last_good_code: Option<u16>,
     last_status: Option<String>,
-    response: Option<Response>,
+    response: Option<ShownReply>,
     outcome: Option<Outcome>,
     error: Option<Failure>,
     finished_at: Option<Time>,
@@ -57,7 +57,7 @@ enum Cancel {
 #[derive(Default, Deserialize)]
 struct Downloads {
     next: DownloadKey,
-    open: Vec<Download>,
+    open: Vec<OpenDownload>,
     lost: u32,
     loss: Option<Failure>,
 }

@@ -16,9 +16,9 @@ mod steps;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use self::page::Table;
+use self::page::PagedTable;
 pub(super) use self::steps::STEPS;
-use self::steps::{Action, Convert, Step};
+use self::steps::{Convert, MigrationStep, MigrationWork};
 use super::crypto::keyring::{Keyring, SecretKeys};
 use super::db::sql::{Access, Tx, params};
 use super::db::transactions::Db;
@@ -48,7 +48,7 @@ struct Position {
     /// Zero for an empty database.
     format: u32,
     /// The first step that is not done, and the last key that it has converted.
-    next: Option<(&'static Step, Option<String>)>,
+    next: Option<(&'static MigrationStep, Option<String>)>,
 }
 
 impl<'a> Migration<'a> {
@@ -62,24 +62,24 @@ impl<'a> Migration<'a> {
                     return Ok(tx);
                 }
                 Ok(None) => {}
-                Err(Stop::Store(error)) if error.is_about_locks() => {
+                Err(MigrationError::Store(error)) if error.is_about_locks() => {
                     tracing::warn!(%error, "the schema waits for another session, such as a backup or a migration");
                     tokio::time::sleep(self.db.timeouts.prompt).await;
                 }
-                Err(Stop::Store(error)) => return Err(error.into()),
-                Err(Stop::Refused(error)) => return Err(error),
+                Err(MigrationError::Store(error)) => return Err(error.into()),
+                Err(MigrationError::Refused(error)) => return Err(error),
             }
         }
     }
 
     /// Does one transaction's worth of work. If none is left, it gives that transaction.
-    async fn advance(&self, log: &mut Log) -> Result<Option<Tx<'a>>, Stop> {
+    async fn advance(&self, log: &mut Log) -> Result<Option<Tx<'a>>, MigrationError> {
         let mut tx = self.db.begin(Access::Migration).await?;
         // Indexing or rewriting every job takes scratch space in proportion to their number.
         keep_scratch_in(&mut tx, "FILE").await?;
         let Position { format, next } = read_position(&mut tx).await?;
         if format > FORMAT {
-            return Err(Stop::Refused(OpenError(format!(
+            return Err(MigrationError::Refused(OpenError(format!(
                 "the database has format {format}, and this polld knows only {FORMAT}; run a newer polld"
             ))));
         }
@@ -101,8 +101,10 @@ impl<'a> Migration<'a> {
         keyring.record_use(&mut tx).await?;
         log.begin(step);
         let last_key = match &step.action {
-            Action::Sql(scripts) => tx.script(scripts.for_database_of(&tx)).await.map(|()| None)?,
-            Action::Rows(table, convert) => convert_page(&mut tx, &keyring, table, *convert, last_key, log).await?,
+            MigrationWork::Sql(scripts) => tx.script(scripts.for_database_of(&tx)).await.map(|()| None)?,
+            MigrationWork::Rows(table, convert) => {
+                convert_page(&mut tx, &keyring, table, *convert, last_key, log).await?
+            }
         };
         note(&mut tx, step, last_key.as_deref()).await?;
         tx.commit().await?;
@@ -137,7 +139,7 @@ async fn read_position(tx: &mut Tx<'_>) -> Result<Position> {
 /// An empty database has no rows to convert.
 async fn create(tx: &mut Tx<'_>) -> Result<()> {
     for step in STEPS {
-        if let Action::Sql(scripts) = &step.action {
+        if let MigrationWork::Sql(scripts) = &step.action {
             tx.script(scripts.for_database_of(tx)).await?;
         }
         note(tx, step, None).await?;
@@ -149,7 +151,7 @@ async fn create(tx: &mut Tx<'_>) -> Result<()> {
 async fn convert_page(
     tx: &mut Tx<'_>,
     keyring: &Keyring,
-    table: &Table,
+    table: &PagedTable,
     convert: Convert,
     after: Option<String>,
     log: &mut Log,
@@ -163,27 +165,27 @@ async fn convert_page(
     Ok(Some(page.last_key()))
 }
 
-async fn note(tx: &mut Tx<'_>, step: &Step, last_key: Option<&str>) -> Result<()> {
+async fn note(tx: &mut Tx<'_>, step: &MigrationStep, last_key: Option<&str>) -> Result<()> {
     tx.execute("INSERT INTO migrations (version) VALUES ($1) ON CONFLICT DO NOTHING", &params![step.format]).await?;
     let sql = "INSERT INTO migration_steps (name, last_key) VALUES ($1, $2) \
                ON CONFLICT (name) DO UPDATE SET last_key = excluded.last_key";
     tx.execute(sql, &params![step.name, last_key]).await.map(drop)
 }
 
-enum Stop {
+enum MigrationError {
     Store(StoreError),
     Refused(OpenError),
 }
 
-impl From<StoreError> for Stop {
-    fn from(error: StoreError) -> Stop {
-        Stop::Store(error)
+impl From<StoreError> for MigrationError {
+    fn from(error: StoreError) -> MigrationError {
+        MigrationError::Store(error)
     }
 }
 
-impl From<OpenError> for Stop {
-    fn from(error: OpenError) -> Stop {
-        Stop::Refused(error)
+impl From<OpenError> for MigrationError {
+    fn from(error: OpenError) -> MigrationError {
+        MigrationError::Refused(error)
     }
 }
 
@@ -197,7 +199,7 @@ struct Log {
 }
 
 impl Log {
-    fn begin(&mut self, step: &Step) {
+    fn begin(&mut self, step: &MigrationStep) {
         if self.step != Some(step.name) {
             tracing::info!(format = step.format, step = step.name, "migrating the database");
             *self = Log { step: Some(step.name), ..Log::default() };

@@ -7,51 +7,51 @@ use crate::store::{Result, StoreError};
 const PAGE_ROWS: usize = 1000;
 const PAGE_BYTES: i64 = 8 << 20;
 
-pub struct Table {
+pub struct PagedTable {
     name: &'static str,
     /// The first column of its primary key. Rows that share a key stay in one page.
     key: &'static str,
     /// Lower than any row's key, and of the same type.
-    start: Key,
+    start: PageKey,
     /// An expression for how many bytes of a row the step reads.
     size: &'static str,
 }
 
 #[derive(Clone)]
-enum Key {
+enum PageKey {
     Number(i64),
     Text(String),
 }
 
 /// The rows for which `key > $1 AND key <= $2`.
-pub struct Page {
-    after: Key,
-    last: Key,
+pub struct RowPage {
+    after: PageKey,
+    last: PageKey,
     pub rows: usize,
     bytes: usize,
 }
 
-impl Key {
+impl PageKey {
     fn param(&self) -> Param<'_> {
         match self {
-            Key::Number(number) => (*number).into(),
-            Key::Text(text) => text.into(),
+            PageKey::Number(number) => (*number).into(),
+            PageKey::Text(text) => text.into(),
         }
     }
 }
 
-impl Table {
-    pub const fn by_number(name: &'static str, key: &'static str, size: &'static str) -> Table {
-        Table { name, key, start: Key::Number(i64::MIN), size }
+impl PagedTable {
+    pub const fn by_number(name: &'static str, key: &'static str, size: &'static str) -> PagedTable {
+        PagedTable { name, key, start: PageKey::Number(i64::MIN), size }
     }
 
-    pub const fn by_text(name: &'static str, key: &'static str, size: &'static str) -> Table {
-        Table { name, key, start: Key::Text(String::new()), size }
+    pub const fn by_text(name: &'static str, key: &'static str, size: &'static str) -> PagedTable {
+        PagedTable { name, key, start: PageKey::Text(String::new()), size }
     }
 
-    /// `after` is the [`Page::last_key`] of the page before. Gives `None` past the end of the table.
-    pub async fn page_after(&self, tx: &mut Tx<'_>, after: Option<&str>) -> Result<Option<Page>> {
-        let Table { name, key, size, .. } = self;
+    /// `after` is the [`RowPage::last_key`] of the page before. Gives `None` past the end of the table.
+    pub async fn page_after(&self, tx: &mut Tx<'_>, after: Option<&str>) -> Result<Option<RowPage>> {
+        let PagedTable { name, key, size, .. } = self;
         let after = after.map_or_else(|| Ok(self.start.clone()), |text| self.parse_key(text))?;
         let sql = format!(
             "SELECT CAST({key} AS text) AS row_key, CAST(coalesce({size}, 0) AS bigint) FROM {name} \
@@ -66,24 +66,24 @@ impl Table {
                 break;
             }
         }
-        last.map(|last| Ok(Page { after, last: self.parse_key(&last)?, rows, bytes: bytes as usize })).transpose()
+        last.map(|last| Ok(RowPage { after, last: self.parse_key(&last)?, rows, bytes: bytes as usize })).transpose()
     }
 
     /// The rows of this page and of all that follow it.
-    pub async fn count_from(&self, tx: &mut Tx<'_>, page: &Page) -> Result<usize> {
+    pub async fn count_from(&self, tx: &mut Tx<'_>, page: &RowPage) -> Result<usize> {
         tx.query_one(&format!("SELECT count(*) FROM {} WHERE {} > $1", self.name, self.key), &[page.after.param()])
             .await
     }
 
-    fn parse_key(&self, text: &str) -> Result<Key> {
+    fn parse_key(&self, text: &str) -> Result<PageKey> {
         match self.start {
-            Key::Number(_) => text.parse().map(Key::Number).map_err(StoreError::rejected),
-            Key::Text(_) => Ok(Key::Text(text.into())),
+            PageKey::Number(_) => text.parse().map(PageKey::Number).map_err(StoreError::rejected),
+            PageKey::Text(_) => Ok(PageKey::Text(text.into())),
         }
     }
 }
 
-impl Page {
+impl RowPage {
     /// The values of `$1` and `$2`.
     pub fn bounds(&self) -> [Param<'_>; 2] {
         [self.after.param(), self.last.param()]
@@ -97,8 +97,8 @@ impl Page {
 
     pub fn last_key(&self) -> String {
         match &self.last {
-            Key::Number(number) => number.to_string(),
-            Key::Text(text) => text.clone(),
+            PageKey::Number(number) => number.to_string(),
+            PageKey::Text(text) => text.clone(),
         }
     }
 }

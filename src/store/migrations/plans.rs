@@ -1,6 +1,6 @@
 //! Splits each job's spec, which formats 1 and 2 sealed as one value, into its plan, its inputs and its start.
 
-use super::page::Page;
+use super::page::RowPage;
 use crate::base::id::JobId;
 use crate::domain::spec::{JobRequest, JobSpec};
 use crate::expression::as_accepted;
@@ -9,7 +9,7 @@ use crate::store::db::error::{Result, StoreError};
 use crate::store::db::sql::Tx;
 use crate::store::jobs::specs::{self, NewSpec};
 
-pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &RowPage) -> Result<()> {
     let sql = "SELECT id, salt, tenant, inputs FROM jobs WHERE id > $1 AND id <= $2";
     let mut converted = Vec::new();
     for (id, tenant, sealed) in page.read::<(JobId, String, Vec<u8>)>(tx, sql).await? {

@@ -1,14 +1,14 @@
 //! Converts the progress of format 1, and indexes those jobs by remote id and by whether they are retrying.
 
 use super::format1::Format1Progress;
-use super::page::Page;
+use super::page::RowPage;
 use crate::base::text::clean;
 use crate::domain::job::progress::Progress;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::error::Result;
 use crate::store::db::sql::{Rows, Tx, params};
 
-pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &RowPage) -> Result<()> {
     // Format 2 did each of the two in its own time, so a job may have had either.
     let sql = "SELECT j.id, j.tenant, s.version, s.progress FROM schedule s CROSS JOIN jobs j \
                WHERE s.id > $1 AND s.id <= $2 AND j.id = s.id AND (s.version = 1 OR j.remote_id IS NULL)";

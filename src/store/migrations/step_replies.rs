@@ -1,6 +1,6 @@
 //! Seals the replies to `prepare` steps, which format 2 stored as they came.
 
-use super::page::Page;
+use super::page::RowPage;
 use crate::store::crypto::seal::Sealer;
 use crate::store::db::error::Result;
 use crate::store::db::sql::{Rows, Tx, params};
@@ -8,7 +8,7 @@ use crate::store::db::sql::{Rows, Tx, params};
 /// How many bytes of a row of `replies` are read. The steps have the slots from 3 on.
 pub const BYTES: &str = "CASE WHEN slot >= 3 THEN length(body) END";
 
-pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &Page) -> Result<()> {
+pub async fn convert(tx: &mut Tx<'_>, sealer: &Sealer, page: &RowPage) -> Result<()> {
     let sql = "SELECT job_id, slot, body FROM replies WHERE job_id > $1 AND job_id <= $2 AND slot >= 3";
     let replies: Vec<(i64, i64, Vec<u8>)> = page.read(tx, sql).await?;
     let sealed: Vec<_> = replies.into_iter().map(|(job, slot, body)| (job, slot, sealer.current.seal(body))).collect();

@@ -10,7 +10,7 @@ use crate::domain::keywords::State;
 use crate::domain::upstream::{Lane, Limits, LimitsChange, Upstream};
 use crate::store::db::distinct::distinct;
 use crate::store::db::sql::{Rows, Tx, params};
-use crate::store::jobs::read::{FOUND, Found, FoundRow};
+use crate::store::jobs::read::{FOUND, FoundJob, FoundRow};
 use crate::store::upstreams::state::{self, Update, count_active, read_limits};
 use crate::store::{Claim, Filter, JobWrite, Notice, Queue, Result, Selection};
 
@@ -119,7 +119,7 @@ impl QueueStore {
         let mut writes = Vec::new();
         let mut notices = Vec::new();
         for (row, lane, claim) in rows {
-            let Found { id, spec, mut progress } = row.open(&self.sealer)?;
+            let FoundJob { id, spec, mut progress } = row.open(&self.sealer)?;
             if step(&mut progress) {
                 notices.extend(claim.map(|claim| Notice::Revoked(Queue::Jobs, id.key, claim)));
                 writes.push(JobWrite::of_progress(&self.jobs, id, lane, &progress, &spec));

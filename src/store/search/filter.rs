@@ -131,7 +131,7 @@ impl SearchPlan<'_> {
     pub fn newest_keys<'s>(&'s self, tx: &Tx, keys: Range<i64>, limit: i64, values: &mut Parameters<'s>) -> String {
         let limit = values.add(limit);
         let pages = self.sources(tx, keys, values).into_iter().map(|source| {
-            let Source { key, from_where, order } = source;
+            let JobSource { key, from_where, order } = source;
             format!("SELECT id FROM (SELECT {key} AS id {from_where} ORDER BY {order} LIMIT {limit}) newest")
         });
         format!("{} ORDER BY id DESC LIMIT {limit}", pages.collect::<Vec<_>>().join(" UNION ALL "))
@@ -145,7 +145,7 @@ impl SearchPlan<'_> {
     }
 
     /// No job comes from more than one source.
-    fn sources<'s>(&'s self, tx: &Tx, keys: Range<i64>, values: &mut Parameters<'s>) -> Vec<Source> {
+    fn sources<'s>(&'s self, tx: &Tx, keys: Range<i64>, values: &mut Parameters<'s>) -> Vec<JobSource> {
         let first = values.add(self.filter.created_after.map_or(0, JobId::first_key_after).max(keys.start));
         let end = values.add(self.filter.created_before.map_or(i64::MAX, JobId::first_key_from).min(keys.end));
         let tenant = values.add(self.tenant);
@@ -158,12 +158,12 @@ impl SearchPlan<'_> {
                  WHERE j.id = f.id AND f.id >= {first} AND f.id < {end} AND {checks}",
                 i64::MAX
             );
-            return vec![Source { key: "f.id", from_where, order: "f.id + 0 DESC".into() }];
+            return vec![JobSource { key: "f.id", from_where, order: "f.id + 0 DESC".into() }];
         }
         let source = |IndexRange { tables, column, value, key, condition }| {
             let value = values.add(value);
             let (span, order) = tx.backwards_along(column, key, &value, &first, &end);
-            Source { key, from_where: format!("FROM {tables} WHERE {condition} AND {span} AND {checks}"), order }
+            JobSource { key, from_where: format!("FROM {tables} WHERE {condition} AND {span} AND {checks}"), order }
         };
         self.index_ranges(&tenant).into_iter().map(source).collect()
     }
@@ -248,7 +248,7 @@ impl SearchPlan<'_> {
 }
 
 /// Some of the selected jobs, as the pieces of a statement.
-struct Source {
+struct JobSource {
     key: &'static str,
     from_where: String,
     /// Newest first.

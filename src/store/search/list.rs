@@ -8,11 +8,11 @@ use crate::domain::keywords::State;
 use crate::store::db::sql::{Parameters, Tx};
 use crate::store::db::transactions::Access;
 use crate::store::jobs::read::{FOUND, FoundRow};
-use crate::store::{Found, Result};
+use crate::store::{FoundJob, Result};
 
 impl SearchStore {
     /// Jobs with keys below `before`.
-    pub async fn list(&self, selection: Selection<'_>, before: i64, limit: usize) -> Result<Vec<Found>> {
+    pub async fn list(&self, selection: Selection<'_>, before: i64, limit: usize) -> Result<Vec<FoundJob>> {
         let mut tx = self.db.begin(Access::Search).await?;
         let search = self.plan_search(&mut tx, selection).await?;
         let mut values = Parameters::default();

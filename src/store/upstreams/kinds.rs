@@ -4,7 +4,7 @@ use serde::de::DeserializeOwned;
 
 use super::UpstreamStore;
 use crate::base::time::Time;
-use crate::domain::durations::{Kind, Sample, Summary};
+use crate::domain::durations::{JobKind, Sample, Summary};
 use crate::domain::upstream::Lane;
 use crate::store::Result;
 use crate::store::db::sql::params;
@@ -16,7 +16,7 @@ const KINDS_SHOWN: u32 = 100;
 
 impl UpstreamStore {
     /// The kind's sample and the time of its last change, unless that is still `known_change`.
-    pub async fn sample_if_changed(&self, kind: &Kind, known_change: Time) -> Result<Option<(Sample, Time)>> {
+    pub async fn sample_if_changed(&self, kind: &JobKind, known_change: Time) -> Result<Option<(Sample, Time)>> {
         let sql = "SELECT sample, changed_at FROM kinds WHERE lane = $1 AND name = $2 AND changed_at <> $3";
         let row: Option<(String, Time)> =
             self.db.query_optional(sql, &params![&*kind.lane.0, &kind.name, known_change]).await?;
@@ -24,7 +24,7 @@ impl UpstreamStore {
     }
 
     /// Adds what one node has seen. Doing so twice does no harm.
-    pub async fn add_to_sample(&self, kind: &Kind, seen: &Sample, now: Time) -> Result<()> {
+    pub async fn add_to_sample(&self, kind: &JobKind, seen: &Sample, now: Time) -> Result<()> {
         let lane = &*kind.lane.0;
         let tenant = kind.lane.tenant();
         let mut tx = self.db.write().await?;

@@ -40,7 +40,7 @@ pub struct UpstreamLoad {
     pub queued_jobs: i64,
 }
 
-pub struct UpstreamPage {
+pub struct UpstreamLoads {
     pub loads: Vec<UpstreamLoad>,
     /// The name after which the next page starts, if there is one.
     pub continues_after: Option<String>,
@@ -125,7 +125,7 @@ impl UpstreamStore {
     }
 
     /// Of those that have jobs or limits, at most `limit` whose names come after `after`, by name.
-    pub async fn list_upstreams(&self, tenant: &str, after: &str, limit: usize) -> Result<UpstreamPage> {
+    pub async fn list_upstreams(&self, tenant: &str, after: &str, limit: usize) -> Result<UpstreamLoads> {
         let one_more = limit as i64 + 1;
         let mut tx = self.db.read_for_caller().await?;
         // '0' is the character after '/'.
@@ -142,7 +142,7 @@ impl UpstreamStore {
         let last = has_jobs.keys().nth(limit - 1).filter(|_| has_jobs.len() > limit);
         let continues_after = last.map(|lane| lane.name().to_owned());
         let loads = read_loads(&mut tx, has_jobs.into_iter().take(limit).collect(), self.db.now()).await?;
-        tx.commit().await.map(|()| UpstreamPage { loads, continues_after })
+        tx.commit().await.map(|()| UpstreamLoads { loads, continues_after })
     }
 
     pub async fn forget_idle_upstreams(&self) -> Result<()> {

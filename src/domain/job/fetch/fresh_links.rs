@@ -5,7 +5,7 @@ use crate::base::time::Time;
 use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::job::progress::ReplyKind;
 use crate::domain::job::retry::RETRY_WINDOW;
-use crate::domain::job::stage::{Download, Fetching, LinkPoll, Relisting, Tries};
+use crate::domain::job::stage::{Fetching, LinkPoll, OpenDownload, Relisting, Tries};
 use crate::domain::job::{Effects, Inputs, Job, Task};
 use crate::domain::keywords::{ErrorCode, Phase};
 use crate::domain::verdict::judge::{Finding, Judged};
@@ -22,9 +22,9 @@ impl Job {
     pub(super) fn plan_fresh_link(
         &mut self,
         fetching: &mut Fetching,
-        download: Download,
+        download: OpenDownload,
         now: Time,
-    ) -> Option<Download> {
+    ) -> Option<OpenDownload> {
         if download.has_fresh_link {
             return None;
         }
@@ -45,7 +45,7 @@ impl Job {
             _ => return None,
         };
         fetching.link_poll = fetching.link_poll.take().or(link_poll);
-        Some(Download { has_fresh_link: true, ..download })
+        Some(OpenDownload { has_fresh_link: true, ..download })
     }
 
     /// A poll that moves on with each reply gives the last one again only if the job has kept its cursor.

@@ -5,7 +5,7 @@ use super::hosts::host_of;
 use crate::base::time::Time;
 use crate::domain::http::answer::Exchange;
 use crate::domain::job::progress::Retrying;
-use crate::domain::job::stage::{Download, DownloadKey, Fetching, PartKey, Tries};
+use crate::domain::job::stage::{DownloadKey, Fetching, OpenDownload, PartKey, Tries};
 use crate::domain::job::{Effects, Job};
 use crate::domain::verdict::judge::Judged;
 
@@ -15,16 +15,16 @@ const LONGEST_WAIT_FOR_ROOM: f64 = 30.0;
 
 /// Where an open download stands, for whoever is to fetch it.
 #[derive(Clone, Copy)]
-pub struct Standing {
+pub struct DownloadStanding {
     pub key: PartKey,
     pub has_broken_off: bool,
     pub waits_for_room: bool,
 }
 
 impl Job {
-    pub fn standing_of(&self, key: DownloadKey) -> Standing {
+    pub fn standing_of(&self, key: DownloadKey) -> DownloadStanding {
         let download = self.download(key);
-        Standing {
+        DownloadStanding {
             key: PartKey { download: key, page: download.map_or(0, |download| download.page) },
             has_broken_off: download.is_some_and(|download| download.furthest.is_some()),
             waits_for_room: download.is_some_and(|download| download.waits_since.is_some()),
@@ -34,7 +34,7 @@ impl Job {
     /// A try that got further than any before it is no failure in a row, so a file that always breaks off still ends.
     pub(super) fn note_break(
         fetching: &mut Fetching,
-        download: &mut Download,
+        download: &mut OpenDownload,
         exchange: &Exchange,
         judged: &mut Judged,
     ) {

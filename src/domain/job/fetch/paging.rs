@@ -5,7 +5,7 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 use crate::base::text::excerpt;
 use crate::domain::job::Job;
 use crate::domain::job::progress::Part;
-use crate::domain::job::stage::{Download, DownloadKey, PageMark, Stage, Tries};
+use crate::domain::job::stage::{DownloadKey, OpenDownload, PageMark, Stage, Tries};
 use crate::domain::keywords::{ErrorCode, Failure};
 use crate::domain::spec::{Formula, link};
 use crate::expression::{Expression, Name, Scope};
@@ -18,7 +18,7 @@ const MAX_LIST_DEPTH: usize = 8;
 
 /// Where a download stands after one of its pages.
 pub enum Paging {
-    Next(Box<Download>),
+    Next(Box<OpenDownload>),
     Last,
     /// The page has come before, so keeping it would double its rows.
     Repeat,
@@ -100,7 +100,7 @@ fn read_cursor(next: &Formula<Expression>, page: &Reply, scope: &Scope) -> Resul
     }
 }
 
-impl Download {
+impl OpenDownload {
     /// Whether the link to its next page is one that the page before has given.
     pub(super) fn follows_link_of_page(&self) -> bool {
         let cursor = self.cursor.as_ref().and_then(Json::as_str);
@@ -108,9 +108,9 @@ impl Download {
     }
 
     /// The same download from its first page on, which is the only way to a fresh link of a later one.
-    pub(super) fn rewound(self) -> Download {
+    pub(super) fn rewound(self) -> OpenDownload {
         let kept_pages = self.kept_pages.max(self.page);
-        Download { page: 0, kept_pages, cursor: None, previous_url: None, fresh_url: None, furthest: None, ..self }
+        OpenDownload { page: 0, kept_pages, cursor: None, previous_url: None, fresh_url: None, furthest: None, ..self }
     }
 
     /// Whether a page whose cursor has been seen before is one that has come already.
@@ -122,7 +122,7 @@ impl Download {
 }
 
 impl Job {
-    pub(super) fn next_page(&self, done: Download, page: &Reply, scope: &Scope) -> Result<Paging, Failure> {
+    pub(super) fn next_page(&self, done: OpenDownload, page: &Reply, scope: &Scope) -> Result<Paging, Failure> {
         let Some(next) = &self.spec.fetch[done.key.entry as usize].next else { return Ok(Paging::Last) };
         let Some(cursor) = read_cursor(next, page, scope)? else { return Ok(Paging::Last) };
         let content = PageContent::of(page, done.follows_lists);
@@ -135,9 +135,9 @@ impl Job {
                 return Ok(Paging::Repeat);
             }
         }
-        let Download { key, from, mut marks, seen, .. } = done;
+        let OpenDownload { key, from, mut marks, seen, .. } = done;
         marks.push(mark);
-        Ok(Paging::Next(Box::new(Download {
+        Ok(Paging::Next(Box::new(OpenDownload {
             key,
             from,
             page: done.page + 1,
@@ -146,12 +146,17 @@ impl Job {
             follows_lists: content.has_lists,
             marks,
             seen,
-            ..Download::default()
+            ..OpenDownload::default()
         })))
     }
 
     /// For a download that was rewound. Rows must not have moved between pages, or some would be skipped or doubled.
-    pub(super) fn page_after_kept(&self, done: Download, page: &Reply, scope: &Scope) -> Result<Download, Failure> {
+    pub(super) fn page_after_kept(
+        &self,
+        done: OpenDownload,
+        page: &Reply,
+        scope: &Scope,
+    ) -> Result<OpenDownload, Failure> {
         let next = self.spec.fetch[done.key.entry as usize].next.as_ref();
         let cursor = next.map(|next| read_cursor(next, page, scope)).transpose()?.flatten();
         let kept = done.marks.get(done.page as usize).and_then(|mark| mark.content);
@@ -159,7 +164,7 @@ impl Job {
             let why = "a later page's link was refused, and this page has changed since it was kept";
             return Err(ErrorCode::FetchFailed.because(format!("{why}; resume the job to download them all anew")));
         }
-        Ok(Download {
+        Ok(OpenDownload {
             page: done.page + 1,
             cursor,
             previous_url: Some(page.url.to_string()),

@@ -11,7 +11,7 @@ use crate::base::time::Time;
 use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::job::part_limit::MAX_PARTS;
 use crate::domain::job::retry::RETRY_WINDOW;
-use crate::domain::job::stage::{Download, Fetching, LinkPoll, PartKey, Relisting, SourceItem, Tries};
+use crate::domain::job::stage::{Fetching, LinkPoll, OpenDownload, PartKey, Relisting, SourceItem, Tries};
 use crate::domain::job::{Inputs, Job, Task};
 use crate::domain::keywords::{Failure, Outcome};
 use crate::domain::spec::{Outgoing, link};
@@ -19,7 +19,7 @@ use crate::domain::verdict::judge::{Finding, Judged};
 use crate::expression::Scope;
 use crate::formats::reply::Reply;
 
-impl Download {
+impl OpenDownload {
     fn has_link_from(&self, part: PartKey) -> bool {
         self.from.is_some_and(|from| from.part == part) && !self.follows_link_of_page()
     }
@@ -116,7 +116,7 @@ impl Job {
         let scope = Scope { source: Some((source.clone(), of.item.clone())), ..self.scope(now) };
         let mut has_any = false;
         for &(index, digest) in &of.lists {
-            let is_waiting = |open: &Download| open.key.entry == index && open.has_link_from(of.part);
+            let is_waiting = |open: &OpenDownload| open.key.entry == index && open.has_link_from(of.part);
             if !fetching.open.iter().any(is_waiting) || self.digest_of_listing(index, of.part, &scope) != Some(digest) {
                 continue;
             }

@@ -179,7 +179,7 @@ impl World {
         }
         // No poller could get back rows that are given once and lost on the way, so such polls fail earlier.
         let is_given_once = self.plan.rows == Rows::Once && sent.task == Task::Poll;
-        let may_arrive_unheard = !is_given_once;
+        let may_lose_reply = !is_given_once;
         let mut arrive = |mood| self.vendor.answer(&sent.request, mood, &mut self.rng);
         let result = match fate {
             Fate::Answered(_) if is_given_once && sent.job.is_none() => return,
@@ -188,11 +188,11 @@ impl World {
             Fate::NotConnected => Err(Fault::NotConnected("refused".into())),
             Fate::Transfer(_) | Fate::NoRoom => unreachable!("only a download meets {fate:?}"),
             Fate::ReplyLost => {
-                may_arrive_unheard.then(|| arrive(Mood::Well));
+                may_lose_reply.then(|| arrive(Mood::Well));
                 Err(Fault::Broken("reset".into()))
             }
             Fate::Crash { arrives } => {
-                (arrives && may_arrive_unheard).then(|| arrive(Mood::Well));
+                (arrives && may_lose_reply).then(|| arrive(Mood::Well));
                 return self.lose_claim();
             }
         };

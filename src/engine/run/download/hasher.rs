@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use crate::formats::reply::Digests;
 
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "Saved", try_from = "Saved")]
+#[serde(into = "HashStates", try_from = "HashStates")]
 pub struct Hasher {
     sha256: Sha256,
     /// It is slower than a fast disk, so it is made only for a job that reads it.
@@ -17,7 +17,7 @@ pub struct Hasher {
 
 /// The hashes' inner states, in hexadecimal.
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct HashStates {
     sha256: String,
     md5: Option<String>,
 }
@@ -37,16 +37,16 @@ impl Hasher {
     }
 }
 
-impl From<Hasher> for Saved {
-    fn from(Hasher { sha256, md5 }: Hasher) -> Saved {
-        Saved { sha256: hex::encode(sha256.serialize()), md5: md5.map(|md5| hex::encode(md5.serialize())) }
+impl From<Hasher> for HashStates {
+    fn from(Hasher { sha256, md5 }: Hasher) -> HashStates {
+        HashStates { sha256: hex::encode(sha256.serialize()), md5: md5.map(|md5| hex::encode(md5.serialize())) }
     }
 }
 
-impl TryFrom<Saved> for Hasher {
+impl TryFrom<HashStates> for Hasher {
     type Error = &'static str;
 
-    fn try_from(Saved { sha256, md5 }: Saved) -> Result<Hasher, Self::Error> {
+    fn try_from(HashStates { sha256, md5 }: HashStates) -> Result<Hasher, Self::Error> {
         Ok(Hasher { sha256: restore(&sha256)?, md5: md5.as_deref().map(restore).transpose()? })
     }
 }

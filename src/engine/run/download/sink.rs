@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::{JoinError, JoinHandle, spawn_blocking};
 use tokio::time::{Instant, sleep};
 
-use super::Stop;
+use super::DownloadStop;
 use super::hasher::Hasher;
 use crate::clock::Clock;
 use crate::domain::http::answer::Fault;
@@ -48,7 +48,7 @@ struct Stored {
 }
 
 /// What the task that writes a chunk hands back: all that it was lent, and how the write went.
-type ChunkWrite = (Box<Stored>, Bytes, Result<(), Stop>);
+type ChunkWrite = (Box<Stored>, Bytes, Result<(), DownloadStop>);
 
 pub struct Sink {
     /// `None` while `writing` has it.
@@ -118,7 +118,7 @@ impl Sink {
     }
 
     /// Waits for the chunk before, and begins to store what has been pushed since.
-    pub async fn flush(&mut self) -> Result<(), Stop> {
+    pub async fn flush(&mut self) -> Result<(), DownloadStop> {
         self.settle().await?;
         let Some(mut stored) = self.stored.take_if(|_| !self.buffer.is_empty()) else { return Ok(()) };
         let chunk = Bytes::from(std::mem::replace(&mut self.buffer, std::mem::take(&mut self.spare)));
@@ -131,12 +131,12 @@ impl Sink {
     }
 
     /// Stores all that has been pushed.
-    pub async fn flush_and_wait(&mut self) -> Result<(), Stop> {
+    pub async fn flush_and_wait(&mut self) -> Result<(), DownloadStop> {
         self.flush().await?;
         self.settle().await
     }
 
-    async fn settle(&mut self) -> Result<(), Stop> {
+    async fn settle(&mut self) -> Result<(), DownloadStop> {
         let Some(writing) = self.writing.take() else { return Ok(()) };
         let (stored, chunk, outcome) = writing.await.unwrap_or_else(resume_panic);
         (self.stored, self.writing_bytes) = (Some(stored), 0);
@@ -146,7 +146,7 @@ impl Sink {
     }
 
     /// A small download is left for the part's own row.
-    pub async fn finish(&mut self) -> Result<Whole, Stop> {
+    pub async fn finish(&mut self) -> Result<Whole, DownloadStop> {
         if self.size > SMALL_BYTES as u64 || self.size > self.buffer.len() as u64 {
             self.flush_and_wait().await?;
         }
@@ -179,7 +179,7 @@ impl Checkpoint {
 }
 
 impl Stored {
-    async fn append(&mut self, bytes: Bytes) -> Result<(), Stop> {
+    async fn append(&mut self, bytes: Bytes) -> Result<(), DownloadStop> {
         let (mut hasher, hashed) = (self.checkpoint.hasher.clone(), bytes.clone());
         let hashing = spawn_blocking(move || {
             hasher.update(&hashed);
@@ -210,6 +210,6 @@ impl Stored {
 }
 
 /// The record of this failure will find the claim gone too, and so is never stored.
-fn taken_away() -> Stop {
+fn taken_away() -> DownloadStop {
     Fault::Fatal(ErrorCode::FetchFailed.because("the job was taken away")).into()
 }

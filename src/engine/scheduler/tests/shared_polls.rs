@@ -18,7 +18,7 @@ use crate::domain::pacing::Signal;
 use crate::domain::spec::{JobSpec, Outgoing};
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::engine::scheduler::messages::{
-    AfterRun, ClaimedLane, ClaimedRow, Command, Event, NewRow, Slot, SlotRequester,
+    AfterRun, ClaimedLane, ClaimedRow, Command, NewRow, SchedulerEvent, Slot, SlotRequester,
 };
 use crate::engine::scheduler::state::Scheduler;
 use crate::formats::reply::Reply;
@@ -51,7 +51,7 @@ struct Simulation {
     work_ends: Vec<Time>,
     upstream: Upstream,
     unclaimed: BTreeSet<(Priority, Time, i64)>,
-    agenda: BTreeMap<Time, Vec<Event<(), Nobody>>>,
+    agenda: BTreeMap<Time, Vec<SchedulerEvent<(), Nobody>>>,
     /// The rows that are stored then.
     writes: BTreeMap<Time, Vec<i64>>,
     now: Time,
@@ -80,7 +80,7 @@ impl Simulation {
             work_ends.push(registered.plus(rng.random_range(45.0..75.0)));
             writes.insert(registered, vec![key]);
         }
-        let agenda = BTreeMap::from([(START, vec![Event::UpstreamsChanged(vec![upstream.clone()])])]);
+        let agenda = BTreeMap::from([(START, vec![SchedulerEvent::UpstreamsChanged(vec![upstream.clone()])])]);
         let (unclaimed, figures) = (BTreeSet::new(), Figures::default());
         Simulation { jobs, work_ends, upstream, unclaimed, agenda, writes, now: START, rng, figures }
     }
@@ -97,7 +97,7 @@ impl Simulation {
                 let job = &self.jobs[key as usize];
                 if let Some(due) = job.progress.due() {
                     self.unclaimed.insert((job.priority(), due, key));
-                    events.push(Event::Due(self.upstream.lane.clone(), job.priority(), due));
+                    events.push(SchedulerEvent::Due(self.upstream.lane.clone(), job.priority(), due));
                 }
             }
             let commands: Vec<_> = scheduler.round(events, &healthy(self.now)).collect();
@@ -111,7 +111,7 @@ impl Simulation {
         Figures { mean_lag: lags.iter().sum::<f64>() / JOBS as f64, last_lag, ..self.figures }
     }
 
-    fn soon(&mut self, event: Event<(), Nobody>) {
+    fn soon(&mut self, event: SchedulerEvent<(), Nobody>) {
         self.agenda.entry(self.now.plus(DELAY)).or_default().push(event);
     }
 
@@ -119,11 +119,15 @@ impl Simulation {
         match command {
             Command::Claim { orders, epoch } => {
                 let lanes = orders.into_iter().map(|order| self.claim(order)).collect();
-                self.soon(Event::Claimed { lanes, claim: Claim(self.now.0), epoch });
+                self.soon(SchedulerEvent::Claimed { lanes, claim: Claim(self.now.0), epoch });
             }
             Command::Prepare { lane, row, item } => {
                 let sharing = self.jobs[row.key as usize].sharing(self.now);
-                self.soon(Event::RunEnded { lane, row, after: AfterRun::Prepared { item, sharing, bytes: 0 } });
+                self.soon(SchedulerEvent::RunEnded {
+                    lane,
+                    row,
+                    after: AfterRun::Prepared { item, sharing, bytes: 0 },
+                });
             }
             Command::Run { row, slot, .. } => self.poll(&[row], slot),
             Command::RunShared { rows, slot, .. } => {
@@ -134,7 +138,7 @@ impl Simulation {
                 let Upstream { pace, limits, .. } = &mut self.upstream;
                 let grant = |(lane, report)| (lane, pace.sync(&report, limits.requests_per_second, self.now));
                 let grants = reports.into_iter().map(grant).collect();
-                self.soon(Event::Synced(grants));
+                self.soon(SchedulerEvent::Synced(grants));
             }
             _ => unreachable!("nothing here is paused, stopped or asks for a second slot"),
         }
@@ -167,9 +171,9 @@ impl Simulation {
             let limits = ByteLimits { reply: u64::MAX, parts: u64::MAX };
             drop(job.decide(Task::Poll, &exchange, &mut Inputs { now, rng: &mut self.rng, limits, forecast: None }));
             self.writes.entry(now.plus(DELAY)).or_default().push(row.key);
-            self.soon(Event::RunEnded { lane: slot.lane.clone(), row, after: AfterRun::ClaimGone });
+            self.soon(SchedulerEvent::RunEnded { lane: slot.lane.clone(), row, after: AfterRun::ClaimGone });
         }
-        self.soon(Event::SlotReturned { slot, signal: Signal::Answered });
+        self.soon(SchedulerEvent::SlotReturned { slot, signal: Signal::Answered });
     }
 }
 

@@ -14,7 +14,7 @@ use crate::base::time::Time;
 use crate::domain::pacing::{Report, Signal};
 use crate::domain::upstream::{Lane, Priority, Upstream};
 use crate::engine::scheduler::messages::{
-    AfterRun, ClaimedLane, ClaimedRow, Command, Event, NewRow, Slot, SlotRequester,
+    AfterRun, ClaimedLane, ClaimedRow, Command, NewRow, SchedulerEvent, Slot, SlotRequester,
 };
 use crate::engine::scheduler::state::Scheduler;
 use crate::store::{Claim, ClaimOrder};
@@ -68,7 +68,7 @@ impl Drop for Requester {
 
 struct Node {
     scheduler: Scheduler<(), Requester>,
-    inbox: Vec<Event<(), Requester>>,
+    inbox: Vec<SchedulerEvent<(), Requester>>,
     next_round: Option<Time>,
     in_flight: usize,
     is_dead: bool,
@@ -76,7 +76,7 @@ struct Node {
 
 enum Happening {
     Round,
-    Deliver(Event<(), Requester>),
+    Deliver(SchedulerEvent<(), Requester>),
     /// The background services read the database.
     Lookup,
     Sync(Vec<(Lane, Report)>),
@@ -214,12 +214,12 @@ impl World {
         self.agenda.insert((self.now.plus(seconds), self.happenings_made), (node, happening));
     }
 
-    fn after_commit(&mut self, node: usize, event: Event<(), Requester>) {
+    fn after_commit(&mut self, node: usize, event: SchedulerEvent<(), Requester>) {
         let commit = if self.rng.random_bool(0.02) { 0.1 } else { self.rng.random_range(0.001..0.015) };
         self.after(commit, node, Happening::Deliver(event));
     }
 
-    fn deliver(&mut self, node: usize, event: Event<(), Requester>) {
+    fn deliver(&mut self, node: usize, event: SchedulerEvent<(), Requester>) {
         self.nodes[node].inbox.push(event);
         self.wake(node, self.now);
     }
@@ -238,9 +238,9 @@ impl World {
             Happening::Round => self.run_round(node),
             Happening::Deliver(event) => self.deliver(node, event),
             Happening::Lookup => {
-                self.deliver(node, Event::UpstreamsChanged(vec![self.upstream.clone()]));
+                self.deliver(node, SchedulerEvent::UpstreamsChanged(vec![self.upstream.clone()]));
                 let due = |priority| Some((self.lane(), priority, self.first_unclaimed(priority)?.0));
-                self.deliver(node, Event::Discovered(Priority::ALL.into_iter().filter_map(due).collect()));
+                self.deliver(node, SchedulerEvent::Discovered(Priority::ALL.into_iter().filter_map(due).collect()));
                 let period = self.rng.random_range(0.2..0.25);
                 self.after(period, node, Happening::Lookup);
             }
@@ -250,12 +250,12 @@ impl World {
                 let Upstream { pace, limits, .. } = &mut self.upstream;
                 let grant = |(lane, report)| (lane, pace.sync(&report, limits.requests_per_second, self.now));
                 let grants = reports.into_iter().map(grant).collect();
-                self.after_commit(node, Event::Synced(grants));
+                self.after_commit(node, SchedulerEvent::Synced(grants));
             }
             Happening::Arrival(run, slot) => self.answer(node, run, slot),
             Happening::Reply { run, slot, signal, delay } => {
                 self.nodes[node].in_flight -= 1;
-                self.deliver(node, Event::SlotReturned { slot, signal });
+                self.deliver(node, SchedulerEvent::SlotReturned { slot, signal });
                 let Some(delay) = delay else {
                     self.endings.push(self.now.since(START));
                     return self.end_run(node, run, AfterRun::ClaimGone);
@@ -297,14 +297,14 @@ impl World {
             Command::GiveSlot { slot, mut requester } => self.send(node, requester.run.take().unwrap(), slot, 0.0),
             Command::Claim { orders, epoch } => {
                 let lanes = orders.into_iter().map(|order| self.claim(order)).collect();
-                self.after_commit(node, Event::Claimed { lanes, claim: Claim(self.now.0), epoch });
+                self.after_commit(node, SchedulerEvent::Claimed { lanes, claim: Claim(self.now.0), epoch });
             }
             Command::Release(rows) => rows.into_iter().for_each(|(_, row)| self.unclaim(node, row.key, row.due)),
             Command::SyncPaces(reports) => {
                 let lock_wait = self.rng.random_range(0.0..0.005);
                 self.after(lock_wait, node, Happening::Sync(reports));
             }
-            Command::ExpirePausedJobs(_) => self.after_commit(node, Event::Expired(Vec::new())),
+            Command::ExpirePausedJobs(_) => self.after_commit(node, SchedulerEvent::Expired(Vec::new())),
             Command::Prepare { .. } | Command::RunShared { .. } => unreachable!("no poll is shared here"),
             Command::Reload(_) => unreachable!("no row is parked here"),
             Command::RefuseClaimedRowsUntil(_) => unreachable!("no row is claimed on writing here"),
@@ -314,7 +314,7 @@ impl World {
     fn send(&mut self, node: usize, run: Run, slot: Slot, preparation: f64) {
         if slot.needs_confirming && !slot.is_confirmed {
             let requester = Requester { run: Some(run), refused: self.refusals.0.clone() };
-            self.after(preparation, node, Happening::Deliver(Event::ReadyToSend { slot, requester }));
+            self.after(preparation, node, Happening::Deliver(SchedulerEvent::ReadyToSend { slot, requester }));
         } else {
             self.nodes[node].in_flight += 1;
             let journey = self.rng.random_range(0.0005..0.003);
@@ -324,7 +324,11 @@ impl World {
 
     fn end_run(&mut self, node: usize, run: Run, after: AfterRun<()>) {
         let commit = self.rng.random_range(0.001..0.01);
-        self.after(commit, node, Happening::Deliver(Event::RunEnded { lane: self.lane(), row: run.row, after }));
+        self.after(
+            commit,
+            node,
+            Happening::Deliver(SchedulerEvent::RunEnded { lane: self.lane(), row: run.row, after }),
+        );
     }
 
     fn claim(&mut self, order: ClaimOrder) -> ClaimedLane<()> {
@@ -348,7 +352,7 @@ impl World {
     fn unclaim(&mut self, node: usize, key: i64, due: Time) {
         let priority = self.jobs[key as usize].priority();
         assert!(self.unclaimed.insert((priority, due, key)), "a claim was given back twice");
-        self.after(0.01, node, Happening::Deliver(Event::Due(self.lane(), priority, due)));
+        self.after(0.01, node, Happening::Deliver(SchedulerEvent::Due(self.lane(), priority, due)));
     }
 
     fn answer(&mut self, node: usize, run: Run, slot: Slot) {
