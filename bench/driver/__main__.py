@@ -26,6 +26,7 @@ from . import (
     soak,
     speed,
     table,
+    upgrade,
 )
 from .pollers import POLLERS
 from .processes import LOGS, ROOT, TARGET, Broken
@@ -57,34 +58,34 @@ CASES: dict[str, Callable[[Settings], Figures]] = {
     "table": table.table,
     "packages": packages.packages,
     "soak": soak.soak,
+    "upgrade": upgrade.upgrade,
 }
 GROUPS = {
     "politeness": ["learned-rate", "set-rate", "batch", "crowd", "hanging-receiver"],
     "limits": ["overdue-restart", "large-part", "large-replies"],
     "feed": ["feed-latency", "feed-streams", "feed-tail"],
-    "all": list(CASES),
+    "all": [name for name in CASES if name != "upgrade"],
 }
-DEFAULT = [name for name in CASES if name not in ("million-postgres", "huge-part", "shared-polls", "soak")]
+DEFAULT = [name for name in GROUPS["all"] if name not in ("million-postgres", "huge-part", "shared-polls", "soak")]
 
 
 def parse_arguments() -> tuple[list[str], Settings]:
     listing = {name: case.__doc__ for name, case in CASES.items()}
     listing |= {name: ", ".join(GROUPS[name]) for name in ("politeness", "limits", "feed")}
-    listing |= {"all": "Every case.", "chart": "Draws docs/performance.svg from the saved typical figures."}
+    listing |= {"all": "Every case but upgrade.", "chart": "Draws docs/performance.svg from the saved typical figures."}
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Measures POLLD_BIN (target/release/polld). Exits 1 if a target is missed, 2 if a case breaks.",
         epilog="cases:\n" + "\n".join(f"  {name:<18}{text}" for name, text in listing.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help="default: all but million-postgres, huge-part, shared-polls and soak"
-    )
+    left_out = ", ".join(name for name in CASES if name not in DEFAULT)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"default: every case but {left_out}")
     parser.add_argument(
         "--pollers",
         default=",".join(POLLERS),
         metavar="NAME,...",
-        help="which to run in typical, churn, punctual, slow-polls and poll-cost (%(default)s)",
+        help="which to run in typical, churn, punctual, slow-polls, poll-cost and upgrade (%(default)s)",
     )
     parser.add_argument("--repeat", type=int, metavar="N", help="runs behind each median (3)")
     parser.add_argument("--seconds", type=int, metavar="S", help="length of the soak (600)")

@@ -42,7 +42,7 @@ def call(method: str, url: str, body: Json | None = None) -> Json:
         raise Broken(f"{method} {url} answered {error.code}: {error.read(300)!r}") from None
 
 
-def wait_for_server(name: str, child: Child, url: str) -> None:
+def wait_for_server(name: str, child: Child, url: str, seconds: float = 60) -> None:
     def answers() -> bool:
         if child.poll() is not None:
             raise Broken(f"{name} exited with status {child.returncode}")
@@ -52,7 +52,7 @@ def wait_for_server(name: str, child: Child, url: str) -> None:
         except OSError:
             return False
 
-    wait_until(f"{name} to start", answers, step=0.01)
+    wait_until(f"{name} to start", answers, seconds, step=0.01)
 
 
 def load(urls: Sequence[str], seconds: float, connections: int = 1, body: Json | None = None, rest: float = 0) -> Json:
@@ -176,17 +176,21 @@ def start_database(engine: Engine) -> Iterator[Database]:
 class Polld:
     """One node, with default settings but for `flags`."""
 
-    def __init__(self, stack: ExitStack, database: Database, flags: Sequence[str]) -> None:
-        self.stack, self.database, self.flags = stack, database, flags
+    def __init__(self, stack: ExitStack, database: Database, flags: Sequence[str], binary: Path) -> None:
+        self.stack, self.database, self.flags, self.binary = stack, database, flags, binary
         self.start()
 
-    def start(self) -> float:
-        """Returns the seconds until it was ready."""
-        address, began = f"127.0.0.1:{free_port()}", time.monotonic()
-        argv = [POLLD, "serve", "--listen", address, "--database-url", self.database.url, *self.flags]
+    def launch(self) -> None:
+        address = f"127.0.0.1:{free_port()}"
+        argv = [self.binary, "serve", "--listen", address, "--database-url", self.database.url, *self.flags]
         env = {name: value for name, value in os.environ.items() if not name.startswith("POLLD_")}
         self.child = self.stack.enter_context(process("polld", *argv, cwd=self.database.folder, env=env))
         self.url = f"http://{address}"
+
+    def start(self) -> float:
+        """Returns the seconds until it was ready."""
+        began = time.monotonic()
+        self.launch()
         wait_for_server("polld", self.child, f"{self.url}/readyz")
         return time.monotonic() - began
 
@@ -215,16 +219,16 @@ class Polld:
 
 
 @contextmanager
-def start_nodes(engine: Engine, count: int, *flags: str) -> Iterator[list[Polld]]:
+def start_nodes(engine: Engine, count: int, *flags: str, binary: Path = POLLD) -> Iterator[list[Polld]]:
     if not POLLD.is_file():
         raise Broken(f"{POLLD} is missing: run `cargo build --release`, or set POLLD_BIN")
     if engine == "Postgres":
         flags += ("--secret-key", subprocess.check_output([POLLD, "keygen"], text=True).strip())
     with start_database(engine) as database, ExitStack() as stack:
-        yield [Polld(stack, database, flags) for _ in range(count)]
+        yield [Polld(stack, database, flags, binary) for _ in range(count)]
 
 
 @contextmanager
-def start_polld(engine: Engine = "SQLite", *flags: str) -> Iterator[Polld]:
-    with start_nodes(engine, 1, *flags) as [polld]:
+def start_polld(engine: Engine = "SQLite", *flags: str, binary: Path = POLLD) -> Iterator[Polld]:
+    with start_nodes(engine, 1, *flags, binary=binary) as [polld]:
         yield polld

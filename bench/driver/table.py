@@ -3,11 +3,13 @@
 import json
 import os
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 from .processes import Broken, process, scratch
-from .report import Figure, Figures, Settings
+from .report import Figure, Figures, Settings, median_of
 from .servers import POLLD, Json, Mock, call, start_mock, start_polld
 
 POLLS = 3
@@ -77,16 +79,22 @@ def table(settings: Settings) -> Figures:
     """`polld run` over 100,000 rows, each with a submit, three polls and a file; over 10,000; and a second time."""
     rows = settings.size(100_000, 1000)
     # Nothing is deleted until the end: on ext4, files are made far more slowly just after many others have gone.
-    with scratch() as small_folder, scratch() as folder:
-        small, _ = run_twice(small_folder, rows // 10)
-        first, second = run_twice(folder, rows)
-        api_seconds = seconds_through_the_api(rows)
-    yield Figure("rate", rows / first.seconds, "rows/s")
-    yield Figure("rate of the same jobs through the API", rows / api_seconds, "jobs/s")
-    yield Figure("share of the API's rate", 100 * api_seconds / first.seconds, "%", at_least=80)
-    yield Figure("peak resident", max(first.peak_mib, second.peak_mib), "MiB", at_most=200)
-    yield Figure("CPU a row", 1e6 * first.cpu_seconds / rows, "µs")
-    growth = first.cpu_seconds / (10 * small.cpu_seconds)
+    with ExitStack() as folders:
+        small, first, second, api_rates = [], [], [], []
+        for _ in range(settings.repeat):
+            small.append(run_twice(folders.enter_context(scratch()), rows // 10)[0])
+            costs = run_twice(folders.enter_context(scratch()), rows)
+            first.append(costs[0])
+            second.append(costs[1])
+            api_rates.append(rows / seconds_through_the_api(rows))
+    rates, cpu = [rows / cost.seconds for cost in first], [cost.cpu_seconds for cost in first]
+    yield median_of("rate", rates, "rows/s")
+    yield median_of("rate of the same jobs through the API", api_rates, "jobs/s")
+    yield Figure("share of the API's rate", 100 * median(rates) / median(api_rates), "%", at_least=80)
+    yield Figure("peak resident", max(cost.peak_mib for cost in first + second), "MiB", at_most=200)
+    yield median_of("CPU a row", [1e6 * seconds / rows for seconds in cpu], "µs")
+    growth = median(cpu) / (10 * median(cost.cpu_seconds for cost in small))
     yield Figure("CPU a row, against a tenth of the rows", growth, "times", at_most=1.2)
-    yield Figure("second run", second.seconds, "s")
-    yield Figure("second run, against the first", 100 * second.seconds / first.seconds, "%", at_most=10)
+    yield median_of("second run", [cost.seconds for cost in second], "s")
+    shares = [100 * again.seconds / cost.seconds for cost, again in zip(first, second, strict=True)]
+    yield median_of("second run, against the first", shares, "%", at_most=10)

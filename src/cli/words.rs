@@ -22,7 +22,7 @@ pub fn describe_step(job: JobId, step: &StepView) -> String {
 
 pub fn describe_ending(job: &JobView) -> String {
     let took = span(job.elapsed);
-    let why = job.error.as_ref().map(|error| format!(": {}: {}", error.code, clean(&error.message)));
+    let why = job.error.as_ref().map(|error| clean(&format!(": {}: {}", error.code, error.message)));
     format!("{} after {} in {took}{}", job.state, counted(job.attempts, "poll"), why.unwrap_or_default())
 }
 

@@ -1,7 +1,6 @@
 //! The fixed words of the API: states, verdicts, error codes.
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 /// An enum of words that are read in any letter case.
 macro_rules! keywords {
@@ -179,17 +178,10 @@ impl ErrorCode {
     }
 }
 
-/// Why a job did not succeed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(as = JobError)]
+/// Why a job did not succeed. This is a stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
-    /// With `failed`: `upstream_failed`, `http_error`, `retries_exhausted`, `unknown_status`, `ambiguous_status`,
-    /// `no_status`, `no_poll_url`, `submit_unknown`, `fetch_failed`, `expression_error`, `credential_error`,
-    /// `blocked_address`, `too_large`, `internal_error`. With `canceled`: `upstream_canceled`, `canceled_by_client`.
-    /// With `timed_out`: `max_wait`, `max_attempts`, `gave_up`.
-    #[schema(value_type = String, example = "max_wait")]
     pub code: ErrorCode,
-    /// What happened, in words.
     pub message: String,
 }
 

@@ -18,10 +18,10 @@ use super::input::{Invalid, objects, require, scalar_text};
 use super::job::effects::{KeptReply, NewPart, SourcePart};
 use super::job::stage::PartKey;
 use super::job::{Inputs, Job, PARTS_IN_OUTPUT, Task};
-use super::keywords::{Failure, Outcome, State};
+use super::keywords::{Outcome, State};
 use super::spec::wire::Values;
 use super::spec::{JobRequest, Outgoing, Warning};
-use super::view::{JobView, RequestView, StepView};
+use super::view::{ErrorView, JobView, RequestView, StepView};
 use crate::base::time::Time;
 use crate::expression::{ScopePart, with_one_budget};
 use crate::formats::json::Json;
@@ -69,7 +69,7 @@ pub struct Preview {
     pub steps: Vec<StepView>,
     pub state: State,
     pub outcome: Option<Outcome>,
-    pub error: Option<Failure>,
+    pub error: Option<ErrorView>,
     pub remote_id: Option<String>,
     #[schema(value_type = Option<Value>)]
     pub progress: Option<Json>,

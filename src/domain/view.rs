@@ -13,7 +13,7 @@ use super::http::file::Payload;
 use super::job::history::Step;
 use super::job::part_name;
 use super::job::progress::{Part, Progress};
-use super::keywords::{EventType, Failure, Outcome, Phase, State, Verdict};
+use super::keywords::{ErrorCode, EventType, Failure, Outcome, Phase, State, Verdict};
 use super::spec::{PublicSpec, Strategy, Warning};
 use crate::base::id::JobId;
 use crate::base::text::clean;
@@ -34,7 +34,7 @@ pub struct JobView {
     pub id: JobId,
     pub state: State,
     pub outcome: Option<Outcome>,
-    pub error: Option<Failure>,
+    pub error: Option<ErrorView>,
     /// The upstream's own id for the job.
     pub remote_id: Option<String>,
     /// The latest status word.
@@ -79,6 +79,26 @@ pub struct JobView {
     pub finished_at: Option<Stamp>,
     /// Only in the reply to a registration: what is almost surely wrong with the job.
     pub warnings: Option<Vec<Warning>>,
+}
+
+/// Why a job did not succeed.
+#[derive(Clone, Serialize, Deserialize, ToSchema)]
+#[schema(as = JobError)]
+pub struct ErrorView {
+    /// With `failed`: `upstream_failed`, `http_error`, `retries_exhausted`, `unknown_status`, `ambiguous_status`,
+    /// `no_status`, `no_poll_url`, `submit_unknown`, `fetch_failed`, `expression_error`, `credential_error`,
+    /// `blocked_address`, `too_large`, `internal_error`. With `canceled`: `upstream_canceled`, `canceled_by_client`.
+    /// With `timed_out`: `max_wait`, `max_attempts`, `gave_up`.
+    #[schema(example = "max_wait")]
+    pub code: String,
+    /// What happened, in words.
+    pub message: String,
+}
+
+impl From<&Failure> for ErrorView {
+    fn from(failure: &Failure) -> ErrorView {
+        ErrorView { code: failure.code.to_string(), message: failure.message.clone() }
+    }
 }
 
 /// The latest request of an active job was transient or throttled.
@@ -162,7 +182,7 @@ impl JobView {
             id,
             state: progress.state(),
             outcome: progress.outcome(),
-            error: progress.error().cloned(),
+            error: progress.error().map(ErrorView::from),
             remote_id: progress.remote_id().as_deref().map(clean),
             last_status: progress.remote.last_status.clone(),
             progress: progress.remote.reported_progress.clone(),
@@ -205,6 +225,11 @@ impl JobView {
             _ => unreachable!("a struct's schema is an object"),
         });
         &NAMES
+    }
+
+    /// `None` also for a code that only a later server knows.
+    pub fn error_code(&self) -> Option<ErrorCode> {
+        self.error.as_ref()?.code.parse().ok()
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {

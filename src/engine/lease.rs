@@ -88,3 +88,35 @@ impl Lease {
         (state.take_over_from..state.take_over_until.min(state.valid_until)).contains(&Instant::now())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::store::tests::on_both_databases;
+
+    const LONG: Duration = Duration::from_secs(3600);
+
+    on_both_databases!(a_lease_that_is_not_renewed_lapses, a_node_that_was_given_up_begins_a_new_epoch);
+
+    async fn a_lease_that_is_not_renewed_lapses(store: Arc<Store>) {
+        let length = Duration::from_millis(50);
+        let (short, long) = (Lease::take(&store, length).await.unwrap(), Lease::take(&store, LONG).await.unwrap());
+        tokio::time::sleep(length).await;
+        assert!(!short.status().is_valid && !short.may_take_over());
+        assert!(long.status().is_valid && long.status().has_peers);
+    }
+
+    async fn a_node_that_was_given_up_begins_a_new_epoch(store: Arc<Store>) {
+        let lease = Lease::take(&store, LONG).await.unwrap();
+        let first = lease.status().epoch;
+        lease.renew(&store).await.unwrap();
+        assert_eq!(lease.status().epoch, first);
+        assert!(!lease.may_take_over(), "it has never had a peer");
+
+        store.queue().leave(lease.node).await.unwrap();
+        lease.renew(&store).await.unwrap();
+        assert_eq!(lease.status().epoch, first + 1);
+    }
+}

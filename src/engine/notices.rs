@@ -53,7 +53,7 @@ impl NoticeRouter {
     }
 
     fn report(&self, EndedJob { id, lane, trace, began, view }: &EndedJob) {
-        let code = view.error.as_ref().map(|error| error.code);
+        let code = view.error_code();
         self.metrics.traces.export_run(*trace, lane, *began, view);
         self.metrics.count_ending(lane, view.state, view.outcome, code);
         tracing::info!(

@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use super::Agent;
 use crate::base::id::JobId;
-use crate::domain::keywords::{Failure, State};
+use crate::domain::keywords::State;
 use crate::domain::links::LinksRequest;
 use crate::domain::spec::WAIT_TOOL;
-use crate::domain::view::JobView;
+use crate::domain::view::{ErrorView, JobView};
 use crate::formats::json::Json;
 use crate::service::{Error, StoredBody};
 
@@ -26,7 +26,7 @@ struct AgentSummary<'a> {
     state: State,
     progress: Option<&'a Json>,
     output: Option<&'a Json>,
-    error: Option<&'a Failure>,
+    error: Option<&'a ErrorView>,
 }
 
 /// The first block repeats `structuredContent`, which many clients do not show to their model.

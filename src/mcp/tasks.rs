@@ -49,9 +49,9 @@ impl Agent<'_> {
 
 /// The extension keeps `failed` for faults of the protocol, so a job that failed is a task that has completed.
 pub fn task(job: &JobView) -> Task {
-    let status = match &job.error {
+    let status = match job.error_code() {
         _ if !job.state.has_ended() => TaskStatus::Working,
-        Some(error) if error.code == ErrorCode::CanceledByClient => TaskStatus::Cancelled,
+        Some(ErrorCode::CanceledByClient) => TaskStatus::Cancelled,
         _ => TaskStatus::Completed,
     };
     let updated_at = job.finished_at.unwrap_or(job.created_at);

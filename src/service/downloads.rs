@@ -82,7 +82,7 @@ impl Service {
     /// One of an ended job's parts.
     pub async fn part(&self, caller: &Principal, id: JobId, index: u32) -> Result<StoredBody, Error> {
         let tenant = caller.tenant_for(Permission::Read)?;
-        let find = || self.store.blobs().part_of_ended_job(tenant, id, index);
+        let find = || self.store.blobs().part_of_ended_job(&self.first_parts, tenant, id, index);
         let stored = match find().await? {
             Some(stored) => stored,
             None => {

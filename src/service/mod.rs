@@ -52,7 +52,9 @@ use crate::engine::{self, Engine, MemoryUse};
 use crate::metrics::{Detail, Metrics, tenant_label};
 use crate::outbound::{Egress, Outbound};
 use crate::storage::Storage;
-use crate::store::{BadCursor, Batcher, IncomingCallback, OpenError, Registration, Store, StoreError, Timeouts};
+use crate::store::{
+    BadCursor, Batcher, FirstPartRead, IncomingCallback, OpenError, Registration, Store, StoreError, Timeouts,
+};
 pub use crate::store::{Filter, RekeyProgress, SecretKey, SecretKeys, rekey};
 use crate::tenants::{Forbidden, Principal, Tenants};
 use crate::traces::Traces;
@@ -150,6 +152,7 @@ pub struct Service {
     previews: Semaphore,
     registrar: Batcher<Registration>,
     callback_batcher: Batcher<IncomingCallback>,
+    first_parts: Batcher<FirstPartRead>,
     callback_pace: Mutex<AnswerPace>,
     stored_bytes: StoredBytes,
     /// That of the latest job registered here, so that the next one sorts after it.
@@ -215,6 +218,7 @@ impl Service {
             previews: Semaphore::new(PREVIEWS_AT_ONCE),
             registrar: Batcher::start(store.jobs().clone()),
             callback_batcher: Batcher::start(store.jobs().clone()),
+            first_parts: Batcher::start(store.blobs().clone()),
             callback_pace: Mutex::default(),
             stored_bytes: StoredBytes::default(),
             latest_key: Mutex::default(),

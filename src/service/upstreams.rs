@@ -37,13 +37,12 @@ pub struct UpstreamView {
     /// The polls that shared ones have made needless, on this node since it started. Only in a `GET` of this one upstream.
     pub requests_saved: Option<u64>,
     /// How long its adaptive jobs take, for at most 100 kinds. Only in the reply to a `GET` of this one upstream.
-    #[serde(skip_deserializing)]
     pub kinds: Option<Vec<KindView>>,
 }
 
 /// How long the adaptive jobs of one kind take, in seconds from the start of polling.
 #[serde_with::skip_serializing_none]
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[schema(as = KindDurations)]
 pub struct KindView {
     /// Absent for the jobs that give no `kind`.

@@ -13,12 +13,13 @@ mod open;
 mod queue;
 mod search;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod upstreams;
 
 use std::sync::Arc;
 
 pub use self::batcher::{Batched, Batcher};
+pub use self::blobs::ended_parts::FirstPartRead;
 pub use self::blobs::files::FileDeletion;
 pub use self::blobs::parts::{PartBytes, StoredPart};
 pub use self::blobs::{Blob, BlobStore, BlobWriter, Chunk, SMALL_BYTES, Speed};

@@ -98,11 +98,8 @@ pub async fn fitting(
     let Remedies { can_resume, can_resubmit, can_rerun, can_cancel_upstream } =
         if job.error.is_some() { service.remedies(caller, job.id).await? } else { Remedies::default() };
     // Such a job has something to poll once the change names its work.
-    let may_be_named = !job.cancels_upstream
-        && job
-            .error
-            .as_ref()
-            .is_some_and(|error| matches!(error.code, ErrorCode::SubmitUnknown | ErrorCode::NoPollUrl));
+    let may_be_named =
+        !job.cancels_upstream && matches!(job.error_code(), Some(ErrorCode::SubmitUnknown | ErrorCode::NoPollUrl));
     let in_heading = [
         (POLL, is_active && !job.is_queued),
         (REDELIVER, has_webhook),

@@ -45,7 +45,7 @@ fn advice(job: &JobDetails) -> Option<String> {
 }
 
 fn example(job: &JobDetails) -> &'static str {
-    match job.error.as_ref().map(|error| error.code) {
+    match job.error_code() {
         Some(ErrorCode::NoStatus | ErrorCode::AmbiguousStatus) => r#"{"status": {"from": "body.…"}}"#,
         Some(ErrorCode::UnknownStatus) => r#"{"status": {"failed": ["…"]}}"#,
         Some(ErrorCode::SubmitUnknown) => r#"{"remote_id": "…"}"#,

@@ -61,7 +61,7 @@ async fn act(
         return Ok(PageNotice::Done(button.done.into()));
     }
     let job = service.details(caller, id).await?;
-    let by_request = job.error.as_ref().is_some_and(|error| error.code == ErrorCode::CanceledByClient);
+    let by_request = job.error_code() == Some(ErrorCode::CanceledByClient);
     let ending = job.state.as_str().replace('_', " ");
     Ok(match job.state.can_resume() {
         // Whether the work stops is not known until the upstream has answered.

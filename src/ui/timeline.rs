@@ -73,9 +73,9 @@ pub fn picture(steps: &[Step], forgotten: i64, job: &JobDetails, now: Time) -> M
     let finished_at = job.finished_at.map(|at| at.0);
     let waits = waits(steps, finished_at);
     let deadline = job.since.zip(job.strategy.max_wait).map(|(since, seconds)| since.plus(seconds));
-    let marker = match (finished_at, job.error.as_ref()) {
+    let marker = match (finished_at, job.error_code()) {
         (None, _) => Some(("now", now)),
-        (_, Some(error)) if error.code == ErrorCode::MaxWait => deadline.map(|deadline| ("max_wait", deadline)),
+        (_, Some(ErrorCode::MaxWait)) => deadline.map(|deadline| ("max_wait", deadline)),
         _ => None,
     };
     let end = waits.iter().map(|wait| wait.until).chain(marker.map(|(_, at)| at)).fold(last.at, Time::max);

@@ -172,39 +172,48 @@ fn a_resume_sends_no_stored_header_to_the_link_of_an_upload() {
     assert_eq!(problem["field"], "poll.headers.X-Key");
 }
 
+fn showing(source: &str) -> Value {
+    json!({"output": {"seen": format!("{{{{ {source} }}}}")}})
+}
+
 #[test]
-fn a_resume_reads_no_url_whose_query_it_does_not_know() {
+fn a_resume_or_a_rerun_reads_no_url_unless_it_knows_the_jobs_queries() {
     let (polld, upstream) = (polld(), Mock::start());
-    let key = |value: &str| json!({"key": value});
-    let fields = json!({
-        "prepare": [{"name": "in", "request": {"url": upstream.on("/in", [code(200)]) + "?hush-hush"}}],
-        "submit": {"url": upstream.on("/start", [code(202)]), "query": key("hush-hush")},
-        "poll": {"url": upstream.on("/job", [running(), code(400), code(400), done()]), "query": key("hush-hush")},
-        "fetch": [{"name": "f", "request": {"url": upstream.on("/file", [Reply::text("rows")]) + "?key=hush-hush"}}],
-    });
-    let id = polld.run_to("http_error", &job(fields)).id();
-    let send = |action: &str, fields: &Value| polld.post(&format!("/v1/jobs/{id}/{action}"), fields);
-    let showing = |source: &str| json!({"output": {"seen": format!("{{{{ {source} }}}}")}});
-    for (action, source, field) in [
-        ("resume", "steps.in.url", "output.seen"),
-        ("resume", "submit | tojson", "output.seen"),
-        ("resume", "poll.url", "poll.query.key"),
-        ("resume", "parts[0].url", "fetch.0.request.url"),
-        ("rerun", "steps.in.url", "prepare.0.request.url"),
-        ("rerun", "submit.url", "submit.query.key"),
-    ] {
-        assert_eq!(send(action, &showing(source)).problem(422, "invalid_field")["field"], field, "{action} {source}");
+    upstream.on("/start", [code(202)]);
+    let fetch = json!([{"name": "f", "request": {"url": "file?key=hush-hush"}}]);
+    for (n, (fields, field)) in [
+        (json!({"base_url": upstream.at("/?key=hush-hush")}), "base_url"),
+        (json!({"prepare": [{"name": "in", "request": {"url": "start?hush-hush"}}]}), "prepare[0].request.url"),
+        (json!({"submit": {"query": {"key": "hush-hush"}}}), "submit.query.key"),
+        (json!({"let": {"key": "'hush-hush'"}, "poll": {"query": {"key": "{{ let.key }}"}}}), "poll.query.key"),
+        (json!({"fetch": fetch}), "fetch[0].request.url"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        upstream.on(&format!("/job{n}"), [code(400), failed(), done()]);
+        let plain = json!({"base_url": upstream.url, "submit": {"url": "start"}, "poll": {"url": format!("job{n}")}});
+        let id = polld.run_to("http_error", &job(plain.with(fields))).id();
+        let send = |action: &str, fields: &Value| polld.post(&format!("/v1/jobs/{id}/{action}?force=true"), fields);
+        let resume = |fields: &Value| polld.post(&format!("/v1/jobs/{id}/resume"), fields);
+        for source in ["poll.url", "submit | tojson", "parts[0]['u' ~ 'rl']"] {
+            assert_eq!(resume(&showing(source)).problem(422, "invalid_field")["field"], field, "{source}");
+            assert_eq!(send("rerun", &showing(source)).problem(422, "invalid_field")["field"], field, "{source}");
+        }
+        resume(&showing("[submit.code, parts[0].body.url]")).ok();
+        polld.assert_ends(&id, "upstream_failed");
+        resume(&showing("submit.url").with(json!({"vars": {"proof": "hush-hush"}}))).ok();
     }
+}
 
-    // The latest good reply still has the key that this replaces.
-    let replacing = json!({"poll": {"query": key("mine")}});
-    send("resume", &replacing).ok();
+#[test]
+fn a_query_that_was_replaced_is_not_read_from_an_earlier_reply() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let url = upstream.on("/job", [running(), code(400)]);
+    let id = polld.run_to("http_error", &job(json!({"poll": {"url": url, "query": {"key": "hush-hush"}}}))).id();
+    let resume = |fields: &Value| polld.post(&format!("/v1/jobs/{id}/resume"), fields);
+    let replacing = json!({"poll": {"query": {"key": "mine"}}});
+    resume(&replacing).ok();
     polld.assert_ends(&id, "http_error");
-    let problem = send("resume", &replacing.with(showing("poll.url"))).problem(422, "invalid_field");
-    assert_eq!(problem["field"], "output.seen");
-
-    let knowing = json!({"poll": {"query": key("hush-hush")}});
-    send("resume", &knowing.with(showing("[poll.url, steps.in.code, parts[0].text]"))).ok();
-    let seen = json!([upstream.at("/job?key=hush-hush"), 200, "rows"]);
-    assert_eq!(polld.assert_ends(&id, "succeeded")["output"]["seen"], seen);
+    assert_eq!(resume(&replacing.with(showing("poll | tojson"))).problem(422, "invalid_field")["field"], "output.seen");
 }

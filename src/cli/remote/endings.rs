@@ -41,7 +41,7 @@ impl Endings {
         self.format.print(job, |job| {
             let latest = match &job.error {
                 Some(error) if !self.errors.add("", &format!("{}: {}", error.code, error.message)) => {
-                    error.code.to_string()
+                    excerpt(&error.code)
                 }
                 _ => describe_latest(job),
             };

@@ -52,7 +52,7 @@ impl RowJob {
             run: job.run,
             state: job.state,
             outcome: job.outcome,
-            error: job.error.as_ref().map(|error| RowProblem::new(error.code.as_str(), &error.message)),
+            error: job.error.as_ref().map(|error| RowProblem::new(&error.code, &error.message)),
             upstream: job.upstream.as_str().into(),
             remote_id: job.remote_id.as_deref().map(Into::into),
             output: job.output.clone(),

@@ -88,8 +88,8 @@ impl Folder {
                 fs::File::create_new(&partial)
             })?;
             file.try_lock().ok();
-            fs::remove_file(&note).ok();
             if let Some(version) = version {
+                fs::remove_file(&note).ok();
                 fs::File::create_new(&note)?.write_all(version.as_bytes())?;
             }
             FolderDraft::new(file, whole.clone(), partial.clone(), version.map(|_| note.clone()))

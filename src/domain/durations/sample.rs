@@ -48,7 +48,7 @@ pub struct Sample {
 }
 
 /// A kind's durations, for showing. This is a stored format.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Summary {
     /// How many ended jobs it rests on.
     pub jobs: usize,

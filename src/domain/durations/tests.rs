@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::domain::http::answer::{Answer, Auth, Exchange};
+use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::http::exchange::ByteLimits;
 use crate::domain::job::{Inputs, Job, Task};
 use crate::domain::keywords::State;
@@ -44,11 +44,7 @@ fn play(mut job: Job, duration: f64, forecast: Option<&Forecast>, rng: &mut StdR
     let request = job.request(Task::Poll, Time(0)).unwrap();
     let exchange = |body: &'static str| {
         let reply = Arc::new(Reply::new(Method::GET, 200, HeaderMap::new(), body.into(), request.url.clone()));
-        Exchange::new(
-            &request,
-            Time(0),
-            Ok(Answer { reply, size: 0, after_303: false, auth: Auth::Own, cut: None, cookies: Default::default() }),
-        )
+        Exchange::new(&request, Time(0), Ok(Answer::plain(reply)))
     };
     let mut running = exchange(r#"{"status":"running"}"#);
     let mut done = exchange(r#"{"status":"done"}"#);

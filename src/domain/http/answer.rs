@@ -112,6 +112,12 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Of a reply that came whole, to a request with the job's own headers.
+    pub fn plain(reply: Arc<Reply>) -> Answer {
+        let size = reply.body.len() as u64;
+        Answer { reply, size, after_303: false, auth: Auth::Own, cut: None, cookies: SetCookies::default() }
+    }
+
     /// A 401, or what AWS sends in its place.
     pub fn is_unauthorized(&self) -> bool {
         let bore_a_key = matches!(self.auth, Auth::Credential | Auth::Outdated);

@@ -10,7 +10,7 @@ use super::part_limit::{MAX_PARTS, too_many_parts};
 use super::progress::{Keeping, Kept, Owed, ReplyKind, Tally};
 use crate::base::text::excerpt;
 use crate::base::time::Time;
-use crate::domain::http::answer::{Answer, Auth, Fault};
+use crate::domain::http::answer::{Answer, Fault};
 use crate::domain::http::exchange::ByteLimits;
 use crate::domain::keywords::{Failure, Outcome};
 use crate::domain::verdict::detect::remaining_coding;
@@ -157,8 +157,7 @@ impl Job {
         };
         let keeping = self.progress.keeping;
         if let Some(Owed { verdict }) = keeping.owed {
-            let (size, cookies) = (reply.body.len() as u64, Default::default());
-            let answer = Answer { reply: reply.clone(), size, after_303: false, auth: Auth::Own, cut: None, cookies };
+            let answer = Answer::plain(reply.clone());
             let mut scope = self.scope(now);
             self.read_status(&answer, &mut scope);
             self.keep_reply(&answer, verdict, &scope, limits, effects)?;

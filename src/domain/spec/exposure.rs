@@ -68,7 +68,7 @@ impl RequestFields {
 
 impl JobRequest {
     /// Each after its field.
-    fn all_requests(&self) -> Vec<(String, &RequestFields)> {
+    pub(super) fn all_requests(&self) -> Vec<(String, &RequestFields)> {
         let shared = self.poll_many.as_ref().and_then(|many| many.request.as_ref());
         let single = [self.submit.as_ref(), self.poll.as_ref(), self.cancel.as_ref(), shared];
         let single = ["submit", "poll", "cancel", "poll_many.request"].into_iter().zip(single);
@@ -196,14 +196,10 @@ impl FormulaUse {
         self.sink == ValueUse::Url || matches!(&*self.role, "remote_id" | "fetch[].for_each" | "fetch[].next")
     }
 
-    /// The names whose replies' URLs it may read.
-    pub fn urls_read(&self) -> impl Iterator<Item = Name> {
-        let holders = [Name::Steps, Name::Submit, Name::Poll, Name::Source, Name::Parts];
-        holders.into_iter().filter(|name| self.formula.may_read_url(*name))
-    }
-
     pub fn may_read_urls(&self) -> bool {
-        self.urls_read().next().is_some()
+        [Name::Steps, Name::Submit, Name::Poll, Name::Source, Name::Parts]
+            .into_iter()
+            .any(|name| self.formula.may_read_url(name))
     }
 
     /// A URL's template before its query, and from there on.

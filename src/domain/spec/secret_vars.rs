@@ -1,13 +1,10 @@
 //! Keeps a secret var from a caller who did not give it, and who lays fields of their own over the job that has it.
 
-use std::collections::BTreeMap;
-
 use url::Origin;
 
 use super::exposure::{Exposure, FormulaUse, ValueUse, is_notify};
 use super::wire::JobRequest;
 use crate::domain::input::Invalid;
-use crate::expression::Name;
 
 /// A job, beside the one that it was made from.
 struct ChangedJob {
@@ -95,13 +92,10 @@ impl JobRequest {
         kept.iter().try_for_each(|var| change.check_fixed(var, &trusted, why))
     }
 
-    /// Each name whose replies' URLs may be read by a formula that `stored` lacks, with the field of the first such.
-    pub fn new_url_readers(&self, stored: &JobRequest) -> Result<BTreeMap<Name, String>, Invalid> {
-        let mut readers = BTreeMap::new();
-        for reading in ChangedJob::new(stored, self)?.new_readings() {
-            reading.urls_read().for_each(|name| _ = readers.entry(name).or_insert_with(|| reading.field.clone()));
-        }
-        Ok(readers)
+    /// The field of the first formula that `stored` lacks, and that may read the URL of a reply.
+    pub fn new_url_reader(&self, stored: &JobRequest) -> Result<Option<String>, Invalid> {
+        let change = ChangedJob::new(stored, self)?;
+        Ok(change.new_readings().find(|reading| reading.may_read_urls()).map(|reading| reading.field.clone()))
     }
 
     /// For the job that the `overlay` of a resume or a rerun has made of `stored`.

@@ -11,6 +11,7 @@
 mod attach;
 mod collect;
 mod downloads;
+pub mod ended_parts;
 pub mod files;
 mod objects;
 pub mod parts;

@@ -8,19 +8,18 @@ use http::Method;
 
 use super::read::{Pieces, gather, overlap};
 use super::{Blob, BlobStore, Chunk, RELEASED, keep, release};
-use crate::base::id::JobId;
 use crate::domain::job::effects::{KeptReply, NewPart, PartsMove, SourcePart};
 use crate::domain::job::messages::{FirstParts, PARTS_IN_MESSAGE};
 use crate::domain::job::progress::Part;
 use crate::domain::job::stage::{DownloadKey, PartKey};
 use crate::expression::ScopePart;
 use crate::store::crypto::seal::Sealer;
-use crate::store::db::sql::{Access, Rows, Tx, params};
+use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::jobs::replies::Head;
 use crate::store::{Result, from_json, to_json};
 
 /// The `entry` of poll replies that are kept, which sorts them before all that is fetched.
-const KEPT_REPLY_ENTRY: i64 = -1;
+pub(super) const KEPT_REPLY_ENTRY: i64 = -1;
 /// Parts with a lower `entry` than that are not shown. This one is for kept replies that wait for their work's verdict.
 const WAITING_REPLY_ENTRY: i64 = -2;
 /// Taken off the `entry` of downloads that are set aside. A job has far fewer entries.
@@ -32,6 +31,9 @@ pub struct PartBytes {
     pub blob_id: i64,
     pub tail: Bytes,
 }
+
+/// The `description`, `blob_id` and `tail` of a part.
+pub type PartColumns = (String, i64, Bytes);
 
 pub struct StoredPart {
     pub part: Part,
@@ -63,7 +65,7 @@ impl PartRow {
 }
 
 impl BlobStore {
-    async fn open_part(&self, (description, blob_id, tail): (String, i64, Bytes)) -> Result<StoredPart> {
+    pub(super) async fn open_part(&self, (description, blob_id, tail): PartColumns) -> Result<StoredPart> {
         let part: Part = from_json(&description)?;
         let blob = Blob { id: blob_id, size: part.size.saturating_sub(tail.len() as u64), key: None };
         Ok(StoredPart { chunks: self.open(blob).await?, part, bytes: PartBytes { blob_id, tail } })
@@ -113,20 +115,6 @@ impl BlobStore {
         let sql = "SELECT description FROM parts WHERE job_id = $1 AND entry = $2 AND item = $3";
         let descriptions: Vec<String> = self.db.query(sql, &params![job, entry, item]).await?;
         descriptions.iter().map(|description| from_json(description)).collect()
-    }
-
-    /// `None` also if the tenant has no such job, or it is active. One statement does it all, since whoever saves a
-    /// large batch's results asks this for every file.
-    pub async fn part_of_ended_job(&self, tenant: &str, job: JobId, index: u32) -> Result<Option<StoredPart>> {
-        let sql = "SELECT description, blob_id, tail FROM parts WHERE (job_id, entry, item, page) IN \
-                   (SELECT job_id, entry, item, page FROM parts WHERE job_id = $1 AND entry >= $3 \
-                   ORDER BY entry, item, page LIMIT 1 OFFSET $2) \
-                   AND (SELECT salt = $4 AND tenant = $5 AND finished_at IS NOT NULL FROM jobs WHERE id = $1)";
-        let params = params![job.key, index, KEPT_REPLY_ENTRY, job.salt, tenant];
-        match self.db.query_as(Access::CallerRead, sql, &params).await?.pop() {
-            Some(row) => self.open_part(row).await.map(Some),
-            None => Ok(None),
-        }
     }
 
     pub fn read_part(&self, StoredPart { part, bytes, chunks }: StoredPart, range: Range<u64>) -> Pieces {

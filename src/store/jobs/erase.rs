@@ -2,11 +2,10 @@
 
 use super::{JobStore, replies, specs};
 use crate::base::time::Time;
-use crate::store::blobs;
 use crate::store::db::sql::{Rows, Tx, params};
 use crate::store::events::deliveries::{self, Of};
 use crate::store::events::{append, groups};
-use crate::store::{Notice, Result, Selection};
+use crate::store::{Notice, Result, Selection, blobs};
 
 /// One transaction erases at most this many jobs, and stops after this many bytes.
 const BATCH_JOBS: usize = 500;

@@ -1,14 +1,14 @@
 //! Taking up a job that has failed or timed out, so that nothing is lost and nothing is mixed.
 
-mod audit;
+mod queries;
 mod rerun;
 mod secrets;
 mod work;
 
 use std::sync::Arc;
 
-use self::audit::{Amendment, Occasion};
 pub use self::rerun::Rerun;
+use self::secrets::{Amendment, Occasion};
 use self::work::{Naming, Work};
 use super::callback::Callback;
 use super::control::{Refusal, conflict};

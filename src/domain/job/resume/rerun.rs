@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::audit::{Amendment, Occasion};
+use super::secrets::{Amendment, Occasion};
 use crate::base::id::JobId;
 use crate::base::time::Time;
 use crate::domain::input::{Invalid, require};
@@ -35,7 +35,7 @@ impl OwnNaming {
         }
     }
 
-    fn restore(self, job: &mut JobRequest) {
+    pub(super) fn restore(self, job: &mut JobRequest) {
         job.remote_id = self.remote_id;
         if let Some(poll) = &mut job.poll {
             poll.url = self.poll_url;

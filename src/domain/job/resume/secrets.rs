@@ -1,18 +1,37 @@
 //! A resume or a rerun reads no stored secret, and sends a new origin only the secrets that its own body gives.
 
 use http::HeaderMap;
-use percent_encoding::percent_decode_str;
+use indexmap::IndexSet;
+use serde_json::Value;
 use url::Url;
 
-use super::audit::{Amendment, Audit, Occasion};
+use crate::base::text::excerpt;
 use crate::domain::input::Invalid;
 use crate::domain::job::Job;
-use crate::domain::job::progress::ReplyKind;
-use crate::domain::spec::{JobSpec, Presets, RequestSpec};
-use crate::expression::Name;
+use crate::domain::spec::{JobRequest, JobSpec, Presets};
+use crate::expression::{Form, Lets, Name, Template};
 
-/// A query's value that stands in a reply is no secret from a template. Larger replies are not searched for it.
-const MAX_BYTES_SEARCHED: usize = 64 * 1024;
+const HEADERS_WITHOUT_SECRETS: [&str; 5] =
+    ["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];
+const BODIES: [&str; 5] = ["json", "form", "text", "multipart", "fill"];
+
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    /// Of the job's steps and its submit, those from `first_unsent` on are still to be sent.
+    Resume {
+        first_unsent: usize,
+    },
+    Rerun,
+}
+
+#[derive(Clone, Copy)]
+pub struct Amendment<'a> {
+    pub stored: &'a JobRequest,
+    pub overlay: &'a JobRequest,
+    /// What `overlay` has made of `stored`.
+    pub amended: &'a JobRequest,
+    pub occasion: Occasion,
+}
 
 impl Amendment<'_> {
     /// The requests that upload to a link which they did not have. They take their headers wherever that leads.
@@ -37,63 +56,13 @@ impl Job {
         self.withhold_queries(amendment, presets)
     }
 
-    /// The values in a URL's query are shown nowhere else, so a new formula may read only those that its author knows.
-    fn withhold_queries(&self, amendment: Amendment, presets: &Presets) -> Result<(), Invalid> {
-        for (name, reader) in amendment.amended.new_url_readers(amendment.stored)? {
-            let mut audit = Audit::new(amendment, presets)?;
-            for request in self.requests_to_come(name, amendment.occasion) {
-                audit.check_query(&request.field);
-            }
-            audit.refuse_reading_by(&reader)?;
-            if matches!(amendment.occasion, Occasion::Resume { .. }) && self.has_unknown_query(name, &audit) {
-                let why = "can read a URL that the job has asked for, whose query may hold a secret; name the member \
-                           that it needs, such as `body`, or rerun the job";
-                return Err(Invalid::new(reader, why));
-            }
-        }
-        Ok(())
-    }
-
-    /// Those whose replies will stand under that name.
-    fn requests_to_come(&self, name: Name, occasion: Occasion) -> Vec<&RequestSpec> {
-        let spec = &self.spec;
-        let unsent = spec.start.iter().enumerate().skip(occasion.first_unsent());
-        let of_start = unsent.filter(|(step, _)| spec.is_submit(*step) == (name == Name::Submit));
-        match name {
-            Name::Steps | Name::Submit => of_start.map(|(_, start)| &start.request).collect(),
-            Name::Poll => [&spec.poll].into_iter().chain(spec.poll_many.as_ref().map(|many| &many.request)).collect(),
-            _ => spec.fetch.iter().map(|entry| &entry.request).collect(),
-        }
-    }
-
-    /// An earlier resume may have replaced the value in the job, so the stored replies' own URLs are looked at.
-    fn has_unknown_query(&self, name: Name, audit: &Audit) -> bool {
-        let mut known = audit.given_text() + &self.progress.remote_id().unwrap_or_default();
-        for (_, reply) in &self.replies {
-            let body = Some(&reply.body[..]).filter(|body| body.len() <= MAX_BYTES_SEARCHED);
-            known.extend(reply.headers.values().map(|value| value.as_bytes()).chain(body).map(String::from_utf8_lossy));
-        }
-        let is_under_name = |kind: ReplyKind| match kind {
-            ReplyKind::Step(_) => name == Name::Steps,
-            ReplyKind::Submit => name == Name::Submit,
-            _ => name == Name::Poll,
-        };
-        let queries = self.replies.iter().filter(|(kind, _)| is_under_name(*kind));
-        let items = queries.filter_map(|(_, reply)| reply.url.query()).flat_map(|query| query.split('&'));
-        // An item with no `=` is itself a value.
-        items.map(|item| item.split_once('=').map_or(item, |(_, value)| value)).any(|value| {
-            let decoded = percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned();
-            !known.contains(value) && !known.contains(&decoded)
-        })
-    }
-
     fn withhold_from_new_origins(
         &mut self,
         earlier: &JobSpec,
         amendment: Amendment,
         presets: &Presets,
     ) -> Result<(), Invalid> {
-        let Amendment { overlay, occasion, .. } = amendment;
+        let Amendment { overlay, amended, occasion, .. } = amendment;
         let spec = self.spec.clone();
         let added: Vec<_> = spec.trusted.iter().filter(|origin| !earlier.trusted.contains(origin)).collect();
         let mut new_receivers = new_receivers(&spec, earlier);
@@ -101,15 +70,25 @@ impl Job {
         if added.is_empty() && new_receivers.is_empty() {
             return Ok(());
         }
-        let mut audit = Audit::new(amendment, presets)?;
+        let preset = amended.preset.as_deref().and_then(|name| presets.find(name));
+        let tree = |job| serde_json::to_value(job).map_err(|error| Invalid::new("body", error.to_string()));
+        let mut audit = Audit {
+            job: amended,
+            lets: amended.lets(),
+            amended: &tree(Some(amended))?,
+            overlay: tree(Some(overlay))?,
+            preset: tree(preset.map(|preset| &preset.job))?,
+            missing: IndexSet::new(),
+        };
         for (request, origin) in &new_receivers {
             audit.check_request(request, true);
-            audit.refuse_sending_to(origin)?;
+            audit.refusal(origin, occasion).map_or(Ok(()), Err)?;
         }
         let Some(first_added) = added.first() else { return Ok(()) };
         audit.check_members("/headers");
         let later = spec.fetch.iter().map(|entry| &entry.request).chain(spec.cancel.as_deref());
-        let unsent = spec.start[occasion.first_unsent()..].iter().map(|start| &start.request);
+        let first_unsent = if let Occasion::Resume { first_unsent } = occasion { first_unsent } else { 0 };
+        let unsent = spec.start[first_unsent..].iter().map(|start| &start.request);
         let shared = spec.poll_many.as_ref().map(|many| &many.request);
         for request in unsent.chain([&spec.poll]).chain(shared).chain(later) {
             // A link may lead anywhere, and an origin is listed as trusted so that redirects take everything there.
@@ -117,7 +96,9 @@ impl Job {
                 || request.written.as_ref().is_none_or(|url| added.contains(&&url.origin()));
             audit.check_request(&request.field, may_go_there);
         }
-        audit.refuse_sending_to(&first_added.ascii_serialization())?;
+        if let Some(refusal) = audit.refusal(&first_added.ascii_serialization(), occasion) {
+            return Err(refusal);
+        }
         // Cookies cannot be given again, and go by host whatever the port.
         let mut cookies = HeaderMap::new();
         let written = spec.poll.written.iter().chain(&spec.base_url).filter(|url| added.contains(&&url.origin()));
@@ -139,4 +120,108 @@ fn new_receivers(spec: &JobSpec, earlier: &JobSpec) -> Vec<(String, String)> {
         Some((entry.request.field.clone(), origin.ascii_serialization()))
     });
     entries.collect()
+}
+
+/// Fields are named by JSON pointers, which fit the job, the resume's body and the preset alike.
+struct Audit<'a> {
+    job: &'a JobRequest,
+    lets: Lets,
+    amended: &'a Value,
+    overlay: Value,
+    preset: Value,
+    /// The fields that would be sent, may hold a secret, and have not been given again.
+    missing: IndexSet<String>,
+}
+
+impl Audit<'_> {
+    fn check_request(&mut self, request: &str, may_go_there: bool) {
+        let root = format!("/{}", request.replace(['[', '.'], "/").replace(']', ""));
+        self.check_members(&format!("{root}/headers"));
+        if !may_go_there {
+            return;
+        }
+        self.check_members(&format!("{root}/query"));
+        let url = format!("{root}/url");
+        let has_query = self.amended.pointer(&url).and_then(Value::as_str).is_some_and(|url| url.contains('?'));
+        self.check(&url, has_query);
+        // What starts the work is the job's input, which a resume is meant to send and cannot give.
+        let is_input = root.starts_with("/submit") || root.starts_with("/prepare");
+        BODIES.into_iter().for_each(|body| self.check(&format!("{root}/{body}"), !is_input));
+    }
+
+    fn check_members(&mut self, field: &str) {
+        for name in self.amended.pointer(field).and_then(Value::as_object).into_iter().flat_map(|all| all.keys()) {
+            let is_harmless = field.ends_with("/headers")
+                && HEADERS_WITHOUT_SECRETS.iter().any(|known| known.eq_ignore_ascii_case(name.trim()));
+            self.check(&member(field, name), !is_harmless);
+        }
+    }
+
+    /// The vars that the field reads must be given again. So must the field, if it `may_hold_secret` of its own.
+    fn check(&mut self, field: &str, may_hold_secret: bool) {
+        let Some(value) = self.amended.pointer(field) else { return };
+        let mut has_secret = false;
+        for scalar in scalars(value) {
+            self.check_lets(scalar, may_hold_secret);
+            let compile = |text| self.lets.compile(text, Form::Template, Template::shared).ok();
+            let template = scalar.as_str().and_then(compile);
+            let Some(template) = template.filter(|template| template.literal().is_none()) else {
+                has_secret |= scalar.is_string() || scalar.is_number();
+                continue;
+            };
+            // A step's reply may be that of a sign-in, and fixed text beside a value that is no var may be a key.
+            let reads_vars = template.reads(Name::Vars);
+            has_secret |= template.reads(Name::Steps) || !(reads_vars || template.is_single_value());
+            let all = self.amended["vars"].as_object().into_iter().flat_map(|vars| vars.keys());
+            let named = template.only_members(Name::Vars);
+            for name in all.filter(|name| named.is_none_or(|named| named.contains(name))) {
+                self.require(&member("/vars", name));
+            }
+        }
+        if has_secret && may_hold_secret {
+            self.require(field);
+        }
+    }
+
+    /// Text that is written in a let is as secret as in the field that uses it, or as a URL's query.
+    fn check_lets(&mut self, scalar: &Value, may_hold_secret: bool) {
+        let template = scalar.as_str().filter(|text| text.contains("{{"));
+        for name in self.job.lets_used_by(template.into_iter()) {
+            let source = self.amended["let"][name].as_str().unwrap_or_default();
+            if source.contains(['\'', '"']) && (may_hold_secret || source.contains('?')) {
+                self.require(&member("/let", name));
+            }
+        }
+    }
+
+    fn require(&mut self, field: &str) {
+        let value = self.amended.pointer(field).filter(|value| !value.is_null());
+        if value.is_some() && value != self.overlay.pointer(field) && value != self.preset.pointer(field) {
+            self.missing.insert(field[1..].replace('/', ".").replace("~1", "/").replace("~0", "~"));
+        }
+    }
+
+    fn refusal(&self, origin: &str, occasion: Occasion) -> Option<Invalid> {
+        let is_resume = matches!(occasion, Occasion::Resume { .. });
+        let action = if is_resume { "resume" } else { "rerun" };
+        let is_fixed = |field: &&String| field.starts_with("submit.") || field.starts_with("prepare.");
+        let cause = format!("would be sent to {origin}, which this {action} adds to the job");
+        if let Some(fixed) = self.missing.iter().find(is_fixed).filter(|_| is_resume) {
+            return Some(Invalid::new(fixed, format!("{cause}, and cannot be given again; rerun the job instead")));
+        }
+        let all: Vec<_> = self.missing.iter().take(20).map(|field| excerpt(field).to_string()).collect();
+        Some(Invalid::new(self.missing.first()?, format!("{cause}; give again in the {action}: {}", all.join(", "))))
+    }
+}
+
+fn member(object: &str, name: &str) -> String {
+    format!("{object}/{}", name.replace('~', "~0").replace('/', "~1"))
+}
+
+pub fn scalars(value: &Value) -> Vec<&Value> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(scalars).collect(),
+        Value::Object(members) => members.values().flat_map(scalars).collect(),
+        scalar => vec![scalar],
+    }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use rand::seq::IteratorRandom;
 
 use super::world::{InFlight, World};
-use crate::domain::http::answer::{Answer, Auth, Exchange, Fault};
+use crate::domain::http::answer::{Answer, Exchange, Fault};
 use crate::domain::job::{Effects, Inputs, Job, Task};
 use crate::formats::reply::Reply;
 
 pub fn answer(reply: Reply) -> Answer {
-    let size = reply.body.len() as u64;
-    Answer { reply: Arc::new(reply), size, after_303: false, auth: Auth::Own, cut: None, cookies: Default::default() }
+    Answer::plain(Arc::new(reply))
 }
 
 impl World {

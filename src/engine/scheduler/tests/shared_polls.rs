@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{START, at, healthy, new_scheduler};
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::domain::http::answer::{Answer, Auth, Exchange};
+use crate::domain::http::answer::{Answer, Exchange};
 use crate::domain::http::exchange::ByteLimits;
 use crate::domain::job::{Inputs, Job, Task};
 use crate::domain::pacing::Signal;
@@ -179,7 +179,7 @@ impl Simulation {
 
 fn answer(request: &Outgoing, body: &Value) -> Answer {
     let reply = Arc::new(Reply::new(Method::GET, 200, HeaderMap::new(), body.to_string().into(), request.url.clone()));
-    Answer { size: reply.size(), reply, after_303: false, auth: Auth::Own, cut: None, cookies: Default::default() }
+    Answer::plain(reply)
 }
 
 const REPLY: Option<(&str, &str)> = Some(("reply", "item"));
