@@ -116,7 +116,8 @@ async fn a_pending_reply_is_read_back_and_counted_wherever_it_is_kept(store: Arc
     for size in [500, 5000, 600] {
         let body = json!({"status": "running", "filler": "x".repeat(size)}).to_string();
         record_poll(&store, id, &body).await;
-        assert_eq!(store.jobs().result(TENANT, id).await.unwrap().unwrap().1, body);
+        let shown = store.jobs().view(TENANT, id).await.unwrap().unwrap().response.unwrap();
+        assert_eq!(shown.json.unwrap().text(), body);
         assert!(store.blobs().stored_bytes(TENANT).await.unwrap() >= body.len() as u64, "{size}");
     }
     assert_eq!(store.jobs().history(TENANT, id).await.unwrap().unwrap().len(), 3);

@@ -41,7 +41,9 @@ async fn a_claim_takes_the_earliest_rows_and_tells_of_the_next(store: Arc<Store>
 async fn a_row_is_read_again_only_under_its_claim(store: Arc<Store>) {
     let id = add(&store, json!({})).await;
     claim_all::<StoredJob>(&store, lane(), Claim(1)).await;
-    let is_read = async |claim| store.queue().read_claimed::<StoredJob>(&[(id.key, claim)]).await.unwrap().len() == 1;
+    let is_read = async |claim| {
+        store.queue().read_claimed::<StoredJob>(&[(id.key, claim)]).await.unwrap().contains_key(&(id.key, claim))
+    };
     assert!(is_read(Claim(1)).await && !is_read(Claim(2)).await);
     cancel(&store, &[id]).await;
     assert!(!is_read(Claim(1)).await);
