@@ -67,14 +67,29 @@ pub fn print_json(json: &str) -> Result<(), Error> {
     print(&json.replace(['\r', '\n'], ""))
 }
 
+/// `None` unless stdout is a terminal.
+pub fn terminal_width() -> Option<usize> {
+    console::Term::stdout().size_checked().map(|(_, columns)| columns.into())
+}
+
 /// Rows of cells, in aligned columns.
 pub fn print_table(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> Result<(), Error> {
+    aligned(rows).lines().try_for_each(|line| print(line.trim_end()))
+}
+
+/// The same, with each line cut off at a terminal's edge.
+pub fn print_table_to_fit(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> Result<(), Error> {
+    let width = terminal_width().unwrap_or(usize::MAX);
+    aligned(rows).lines().try_for_each(|line| print(&console::truncate_str(line.trim_end(), width, "…")))
+}
+
+fn aligned(rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> String {
     let mut table = TabWriter::new(Vec::new());
     for row in rows {
-        written(writeln!(table, "{}", row.into_iter().map(|cell| clean(&cell)).collect::<Vec<_>>().join("\t")))?;
+        let line = row.into_iter().map(|cell| clean(&cell)).collect::<Vec<_>>().join("\t");
+        writeln!(table, "{line}").expect("writing to memory cannot fail");
     }
-    let aligned = table.into_inner().expect("writing to memory cannot fail");
-    String::from_utf8_lossy(&aligned).lines().try_for_each(|line| print(line.trim_end()))
+    String::from_utf8_lossy(&table.into_inner().expect("writing to memory cannot fail")).into()
 }
 
 pub fn written(outcome: io::Result<()>) -> Result<(), Error> {

@@ -1,6 +1,7 @@
 //! What concerns the process as a whole: its runtime, its log and its signals.
 
 use std::io::IsTerminal;
+use std::time::{Duration, Instant};
 
 #[cfg(unix)]
 use tokio::signal::unix::{self, SignalKind};
@@ -78,6 +79,16 @@ impl Signals {
     pub async fn next(&mut self) -> ProcessSignal {
         tokio::signal::ctrl_c().await.ok();
         ProcessSignal::Stop
+    }
+}
+
+impl Signals {
+    /// Passes over those that come within that time.
+    pub async fn next_after(&mut self, delay: Duration) {
+        let began = Instant::now();
+        while began.elapsed() < delay {
+            self.next().await;
+        }
     }
 }
 

@@ -270,6 +270,37 @@ fn another_job_does_not_take_over_a_tables_state() {
 }
 
 #[test]
+fn another_folders_job_does_not_take_over_a_run_on_a_server() {
+    let first = Desk { server: Some(polld()), ..Desk::new() };
+    first.run(0, ROWS, USUAL);
+    let mut second = Desk { server: first.server, job: first.job, ..Desk::new() };
+    second.run(0, ROWS, USUAL);
+    second.job["submit"]["json"]["mode"] = json!("other");
+    assert!(second.run(2, ROWS, USUAL).contains("--state job/rows.csv"));
+    assert_eq!(first.vendor.count("/start"), 2);
+    second.run(0, ROWS, "--state mine");
+    assert_eq!(first.vendor.count("/start"), 4);
+}
+
+#[test]
+fn a_row_that_timed_out_before_its_submit_was_taken_is_sent_by_the_next_run() {
+    let desk = Desk::new();
+    desk.vendor.on("/start", [code(429).header("retry-after", "3"), Reply::json(json!({"id": "a"}))]);
+    desk.run(1, "sku,url\n1,a\n", &format!("{USUAL} --max-wait 1"));
+    assert!(desk.report().contains("timed_out"), "{}", desk.report());
+    desk.run(0, "sku,url\n1,a\n", USUAL);
+    assert_eq!(desk.files(), ["1.txt: page of a"]);
+}
+
+#[test]
+fn a_long_pause_is_told() {
+    let desk = Desk::new();
+    desk.vendor.on("/start", [code(429).header("retry-after", "120")]);
+    let run = desk.site.spawn(&desk.arguments(ROWS, USUAL));
+    until("the pause is told", || run.log().contains("is throttling or down; waiting 2 minutes"));
+}
+
+#[test]
 fn a_credential_a_file_and_a_webhook_serve_every_row() {
     for mut desk in Desk::here_and_on_a_server() {
         desk.job["prepare"] =

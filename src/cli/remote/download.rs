@@ -18,6 +18,7 @@ use super::received::Received;
 use crate::base::id::JobId;
 use crate::cli::console::{Error, REFUSED, bar_of, say};
 use crate::cli::saving::{Destination, File, KnownBy, Saver};
+use crate::domain::events::group::GroupView;
 use crate::domain::view::{JobSummary, JobView};
 use crate::formats::filename;
 
@@ -98,6 +99,10 @@ impl Downloader<'_> {
         // The feed is opened before the list is read, so that a job that ends in between is in one of them.
         let mut feed = Feed::from_now(self.client, endings).await?;
         let JobSummary { total, active, .. } = self.summary(filters).await?;
+        if let Some(group) = filters.group.as_ref().filter(|_| total == 0) {
+            // A mistyped name must not pass for a group with nothing to save.
+            self.client.get::<GroupView>(&["groups", group], &[]).await?;
+        }
         self.bar.set_length(if self.follows { total } else { total - active });
         self.save_listed(filters, |_| true).await?;
         if !self.follows {

@@ -11,12 +11,13 @@ use super::filters::Filters;
 use super::received::{Received, ReceivedPage};
 use crate::base::id::JobId;
 use crate::base::text::excerpt;
-use crate::cli::console::{Error, print_json, print_table, say};
+use crate::cli::console::{Error, print_json, print_table, print_table_to_fit, say, terminal_width};
 use crate::cli::words::{describe_latest, span};
 use crate::domain::view::{JobSummary, JobView};
 
 /// The most that the server gives at a time.
 const PAGE_SIZE: usize = 500;
+const WIDTH_OF_ALL_COLUMNS: usize = 140;
 
 #[derive(clap::Args)]
 pub struct ListFlags {
@@ -57,13 +58,14 @@ pub async fn list(client: &Client, format: Format, flags: ListFlags) -> Result<E
     let jobs_left = flags.limit.map_or(usize::MAX, |limit| limit as usize);
     let mut pages = Pages { jobs_left, ..Pages::of(flags.filters.query()) };
     let heading = ["ID", "STATE", "UPSTREAM", "REMOTE ID", "POLLS", "CREATED", "LATEST"].map(String::from);
-    let mut heading = Some(with_label(heading, flags.label.heading()));
-    let row = |job: &Received<JobView>| with_label(row(job), flags.label.of(job));
+    let is_narrow = terminal_width().is_some_and(|width| width < WIDTH_OF_ALL_COLUMNS);
+    let mut heading = Some(columns(heading, flags.label.heading(), is_narrow));
+    let row = |job: &Received<JobView>| columns(row(job), flags.label.of(job), is_narrow);
     while let Some(jobs) = pages.next(client).await? {
         match format {
             Format::Json => jobs.iter().try_for_each(|job| print_json(job.json()))?,
             Format::Text if jobs.is_empty() => {}
-            Format::Text => print_table(heading.take().into_iter().chain(jobs.iter().map(row)))?,
+            Format::Text => print_table_to_fit(heading.take().into_iter().chain(jobs.iter().map(row)))?,
         }
     }
     if format == Format::Text && heading.is_some() {
@@ -72,9 +74,12 @@ pub async fn list(client: &Client, format: Format, flags: ListFlags) -> Result<E
     Ok(ExitCode::SUCCESS)
 }
 
-/// The label goes after the id.
-fn with_label(cells: [String; 7], label: Option<String>) -> Vec<String> {
+/// The label goes after the id. A narrow terminal gets only the id, the state and the latest news besides.
+fn columns(cells: [String; 7], label: Option<String>, is_narrow: bool) -> Vec<String> {
     let mut cells = Vec::from(cells);
+    if is_narrow {
+        cells.drain(2..6);
+    }
     cells.splice(1..1, label);
     cells
 }

@@ -69,7 +69,7 @@ impl Checker<'_> {
 
     pub fn admit(&self, row: usize) -> Result<CheckedJob, String> {
         let mut job = self.job_file.tried_job(&self.rows.json(row)?)?;
-        super::start::label(&mut job, "", String::new());
+        super::start::label(&mut job, "", String::new(), self.has_public_url.then(String::new));
         job.credential = self.credential.clone().or(job.credential);
         self.stand_in_for_files(&mut job);
         let admission =

@@ -9,6 +9,7 @@ mod flags;
 mod job_file;
 mod mentions;
 mod names;
+mod pauses;
 mod plan;
 mod report;
 mod rows;
@@ -45,6 +46,8 @@ use crate::domain::keywords::State;
 
 /// For how long an interrupted run asks how its rows stand.
 const LAST_LOOK_TIME: Duration = Duration::from_secs(60);
+/// Programs such as `timeout` signal both a process and its group, so a signal this soon after one is the same.
+const ECHO_TIME: Duration = Duration::from_millis(200);
 
 pub async fn run(flags: RunFlags) -> Result<ExitCode, Error> {
     let key = std::env::var("POLLD_KEY").ok();
@@ -70,7 +73,7 @@ pub async fn run(flags: RunFlags) -> Result<ExitCode, Error> {
 
     let mut signals = Signals::listen().map_err(Error::BadInput)?;
     let state = match (server, &flags.url) {
-        (Some(client), Some(url)) => RunState::on_server(&flags, url, client.outlasting_outages())?,
+        (Some(client), Some(url)) => RunState::on_server(&flags, url, client.outlasting_outages(), &plan.job_digest)?,
         _ => {
             process::start_logging(LogFormat::Text, tracing::Level::ERROR);
             RunState::in_file(&flags).await?
@@ -103,7 +106,7 @@ impl<'a> TableRun<'a> {
     /// Learns how the rows stand, and checks those that may be sent unless that was done. No row is started yet.
     async fn prepare(&self, checked: Option<FirstRows>) -> Result<(Starter<'a>, Feed), Error> {
         let (plan, state, flags) = (self.plan, self.state, self.plan.flags);
-        if flags.url.is_none() && flags.state.is_none() {
+        if flags.state.is_none() {
             state.check_owner(&state::file_of(flags)).await?;
         }
         // The feed is opened before the jobs are read, so that a job that ends in between is in one of them.
@@ -132,7 +135,7 @@ impl<'a> TableRun<'a> {
         let jobs = self.state.jobs_of(&self.plan.rows).await?;
         let standings = &mut self.standings.borrow_mut();
         standings.resize_with(jobs.len(), RowStanding::default);
-        standings.iter_mut().zip(jobs).for_each(|(standing, job)| standing.job = job);
+        standings.iter_mut().zip(jobs).for_each(|(standing, job)| (standing.job, standing.is_outdated) = (job, false));
         Ok(())
     }
 
@@ -164,12 +167,15 @@ impl<'a> TableRun<'a> {
         };
         let outcome = tokio::select! {
             outcome = driving => Some(outcome),
+            never = pauses::keep_telling(starter, &screen) => match never {},
             _ = signals.next() => None,
         };
         screen.end_bar();
+        // What is known of these is from their start, unless a last look brings news.
+        self.standings.borrow_mut().iter_mut().for_each(|row| row.is_outdated = row.is_awaited);
         tokio::select! {
             () = self.wind_down(outcome.is_none()) => {}
-            _ = signals.next() => {}
+            () = signals.next_after(ECHO_TIME) => {}
         }
 
         let standings = self.standings.borrow();
@@ -216,6 +222,9 @@ impl<'a> TableRun<'a> {
         }
         if any_is(&[State::Failed, State::Canceled]) && !self.plan.flags.retry_failed {
             say("add --retry-failed to run the failed rows again");
+            if standings.iter().any(|row| row.job.as_ref().is_some_and(|job| job.is_submit_in_doubt())) {
+                say("rows with submit_unknown also need --force, since the upstream may have their work");
+            }
         }
         if self.plan.names.is_none() && self.report.is_none() {
             say("nothing was saved; run it again with -o or --report, which sends nothing twice");

@@ -35,6 +35,8 @@ pub struct RunPlan<'a> {
     /// How many of the first rows are run.
     pub count: usize,
     pub names: Option<FileNames>,
+    /// Of the job file as it was read, whatever the flags lay over it.
+    pub job_digest: String,
     job_file: JobFile,
     table_name: String,
     /// The `output` of the preset and of the job.
@@ -52,7 +54,8 @@ fn in_file(path: &Path) -> impl Fn(String) -> Error {
 
 impl<'a> RunPlan<'a> {
     pub async fn read(flags: &'a RunFlags, server: Option<&Client>) -> Result<RunPlan<'a>, Error> {
-        let filed = files::read_one(&flags.job).and_then(|json| input::read(&json).map_err(explain));
+        let json = files::read_one(&flags.job).map_err(in_file(&flags.job))?;
+        let (filed, job_digest) = (input::read(&json).map_err(explain), hex::encode(&input::fingerprint(&json)[..6]));
         let job = flags.fields.over(filed.map_err(in_file(&flags.job))?).map_err(Error::BadInput)?;
         let files = flags.inputs.file.iter().map(|pair| LocalFile::find(pair)).collect::<Result<Vec<_>, _>>()?;
         let credential = flags.inputs.credential.as_deref().map(|path| files::read_one(path).map_err(in_file(path)));
@@ -92,6 +95,7 @@ impl<'a> RunPlan<'a> {
             durations: flags.fields.durations().map_err(Error::BadInput)?,
             rows,
             names,
+            job_digest,
             job_file,
             table_name,
             outputs,

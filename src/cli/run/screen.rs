@@ -38,12 +38,20 @@ impl<'a> RunScreen<'a> {
         RunScreen { rows, bar: bar_of("rows", ended as u64, count as u64), errors, not_retried }
     }
 
+    pub fn say(&self, line: &str) {
+        self.bar.suspend(|| say(line));
+    }
+
+    pub fn rows_ended(&self) -> u64 {
+        self.bar.position()
+    }
+
     pub fn show_ending(&self, row: usize, standing: &RowStanding, is_from_earlier_run: bool) {
         if let Some(gist) = standing.problem().map(gist) {
             let errors = &mut self.errors.borrow_mut();
             let is_news = errors.add(self.rows.location(row), &gist) && !is_from_earlier_run;
             if is_news && !self.bar.is_hidden() && errors.distinct() <= ERRORS_SHOWN_AT_ONCE {
-                self.bar.suspend(|| say(&format!("{}: {gist}", self.rows.title(row))));
+                self.say(&format!("{}: {gist}", self.rows.title(row)));
             }
             self.bar.set_message(format!(", {} failed", HumanCount(errors.total())));
         }

@@ -2,7 +2,7 @@
 
 use crate::base::id::JobId;
 use crate::base::time::Time;
-use crate::domain::keywords::{Outcome, State};
+use crate::domain::keywords::{ErrorCode, Outcome, State};
 use crate::domain::view::JobView;
 use crate::formats::json::Json;
 
@@ -18,6 +18,8 @@ pub struct RowStanding {
     pub files: Box<str>,
     /// Its job is active, and this run waits for it.
     pub is_awaited: bool,
+    /// The run has stopped without learning how its job stands by now.
+    pub is_outdated: bool,
 }
 
 pub struct RowProblem {
@@ -61,6 +63,10 @@ impl RowJob {
             has_result: job.response.is_some(),
         })
     }
+
+    pub fn is_submit_in_doubt(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| *error.code == *ErrorCode::SubmitUnknown.as_str())
+    }
 }
 
 impl RowStanding {
@@ -69,7 +75,7 @@ impl RowStanding {
     }
 
     pub fn state_word(&self) -> &'static str {
-        self.state().map_or(NOT_STARTED, State::as_str)
+        if self.is_outdated { "unknown" } else { self.state().map_or(NOT_STARTED, State::as_str) }
     }
 
     pub fn problem(&self) -> Option<&RowProblem> {

@@ -7,12 +7,12 @@ use super::flags::RunFlags;
 use super::job_file::JobFile;
 use super::rows::{TableRows, digest};
 use super::standing::RowJob;
-use super::state::{ROW_LABEL, RUN_LABEL, RunState};
+use super::state::{ROW_LABEL, RUN_LABEL, RunState, SOURCE_LABEL};
 use crate::base::id::JobId;
 use crate::cli::console::Error;
 use crate::cli::remote::batch;
 use crate::cli::remote::client::QueryPairs;
-use crate::domain::keywords::{ErrorCode, Outcome, State};
+use crate::domain::keywords::{Outcome, State};
 use crate::domain::spec::JobRequest;
 use crate::domain::view::JobView;
 
@@ -51,10 +51,11 @@ pub struct RetryPlan {
     takes_changes: bool,
 }
 
-pub fn label(job: &mut JobRequest, run: &str, mark: String) {
+pub fn label(job: &mut JobRequest, run: &str, mark: String, source: Option<String>) {
     let labels = job.labels.get_or_insert_default();
     labels.insert(RUN_LABEL.into(), Some(run.into()));
     labels.insert(ROW_LABEL.into(), Some(mark));
+    labels.extend(source.map(|source| (SOURCE_LABEL.into(), Some(source))));
 }
 
 fn to_text(job: &JobRequest) -> String {
@@ -65,7 +66,7 @@ impl Starter<'_> {
     pub fn job(&self, row: usize) -> Result<JobRequest, Error> {
         let job = self.rows.json(row).and_then(|cells| self.job_file.job(&cells)).map_err(Error::BadInput)?;
         let mut job = self.stored.clone().over(job);
-        label(&mut job, &self.state.name, self.rows.mark(row));
+        label(&mut job, &self.state.name, self.rows.mark(row), self.state.source.clone());
         Ok(job)
     }
 
@@ -88,15 +89,15 @@ impl Starter<'_> {
     }
 
     pub fn plan_retry(&self, job: &RowJob) -> RetryPlan {
-        let is_in_doubt = job.error.as_ref().is_some_and(|error| *error.code == *ErrorCode::SubmitUnknown.as_str());
         let ways: &[Retry] = match (job.state, job.outcome) {
-            (State::TimedOut, _) if !self.flags.retry_failed => &[Retry::Resume],
+            // A rerun is for one that ran out of time before the upstream took its submit.
+            (State::TimedOut, _) if !self.flags.retry_failed => &[Retry::Resume, Retry::Rerun],
             // A job with no submit has nothing to rerun, but can be asked after again.
             (_, Some(Outcome::Failed | Outcome::Canceled)) => &[Retry::Rerun, Retry::Resume],
             (State::TimedOut, _) if self.flags.force => &[Retry::Resume, Retry::ForcedRerun],
             _ if self.flags.force => &[Retry::ForcedRerun, Retry::Resume],
             // Without the submit's reply, a poll could be answered about other work.
-            _ if is_in_doubt => &[Retry::Rerun],
+            _ if job.is_submit_in_doubt() => &[Retry::Rerun],
             _ => &[Retry::Resume, Retry::Rerun],
         };
         RetryPlan { id: job.id, ways, takes_changes: self.upstreams.contains_key(&*job.upstream) }

@@ -27,8 +27,12 @@ use crate::service::Service;
 /// The label that names a job's run, and the one that holds its row's mark.
 pub const RUN_LABEL: &str = "polld.run";
 pub const ROW_LABEL: &str = "polld.row";
+/// On a server, the digests of the table's path and of the job file.
+pub const SOURCE_LABEL: &str = "polld.source";
 /// A state file forgets no row: this is about 95 years.
 const RETENTION: Duration = Duration::from_secs(3_000_000_000);
+/// A command may use nearly all of the disk. This much is kept for noting which work has been paid for.
+const MIN_FREE_BYTES: bytesize::ByteSize = bytesize::ByteSize::mib(16);
 /// A little over the time that one try of a webhook has.
 const SETTLE_TIME: Duration = Duration::from_secs(20);
 
@@ -36,6 +40,8 @@ pub struct RunState {
     pub client: Client,
     /// The value of each job's `RUN_LABEL`.
     pub name: String,
+    /// That of `SOURCE_LABEL`. A state file needs none, since it lies in the folder.
+    pub source: Option<String>,
     /// Selects the run's jobs.
     pub filter: QueryPairs,
     /// `None` on a server.
@@ -64,7 +70,7 @@ fn lock(file: std::io::Result<File>, state: &str) -> Result<Option<File>, Error>
 }
 
 impl RunState {
-    pub fn on_server(flags: &RunFlags, url: &str, client: Client) -> Result<RunState, Error> {
+    pub fn on_server(flags: &RunFlags, url: &str, client: Client, job_digest: &str) -> Result<RunState, Error> {
         let table_name = flags.rows.file_name().unwrap_or_default().display();
         let default = || format!("{}/{table_name}", job_name(flags));
         let name = flags.state.as_ref().map_or_else(default, |name| name.to_string_lossy().into());
@@ -73,7 +79,9 @@ impl RunState {
         let path = std::env::temp_dir().join(format!("polld-run-{:032x}.lock", digest([url, &key, &name])));
         let lock = lock(File::create_new(&path).or_else(|_| File::open(&path)), &name)?;
         let filter = vec![("label", format!("{RUN_LABEL}:{name}"))];
-        Ok(RunState { client, name, filter, service: None, _lock: lock })
+        let table = std::path::absolute(&flags.rows).unwrap_or_default();
+        let source = Some(format!("{:012x} {job_digest}", digest([table.to_string_lossy()]) >> 80));
+        Ok(RunState { client, name, source, filter, service: None, _lock: lock })
     }
 
     pub async fn in_file(flags: &RunFlags) -> Result<RunState, Error> {
@@ -87,24 +95,43 @@ impl RunState {
         let mut reach = flags.reach.0.clone();
         reach.database_url = scratch::sqlite_url(&path);
         reach.retention = RETENTION;
+        reach.min_free_bytes = MIN_FREE_BYTES;
         let settings = reach.service_settings().map_err(Error::BadInput)?;
         // A row that has not begun is registered anew, as the table and the job file now have it.
         let service = Service::start_with_begun_jobs(settings).await.map_err(|error| refuse(error.to_string()))?;
         let client = Client::embedded(EmbeddedApi::new(service.clone()))?.outlasting_outages();
-        Ok(RunState { client, name: job_name(flags), filter: QueryPairs::new(), service: Some(service), _lock: None })
+        Ok(RunState {
+            client,
+            name: job_name(flags),
+            source: None,
+            filter: QueryPairs::new(),
+            service: Some(service),
+            _lock: None,
+        })
     }
 
-    /// The default file is named for the table alone, and one job's results must not pass for another's.
+    /// A state's default name says little, and one job's results must not pass for another's.
     pub async fn check_owner(&self, file: &Path) -> Result<(), Error> {
-        let newest: ReceivedPage<JobView> = self.client.get(&["jobs"], &[("limit", "1".into())]).await?;
-        match newest.items.first().and_then(|job| job.label(RUN_LABEL)).filter(|owner| *owner != self.name) {
-            Some(owner) => Err(Error::BadInput(format!(
+        let query = [&self.filter[..], &[("limit", "1".into())]].concat();
+        let page: ReceivedPage<JobView> = self.client.get(&["jobs"], &query).await?;
+        let Some(newest) = page.items.first() else { return Ok(()) };
+        if let Some(owner) = newest.label(RUN_LABEL).filter(|owner| *owner != self.name) {
+            return Err(Error::BadInput(format!(
                 "{0} holds the rows of the job `{owner}`. For another job, give another --state; if the job file was \
                  only renamed, give --state {0}",
                 file.display()
-            ))),
-            None => Ok(()),
+            )));
         }
+        // A run may move to another folder, or have its job mended. With both, it is probably someone else's.
+        let differs_wholly = |(own, theirs): (&str, &str)| own.split(' ').zip(theirs.split(' ')).all(|(a, b)| a != b);
+        if self.source.as_deref().zip(newest.label(SOURCE_LABEL)).is_some_and(differs_wholly) {
+            return Err(Error::BadInput(format!(
+                "the server has a run named {0}, of another job in another folder. For a run of your own, give it a \
+                 name with --state; to go on with that one, give --state {0}",
+                self.name
+            )));
+        }
+        Ok(())
     }
 
     /// The newest job of each row.

@@ -165,8 +165,9 @@ impl<'a> Saver<'a> {
         loop {
             let piece = timeout(PATIENCE, reply.chunk()).await.map_err(fell_silent)?;
             let Some(piece) = piece.map_err(|error| self.client.unreachable(&error))? else { return Ok(()) };
-            metered.add(piece.len() as u64);
+            let size = piece.len() as u64;
             draft.write(piece).await?;
+            metered.add(size);
             if !self.bar.is_hidden() {
                 self.bar.set_message(format!(", {}", self.meter.describe(Instant::now())));
             }

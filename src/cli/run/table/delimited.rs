@@ -60,7 +60,12 @@ impl<'a> Records<'a> {
 }
 
 pub fn read(text: &str, is_named_tsv: bool, wanted: &[String]) -> Result<Table, String> {
-    let separators = if is_named_tsv { *b"\t,;" } else { *b",;\t" };
+    // Excel takes such a first line for the separator.
+    let separators = match text.lines().next().and_then(|line| line.strip_prefix("sep=")).map(str::as_bytes) {
+        Some(declared @ [_]) => declared,
+        _ if is_named_tsv => b"\t,;",
+        _ => b",;\t",
+    };
     let mut headers: Vec<_> = separators.iter().filter_map(|separator| best_header(text, *separator, wanted)).collect();
     let rank = |header: &Header| (header.rank(wanted), Reverse(header.columns.len()));
     headers.sort_by_key(rank);
@@ -147,7 +152,7 @@ fn read_rows(text: &str, header: &Header, dialect: Dialect) -> Result<Table, Str
 }
 
 fn well_quoted(separator: u8) -> Regex {
-    let separator = char::from(separator);
+    let separator = regex::escape(&char::from(separator).to_string());
     let cell = format!(r#"(?:"(?:[^"]|"")*"|[^"{separator}][^{separator}]*|)"#);
     Regex::new(&format!(r"^{cell}(?:{separator}{cell})*[\r\n]*$")).expect("it is valid")
 }

@@ -44,9 +44,9 @@ struct RowStart {
     first_cell: u32,
 }
 
-/// The same for names that differ in case, in outer spaces, or in how an accent is encoded.
+/// The same for names that differ in case, in their spaces and line breaks, or in how an accent is encoded.
 pub fn folded(name: &str) -> String {
-    name.trim().to_lowercase().nfc().collect()
+    name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase().nfc().collect()
 }
 
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {

@@ -23,11 +23,20 @@ fn every_way_of_saving_gives_the_same_rows() {
         ("an old Excel for the Mac", "sku,näme\r007,\"1,5\"\r\r8,é\r".as_bytes(), [2, 4]),
         ("Numbers, with the table's name", "Table 1\n sku\u{a0};na\u{308}me\n007;1,5\n8;é\n".as_bytes(), [3, 4]),
         ("a script, for Excel", "sep=;\n\n\"sku\";\"näme\"\n\"007\";\"1,5\"\n8;é;\n".as_bytes(), [4, 5]),
+        ("one with a separator of its own", "sep=|\nsku|näme\n007|\"1,5\"\n8|é".as_bytes(), [3, 4]),
         ("a person", "Stock, by sku, 2027\nsku\n\nx,sku,näme,note\n,007,\"1,5\",\"a\nb\"\n,8,é\n".as_bytes(), [5, 7]),
     ] {
         let table = parse("rows.csv", bytes, &["sku", "näme"]).unwrap_or_else(|why| panic!("{saved_by}: {why}"));
         assert_eq!([cells(&table, "sku"), cells(&table, "näme")], [["007", "8"], ["1,5", "é"]], "{saved_by}");
         assert_eq!([table.line(0), table.line(1)], lines, "{saved_by}");
+    }
+}
+
+#[test]
+fn a_header_may_be_wrapped_or_have_other_spaces() {
+    for header in ["Product\u{a0}URL", "\"Product\nURL\"", "Product  URL"] {
+        let table = parse("rows.csv", format!("sku,{header}\n1,a\n"), &["Product URL"]).unwrap();
+        assert_eq!(cells(&table, "Product URL"), ["a"], "{header}");
     }
 }
 
