@@ -187,6 +187,7 @@ fn a_resume_or_a_rerun_reads_no_url_unless_it_knows_the_jobs_queries() {
         (json!({"submit": {"query": {"key": "hush-hush"}}}), "submit.query.key"),
         (json!({"let": {"key": "'hush-hush'"}, "poll": {"query": {"key": "{{ let.key }}"}}}), "poll.query.key"),
         (json!({"fetch": fetch}), "fetch[0].request.url"),
+        (json!({"cancel": {"url": "{{ submit.headers.location }}&key=hush-hush"}}), "cancel.url"),
     ]
     .into_iter()
     .enumerate()
@@ -204,6 +205,26 @@ fn a_resume_or_a_rerun_reads_no_url_unless_it_knows_the_jobs_queries() {
         polld.assert_ends(&id, "upstream_failed");
         resume(&showing("submit.url").with(json!({"vars": {"proof": "hush-hush"}}))).ok();
     }
+}
+
+#[test]
+fn the_login_in_a_poll_url_is_not_read_but_serves_a_link_made_from_it() {
+    let (polld, upstream) = (polld(), Mock::start());
+    let url = upstream.on("/job", [code(400), done()]).replace("//", "//me:hush-hush@");
+    upstream.on("/job/file", [Reply::text("rows")]);
+    let id = polld
+        .run_to(
+            "http_error",
+            &job(json!({
+                "submit": {"url": upstream.on("/start", [code(202)])},
+                "poll": {"url": url},
+                "fetch": [{"name": "f", "request": {"url": "{{ poll.url }}/file"}}],
+            })),
+        )
+        .id();
+    polld.post(&format!("/v1/jobs/{id}/resume"), &showing("poll.url")).ok();
+    assert_eq!(polld.assert_ends(&id, "succeeded")["output"]["seen"], upstream.at("/job"));
+    assert_eq!(upstream.seen("/job/file")[0].header("authorization"), Some("Basic bWU6aHVzaC1odXNo"));
 }
 
 #[test]

@@ -49,7 +49,10 @@ impl Job {
         scope.reply = scope.poll.as_ref().or(scope.submit.as_ref()).or(last_step).cloned();
         // A poll URL that is made from the previous reply has moved on; that reply's own URL stands in.
         if self.spec.reads_poll_url() && !(self.spec.poll.url_reads(Name::Poll) && scope.poll.is_some()) {
-            scope.poll_url = self.poll_url(&scope).ok().map(String::from);
+            scope.poll_url = self.poll_url(&scope).ok().map(|mut url| {
+                link::take_basic(&mut url);
+                url.into()
+            });
         }
         scope
     }
@@ -200,7 +203,12 @@ impl Job {
         let origin = url.origin();
         let shared_basic =
             || self.spec.basic.as_ref().filter(|(home, _)| *home == origin).map(|(_, basic)| basic.clone());
-        let basic = link::take_basic(&mut url).or_else(shared_basic);
+        // Formulas see `poll.url` without its user and password, but a link made from it still needs them.
+        let poll_basic = || {
+            scope.poll_url.as_ref()?;
+            link::take_basic(&mut self.poll_url(scope).ok().filter(|poll| poll.origin() == origin)?)
+        };
+        let basic = link::take_basic(&mut url).or_else(shared_basic).or_else(poll_basic);
         if self.spec.trusted.contains(&origin) {
             link::set_query(&mut url, &request.query.render_query(scope)?);
         }

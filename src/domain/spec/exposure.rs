@@ -205,7 +205,7 @@ impl FormulaUse {
     /// A URL's template before its query, and from there on.
     fn split_at_query(&self) -> (&str, &str) {
         let source = self.formula.source();
-        let mut marks = source.match_indices('?').map(|(at, _)| at);
+        let mut marks = source.match_indices(['?', '&']).map(|(at, _)| at);
         source.split_at(marks.find(|at| Template::shared(&source[..*at]).is_ok()).unwrap_or(source.len()))
     }
 

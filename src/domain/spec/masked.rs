@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::notify::up_to_path;
+use super::queries::query_start;
 use super::wire::JobRequest;
 use crate::formats::json::{Json, Kind};
 
@@ -68,17 +69,17 @@ fn mask_url(url: &str) -> String {
         .split_once('#')
         .filter(|(before, _)| !is_inside_braces(before))
         .map_or((url, ""), |(before, _)| (before, "#***"));
-    let (address, query) = url.split_once('?').map_or((url, None), |(address, query)| (address, Some(query)));
+    let (address, query) = url.split_at(query_start(url).unwrap_or(url.len()));
     let mut masked = address.to_owned();
     if let Some((scheme, rest)) = address.split_once("//")
         && let Some(at) = rest[..rest.find('/').unwrap_or(rest.len())].rfind('@')
     {
         masked = format!("{scheme}//{MASK}{}", &rest[at..]);
     }
-    for (index, item) in query.into_iter().flat_map(|query| query.split('&')).enumerate() {
+    for (index, item) in query.get(1..).into_iter().flat_map(|items| items.split('&')).enumerate() {
         // An item with no `=` is itself a value.
         let name = item.split_inclusive('=').next().filter(|name| name.ends_with('='));
-        masked.extend([if index == 0 { "?" } else { "&" }, name.unwrap_or_default(), MASK]);
+        masked.extend([if index == 0 { &query[..1] } else { "&" }, name.unwrap_or_default(), MASK]);
     }
     masked + fragment
 }
@@ -96,6 +97,8 @@ mod tests {
         for (url, masked) in [
             ("https://me:p@ss@a.example/x@y?key=s&bare#part", "https://***@a.example/x@y?key=***&***#***"),
             ("jobs/{{ remote_id }}?sig={{ vars.a }}=b", "jobs/{{ remote_id }}?sig=***"),
+            ("{{ body.link }}&key=s&bare", "{{ body.link }}&key=***&***"),
+            ("a&b/{{ body['c&d'] }}", "a&b/{{ body['c&d'] }}"),
             ("{{ poll.xml.Link['#text'] }}", "{{ poll.xml.Link['#text'] }}"),
         ] {
             assert_eq!(mask_url(url), masked);

@@ -17,6 +17,12 @@ pub fn values_in(query: &str) -> impl Iterator<Item = &str> {
     query.split('&').map(|item| item.split_once('=').map_or(item, |(_, value)| value))
 }
 
+/// Where the query of a URL's template begins. A `&` after a value may add to the query that the value brings.
+pub(super) fn query_start(url: &str) -> Option<usize> {
+    let adds_to_value = |at: usize| url[..at].rfind("}}") > url[..at].rfind("{{");
+    url.match_indices(['?', '&']).find(|(at, mark)| *mark == "?" || adds_to_value(*at)).map(|(at, _)| at)
+}
+
 /// The template with a `&` for each value that it works out. The strings in its expressions stay.
 fn fixed_text(template: &str) -> String {
     let strings_of = |found: &regex::Captures| {
@@ -30,8 +36,8 @@ impl JobRequest {
     /// Each after its field. What a var or a reply puts there is left out.
     pub fn written_query_values(&self) -> Vec<(String, String)> {
         let lets = self.lets();
-        let written_out = |text: &str| match lets.compile(text, Form::Template, Template::shared) {
-            Ok(template) => fixed_text(template.source()),
+        let with_lets = |text: &str| match lets.compile(text, Form::Template, Template::shared) {
+            Ok(template) => template.source().to_owned(),
             Err(_) => text.to_owned(),
         };
         let requests = self.all_requests().into_iter().filter(|(field, _)| !is_notify(field));
@@ -42,13 +48,17 @@ impl JobRequest {
                 request.query.iter().flatten().filter_map(|(name, value)| Some((name, value.as_ref()?)))
             {
                 let items = if value.kind() == Kind::Array { value.items().collect() } else { vec![value.clone()] };
-                for text in items.iter().filter_map(scalar_text).map(|text| written_out(&text)) {
+                for text in items.iter().filter_map(scalar_text).map(|text| fixed_text(&with_lets(&text))) {
                     values.extend(text.split('&').map(|piece| (format!("{field}.query.{name}"), piece.to_owned())));
                 }
             }
         }
         for (field, url) in urls {
-            let url = written_out(url.as_deref().unwrap_or_default());
+            let mut url = with_lets(url.as_deref().unwrap_or_default());
+            if let Some(at) = query_start(&url) {
+                url.replace_range(at..=at, "?");
+            }
+            let url = fixed_text(&url);
             let (_, query) = url.split_once('?').unwrap_or_default();
             values.extend(values_in(query).map(|value| (field.clone(), value.to_owned())));
         }
@@ -70,6 +80,8 @@ mod tests {
             (json!({"poll": {"url": "jobs/{{ body['id'] }}?at={{ body.next }}&k=S"}}), &["poll.url S"]),
             (json!({"poll": {"query": {"a": ["S", 7], "b": "{{ vars.b }}"}}}), &["poll.query.a S", "poll.query.a 7"]),
             (json!({"let": {"u": "'https://a.example/?k=S'"}, "submit": {"url": "{{ let.u }}"}}), &["submit.url S"]),
+            (json!({"poll": {"url": "{{ submit.body.link }}&k=S"}}), &["poll.url S"]),
+            (json!({"poll": {"url": "a&b=c/{{ remote_id }}/d=e"}}), &[]),
             (json!({"notify": [{"request": {"url": "https://a.example/?k=S"}}]}), &[]),
         ] {
             let request: JobRequest = serde_json::from_str(&job.to_string()).unwrap();

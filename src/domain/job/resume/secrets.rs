@@ -142,7 +142,7 @@ impl Audit<'_> {
         }
         self.check_members(&format!("{root}/query"));
         let url = format!("{root}/url");
-        let has_query = self.amended.pointer(&url).and_then(Value::as_str).is_some_and(|url| url.contains('?'));
+        let has_query = self.amended.pointer(&url).and_then(Value::as_str).is_some_and(|url| url.contains(['?', '&']));
         self.check(&url, has_query);
         // What starts the work is the job's input, which a resume is meant to send and cannot give.
         let is_input = root.starts_with("/submit") || root.starts_with("/prepare");
@@ -188,7 +188,7 @@ impl Audit<'_> {
         let template = scalar.as_str().filter(|text| text.contains("{{"));
         for name in self.job.lets_used_by(template.into_iter()) {
             let source = self.amended["let"][name].as_str().unwrap_or_default();
-            if source.contains(['\'', '"']) && (may_hold_secret || source.contains('?')) {
+            if source.contains(['\'', '"']) && (may_hold_secret || source.contains(['?', '&'])) {
                 self.require(&member("/let", name));
             }
         }
