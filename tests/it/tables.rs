@@ -293,6 +293,28 @@ fn a_row_that_timed_out_before_its_submit_was_taken_is_sent_by_the_next_run() {
 }
 
 #[test]
+fn a_step_that_was_taken_is_not_sent_again_for_a_row_that_timed_out() {
+    let mut desk = Desk::new();
+    desk.job["prepare"] = json!([{"name": "upload", "request": {"url": desk.vendor.on("/upload", [code(201)])}}]);
+    desk.vendor.on("/start", [code(429).header("retry-after", "3"), Reply::json(json!({"id": "a"}))]);
+    desk.run(1, "sku,url\n1,a\n", &format!("{USUAL} --max-wait 1"));
+    desk.run(0, "sku,url\n1,a\n", &format!("{USUAL} --max-wait 60"));
+    assert_eq!((desk.vendor.count("/upload"), desk.files()), (1, vec!["1.txt: page of a".to_owned()]));
+}
+
+#[test]
+fn a_mended_job_may_read_whole_replies_though_its_submit_has_a_query() {
+    for mut desk in Desk::here_and_on_a_server() {
+        desk.job["submit"]["url"] = json!("start?format=markdown");
+        desk.vendor.on("/page", [code(403), Reply::text("late")]);
+        desk.run(1, "sku,url\n1,a\n", USUAL);
+        desk.job["output"] = json!({"asked": "{{ submit.url }}"});
+        desk.run(0, "sku,url\n1,a\n", &format!("{USUAL} --retry-failed"));
+        assert!(desk.sent().len() == 1 && desk.report().contains("format=markdown"), "{}", desk.report());
+    }
+}
+
+#[test]
 fn a_long_pause_is_told() {
     let desk = Desk::new();
     desk.vendor.on("/start", [code(429).header("retry-after", "120")]);

@@ -114,8 +114,13 @@ impl RowDriver<'_> {
             }
         }
         let retry = async |(row, plan)| self.starter.retry(row, plan).await.map(|start| (row, start));
+        // If the run stops before the replies have come, these rows may or may not have started.
+        let set_outdated = |to| batch.iter().for_each(|&row| self.standings.borrow_mut()[row].is_outdated = to);
+        set_outdated(true);
         let mut starts: Vec<_> = stream::iter(retries).map(retry).buffered(RETRIES_AT_ONCE).try_collect().await?;
-        starts.extend(new.iter().copied().zip(self.starter.register(&new).await?));
+        let registered = self.starter.register(&new).await;
+        set_outdated(matches!(registered, Err(Error::Unreachable(_))));
+        starts.extend(new.iter().copied().zip(registered?));
 
         let mut later = Vec::new();
         for (row, start) in starts {

@@ -172,7 +172,7 @@ impl<'a> TableRun<'a> {
         };
         screen.end_bar();
         // What is known of these is from their start, unless a last look brings news.
-        self.standings.borrow_mut().iter_mut().for_each(|row| row.is_outdated = row.is_awaited);
+        self.standings.borrow_mut().iter_mut().for_each(|row| row.is_outdated |= row.is_awaited);
         tokio::select! {
             () = self.wind_down(outcome.is_none()) => {}
             () = signals.next_after(ECHO_TIME) => {}
@@ -224,6 +224,7 @@ impl<'a> TableRun<'a> {
             say("add --retry-failed to run the failed rows again");
             if standings.iter().any(|row| row.job.as_ref().is_some_and(|job| job.is_submit_in_doubt())) {
                 say("rows with submit_unknown also need --force, since the upstream may have their work");
+                say("give --force last: it pays anew for every row that is still failed");
             }
         }
         if self.plan.names.is_none() && self.report.is_none() {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf, is_separator};
 
 use serde::Serialize;
+use unicode_normalization::UnicodeNormalization;
 
 use super::job_file::parsed;
 use super::mentions::{Mentions, PLACEHOLDER, mentions, other_name, renamed};
@@ -194,5 +195,5 @@ fn number_repeats(names: &mut [String], parts: &[PartName]) {
 }
 
 fn name_digest(name: &str) -> u128 {
-    if IGNORES_CASE { digest([super::table::folded(name)]) } else { digest([name]) }
+    if IGNORES_CASE { digest([name.to_lowercase().nfc().collect::<String>()]) } else { digest([name]) }
 }

@@ -12,9 +12,14 @@ use crate::base::id::JobId;
 use crate::cli::console::Error;
 use crate::cli::remote::batch;
 use crate::cli::remote::client::QueryPairs;
-use crate::domain::keywords::{Outcome, State};
+use crate::cli::remote::received::ReceivedPage;
+use crate::domain::keywords::{Outcome, Phase, State};
 use crate::domain::spec::JobRequest;
-use crate::domain::view::JobView;
+use crate::domain::view::{JobView, StepView};
+use crate::formats::json::Json;
+
+/// A resume may read a reply's URL only if it gives the job's query values again. It cannot give all their fields.
+const QUERY_VALUES_VAR: &str = "polld_query_values";
 
 pub struct Starter<'a> {
     pub flags: &'a RunFlags,
@@ -35,10 +40,12 @@ pub enum StartOutcome {
 }
 
 /// The ways to take up a job that has ended. The server refuses one that does not fit.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Retry {
     /// Goes on with the work that was paid for.
     Resume,
+    /// Sends a submit that was not taken, after the `prepare` steps that were.
+    Resubmit,
     Rerun,
     ForcedRerun,
 }
@@ -90,8 +97,10 @@ impl Starter<'_> {
 
     pub fn plan_retry(&self, job: &RowJob) -> RetryPlan {
         let ways: &[Retry] = match (job.state, job.outcome) {
-            // A rerun is for one that ran out of time before the upstream took its submit.
-            (State::TimedOut, _) if !self.flags.retry_failed => &[Retry::Resume, Retry::Rerun],
+            (State::TimedOut, None) if self.flags.force => &[Retry::Resume, Retry::Resubmit, Retry::ForcedRerun],
+            // The last two are for one that ran out of time before the upstream took its submit.
+            (State::TimedOut, None) => &[Retry::Resume, Retry::Resubmit, Retry::Rerun],
+            (State::TimedOut, _) if !self.flags.retry_failed => &[Retry::Resume],
             // A job with no submit has nothing to rerun, but can be asked after again.
             (_, Some(Outcome::Failed | Outcome::Canceled)) => &[Retry::Rerun, Retry::Resume],
             (State::TimedOut, _) if self.flags.force => &[Retry::Resume, Retry::ForcedRerun],
@@ -104,36 +113,67 @@ impl Starter<'_> {
     }
 
     pub async fn retry(&self, row: usize, plan: RetryPlan) -> Result<StartOutcome, Error> {
-        let mut refusal = String::new();
-        for way in plan.ways {
-            let on = |name| (name, "true".to_owned());
-            let (route, query, body): (_, QueryPairs, _) = match way {
-                Retry::Resume if plan.takes_changes => ("resume", Vec::new(), for_begun_work(self.job(row)?)),
-                Retry::Resume => ("resume", Vec::new(), JobRequest::default()),
-                Retry::Rerun => ("rerun", vec![on("replace")], self.job(row)?),
-                Retry::ForcedRerun => ("rerun", vec![on("replace"), on("force")], self.job(row)?),
-            };
-            let client = &self.state.client;
-            let request = client.request(Method::POST, &["jobs", &plan.id.to_string(), route], &query);
-            match client.call::<JobView>(request.body(to_text(&body))).await {
+        let (mut refusal, mut why_no_resume) = (String::new(), None);
+        for &way in plan.ways {
+            if way == Retry::Resubmit && !self.has_prepared(plan.id).await? {
+                continue;
+            }
+            match self.take_up(row, &plan, way).await {
                 Ok(job) => return Ok(StartOutcome::Going(RowJob::new(&job))),
                 Err(Error::Refused { status: 429, .. }) => return Ok(StartOutcome::Later),
+                // A rerun that is not forced pays for nothing twice, and may take a change that a resume cannot.
+                Err(Error::Refused { status: 409 | 422, detail })
+                    if way == Retry::Resume && plan.ways.last() == Some(&Retry::Rerun) =>
+                {
+                    why_no_resume = Some(detail);
+                }
                 Err(Error::Refused { status: 409, detail }) => refusal = detail,
                 Err(Error::Refused { status: 404 | 422, detail }) => return Ok(StartOutcome::Refused(detail)),
                 Err(error) => return Err(error),
             }
         }
-        Ok(StartOutcome::Refused(match plan.ways.last() {
-            Some(Retry::Rerun) => {
-                "the upstream may have the work; --retry-failed --force starts it anew even so".into()
-            }
-            _ => refusal,
-        }))
+        if plan.ways.last() == Some(&Retry::Rerun) {
+            refusal = "the upstream may have the work; --retry-failed --force starts it anew even so".into();
+            refusal.extend(why_no_resume.map(|why| format!(". It cannot be resumed: {why}")));
+        }
+        Ok(StartOutcome::Refused(refusal))
+    }
+
+    async fn take_up(&self, row: usize, plan: &RetryPlan, way: Retry) -> Result<JobView, Error> {
+        let on = |name| (name, "true".to_owned());
+        let (route, query): (_, QueryPairs) = match way {
+            Retry::Resume => ("resume", Vec::new()),
+            Retry::Resubmit => ("resume", vec![on("resubmit")]),
+            Retry::Rerun => ("rerun", vec![on("replace")]),
+            Retry::ForcedRerun => ("rerun", vec![on("replace"), on("force")]),
+        };
+        let body = match way {
+            Retry::Rerun | Retry::ForcedRerun => self.job(row)?,
+            _ if plan.takes_changes => for_begun_work(self.job(row)?),
+            _ => JobRequest::default(),
+        };
+        let client = &self.state.client;
+        let request = client.request(Method::POST, &["jobs", &plan.id.to_string(), route], &query);
+        client.call(request.body(to_text(&body))).await
+    }
+
+    /// Whether the upstream has taken a `prepare` step of the job, which may have cost something.
+    async fn has_prepared(&self, id: JobId) -> Result<bool, Error> {
+        let history = self.state.client.get::<ReceivedPage<StepView>>(&["jobs", &id.to_string(), "history"], &[]).await;
+        let is_taken = |step: &StepView| step.phase == Phase::Prepare && step.code.is_some_and(|code| code < 400);
+        match history {
+            Err(Error::Refused { status: 404, .. }) => Ok(false),
+            history => Ok(history?.items.iter().any(|step| is_taken(step))),
+        }
     }
 }
 
 /// The fields that can change without naming other work.
-fn for_begun_work(job: JobRequest) -> JobRequest {
+fn for_begun_work(mut job: JobRequest) -> JobRequest {
+    let values: Vec<_> = job.written_query_values().into_iter().map(|(_, value)| value).collect();
+    if !values.is_empty() {
+        job.vars.get_or_insert_default().insert(QUERY_VALUES_VAR.into(), Some(Json::string(&values.join("\n"))));
+    }
     let mut poll = job.poll;
     poll.iter_mut().for_each(|poll| poll.url = None);
     JobRequest {
