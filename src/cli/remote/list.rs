@@ -54,6 +54,11 @@ impl Pages {
     }
 }
 
+pub async fn newest_job(client: &Client, filters: &QueryPairs) -> Result<Option<Received<JobView>>, Error> {
+    let page: ReceivedPage<JobView> = client.get(&["jobs"], &[&filters[..], &[("limit", "1".into())]].concat()).await?;
+    Ok(page.items.into_iter().next())
+}
+
 pub async fn list(client: &Client, format: Format, flags: ListFlags) -> Result<ExitCode, Error> {
     let jobs_left = flags.limit.map_or(usize::MAX, |limit| limit as usize);
     let mut pages = Pages { jobs_left, ..Pages::of(flags.filters.query()) };

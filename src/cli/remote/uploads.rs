@@ -12,9 +12,8 @@ use serde::Deserialize;
 use tokio_util::io::ReaderStream;
 
 use super::client::{Client, QueryPairs};
-use super::received::ReceivedPage;
+use super::list::newest_job;
 use crate::cli::console::{Error, bar_of_bytes};
-use crate::domain::view::JobView;
 use crate::formats::json::Json;
 
 const PIECE_BYTES: usize = 1 << 16;
@@ -73,10 +72,9 @@ impl LocalFile {
 
     /// The file of the newest of those jobs, if it has this one's name and bytes.
     async fn stored_for(&self, client: &Client, filter: &QueryPairs) -> Result<Option<String>, Error> {
-        let newest: ReceivedPage<JobView> =
-            client.get(&["jobs"], &[&filter[..], &[("limit", "1".into())]].concat()).await?;
+        let newest = newest_job(client, filter).await?;
         // A pipe can be read only once, so it cannot be compared first.
-        let Some(job) = newest.items.first().filter(|_| self.path.is_file()) else { return Ok(None) };
+        let Some(job) = newest.filter(|_| self.path.is_file()) else { return Ok(None) };
         let spec: Json = client.get(&["jobs", &job.id.to_string(), "spec"], &[]).await?;
         let Some(id) = spec.get("files").and_then(|files| files.get(&self.name)) else { return Ok(None) };
         let stored: Uploaded = client.get(&["files", &id.as_str().unwrap_or_default()], &[]).await?;

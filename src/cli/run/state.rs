@@ -16,8 +16,7 @@ use super::standing::RowJob;
 use crate::app::EmbeddedApi;
 use crate::cli::console::Error;
 use crate::cli::remote::client::{Client, QueryPairs};
-use crate::cli::remote::list::Pages;
-use crate::cli::remote::received::ReceivedPage;
+use crate::cli::remote::list::{Pages, newest_job};
 use crate::cli::remote::upstreams;
 use crate::cli::scratch;
 use crate::domain::keywords::State;
@@ -112,9 +111,7 @@ impl RunState {
 
     /// A state's default name says little, and one job's results must not pass for another's.
     pub async fn check_owner(&self, file: &Path) -> Result<(), Error> {
-        let query = [&self.filter[..], &[("limit", "1".into())]].concat();
-        let page: ReceivedPage<JobView> = self.client.get(&["jobs"], &query).await?;
-        let Some(newest) = page.items.first() else { return Ok(()) };
+        let Some(newest) = newest_job(&self.client, &self.filter).await? else { return Ok(()) };
         if let Some(owner) = newest.label(RUN_LABEL).filter(|owner| *owner != self.name) {
             return Err(Error::BadInput(format!(
                 "{0} holds the rows of the job `{owner}`. For another job, give another --state; if the job file was \
